@@ -1,0 +1,1 @@
+//! A lifetime for tokio tasks: no runner outlives disposal.

@@ -1,0 +1,1 @@
+//! Finds shutdown races in unmodified tokio code, and replays them from one line.
