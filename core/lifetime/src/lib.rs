@@ -1,1 +1,103 @@
 //! A lifetime for tokio tasks: no runner outlives disposal.
+//!
+//! A `CancellationToken` with a `TaskTracker` has a hole: a closed tracker still admits tasks, so
+//! one can start after the wait has returned. A [`Lifetime`] decides admission and closing under
+//! one lock, so each runner is either refused, or cancelled and awaited.
+//!
+//! ```
+//! use std::time::Duration;
+//! use lastorders_lifetime::{Lifetime, Outcome, Periods};
+//!
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let server = Lifetime::with_periods(Periods::new().drain(Duration::from_secs(10)));
+//! server.on_dispose(async { println!("flushed") })?;
+//!
+//! // Background work is told to stop as soon as disposal begins.
+//! server.spawn(|stop| async move { println!("heartbeat ends: {}", stop.await) })?;
+//!
+//! // Work in flight has the drain period to finish.
+//! let session = server.child()?;
+//! let reply = session.spawn_in_flight(|cancelled| async move {
+//!     tokio::select! {
+//!         () = tokio::time::sleep(Duration::from_secs(2)) => Ok("done"),
+//!         reason = cancelled => Err(reason),
+//!     }
+//! })?;
+//!
+//! let disposal = server.dispose().await;
+//! assert_eq!(disposal.report().unwrap().count(Outcome::Cancelled), 1);
+//! assert_eq!(reply.await?, Ok("done"));
+//! assert!(session.spawn(|_| async {}).is_err());
+//! # Ok(()) }
+//! ```
+//!
+//! # The steps of disposal
+//!
+//! | Step | What happens | It lasts until |
+//! |---|---|---|
+//! | Stop | Admission closes. [`Scope::stopping`] fires, which cancels background runners. | |
+//! | Drain | Runners in flight, guards and children carry on. | none is left, [`Periods::drain`] has passed, or [`Scope::cancel`] is called |
+//! | Grace | [`Scope::cancelled`] fires, which cancels the work in flight. | nothing is left, or [`Periods::grace`] has passed |
+//! | Abort | Tasks are aborted and guards are abandoned. | every future is dropped and every child disposed |
+//! | Cleanup | Hooks run, last first. | each has ended or used up [`Periods::cleanup`] |
+//!
+//! To *cancel* a runner is to fire its [`Signal`]; to *abort* it is to drop its future.
+//!
+//! # Invariants
+//!
+//! The tests and models cite these by number.
+//!
+//! - **L1. Admission is atomic with closing.** Work is either refused, and then never called or
+//!   polled, or is cancelled and awaited. Once a lifetime is closed, it and its descendants refuse
+//!   everything.
+//! - **L2. The steps come in order.** The stop is signalled first. Work in flight is not cancelled
+//!   before the drain ends, and nothing is aborted before the grace period ends.
+//! - **L3. No runner outlives disposal.** Disposal completes only when every runner's future has
+//!   been dropped, and everything that the runners wrote is then visible to the disposer.
+//! - **L4. No wake-up is lost.** A signal that fires wakes all who wait on it, and disposal moves
+//!   on as soon as the last runner leaves.
+//! - **L5. Disposal does not depend on its callers.** It may be repeated, awaited by many, or
+//!   dropped part-way. It happens once, and all who wait get the same report.
+//! - **L6. Disposal never waits for its caller.** From a runner or hook of the lifetime or of a
+//!   descendant, it returns [`Disposal::Started`].
+//! - **L7. Dropping an open lifetime cancels everything in it and runs no hook.**
+//! - **L8. Lifetimes nest.** Each step of a parent's disposal reaches its descendants, with the
+//!   reason. A parent completes after its children, and a finished child leaves nothing in it.
+//! - **L9. Hooks run exactly once**, last first, after the runners and children, even if one of
+//!   them panics or overruns.
+//! - **L10. The report is complete.** It counts, by site, all the work that was alive when
+//!   disposal began. A guard still held after the grace period is abandoned.
+//! - **L11. Tokens agree with signals.** A token is cancelled when its signal fires, and a
+//!   followed token closes the lifetime.
+//!
+//! # Limits
+//!
+//! - Abort takes effect at an `.await`. A runner or hook that blocks its thread holds disposal up.
+//! - The runtime needs its timer enabled. A disposal that has to wait runs as one task, which ends
+//!   as it completes. If that task cannot run, because its runtime has shut down, the runners are
+//!   aborted at once and the hooks are reported as [`Outcome::Skipped`].
+//! - Tasks started with plain `tokio::spawn` are not covered, even from inside a runner.
+//! - Lifetimes nest up to [`MAX_DEPTH`] deep.
+
+// The loom models compile every module here but `sync` and `runtime`, for which they have their own.
+mod driver;
+mod hook;
+mod inside;
+mod node;
+mod periods;
+mod reason;
+mod report;
+mod runner;
+mod runtime;
+mod scope;
+mod signal;
+mod state;
+mod sync;
+
+pub use periods::Periods;
+pub use reason::{Cause, MAX_DEPTH, Reason, Refused};
+pub use report::{Disposal, Entry, Outcome, Report, Work};
+pub use runner::Guard;
+pub use scope::{Lifetime, Scope};
+pub use signal::Signal;

@@ -1,0 +1,198 @@
+//! The tree of lifetimes, and all locking that spans more than one of them.
+//!
+//! Lock order: a child's lock may be held while taking its parent's, never the reverse. Orders
+//! travel down the tree with no lock held.
+
+use std::iter;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, PoisonError};
+use std::task::{Context, Poll};
+
+use slab::Slab;
+
+use crate::periods::Periods;
+use crate::reason::{MAX_DEPTH, Refused};
+use crate::report::Outcome;
+use crate::runtime::Spawner;
+use crate::state::{Order, Phase, RunnerId, State};
+use crate::sync::{AtomicU8, Mutex, MutexGuard};
+
+pub(crate) struct Node {
+    pub(crate) periods: Periods,
+    pub(crate) spawner: Spawner,
+    /// The parent, and this node's slot among its children.
+    parent: Option<(Arc<Node>, usize)>,
+    /// A copy of the state's phase, written under the lock and read without it.
+    phase: AtomicU8,
+    locked: Mutex<Locked>,
+}
+
+#[derive(Default)]
+pub(crate) struct Locked {
+    pub(crate) state: State,
+    pub(crate) children: Slab<Arc<Node>>,
+}
+
+impl Locked {
+    pub(crate) fn is_drained(&self) -> bool {
+        self.state.in_flight() == 0 && self.children.is_empty()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.state.runners() == 0 && self.children.is_empty()
+    }
+}
+
+impl Node {
+    pub(crate) fn root(periods: Periods) -> Arc<Self> {
+        Self::new(periods, Spawner::here(), None)
+    }
+
+    pub(crate) fn child(self: &Arc<Self>, periods: Periods) -> Result<Arc<Self>, Refused> {
+        if self.lineage().count() > MAX_DEPTH {
+            return Err(Refused::TooDeep);
+        }
+        let mut locked = self.lock_open()?;
+        let slot = locked.children.vacant_entry();
+        let child = Self::new(
+            periods,
+            self.spawner.clone(),
+            Some((self.clone(), slot.key())),
+        );
+        slot.insert(child.clone());
+        Ok(child)
+    }
+
+    fn new(periods: Periods, spawner: Spawner, parent: Option<(Arc<Self>, usize)>) -> Arc<Self> {
+        let phase = AtomicU8::new(Phase::Open as u8);
+        Arc::new(Self {
+            periods,
+            spawner,
+            parent,
+            phase,
+            locked: Mutex::new(Locked::default()),
+        })
+    }
+
+    /// This node, then its ancestors.
+    pub(crate) fn lineage(&self) -> impl Iterator<Item = &Self> {
+        iter::successors(Some(self), |node| {
+            node.parent.as_ref().map(|(parent, _)| &**parent)
+        })
+    }
+
+    pub(crate) fn has_reached(&self, phase: Phase) -> bool {
+        self.phase.load(Ordering::Acquire) >= phase as u8
+    }
+
+    pub(crate) fn lock(&self) -> MutexGuard<'_, Locked> {
+        // Only a waker's `clone` can panic under the lock, and it leaves the state whole.
+        self.locked.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The one door for new work (L1): the lifetime cannot close while the result is held.
+    pub(crate) fn lock_open(&self) -> Result<MutexGuard<'_, Locked>, Refused> {
+        // An ancestor's stop may still be on its way down.
+        for (levels_up, ancestor) in self.lineage().enumerate().skip(1) {
+            if ancestor.has_reached(Phase::Stopping) && !self.has_reached(Phase::Stopping) {
+                let reason = ancestor.lock().state.stop_reason();
+                return Err(Refused::Closed(
+                    (0..levels_up).fold(reason, |r, _| r.inherited()),
+                ));
+            }
+        }
+        let locked = self.lock();
+        locked.state.check_open()?;
+        Ok(locked)
+    }
+
+    /// Carries out an order here and in every descendant.
+    ///
+    /// Calls `closed` for each lifetime that was open until now, children first. The callee must
+    /// see that lifetime's disposal through.
+    pub(crate) fn advance(self: &Arc<Self>, mut order: Order, closed: fn(Arc<Self>)) {
+        if self.periods.drain.is_zero() {
+            order.phase = order.phase.max(Phase::Cancelled);
+        }
+        let mut locked = self.lock();
+        let before = locked.state.phase;
+        if before >= order.phase {
+            return;
+        }
+        let effects = locked.state.advance(order);
+        self.phase.store(order.phase as u8, Ordering::Release);
+        let children: Vec<_> = locked
+            .children
+            .iter()
+            .map(|(_, child)| child.clone())
+            .collect();
+        drop(locked);
+
+        effects.apply();
+        order.reason = order.reason.inherited();
+        for child in children {
+            child.advance(order, closed);
+        }
+        if before == Phase::Open {
+            closed(self.clone());
+        }
+    }
+
+    pub(crate) fn release(&self, id: RunnerId, outcome: Outcome) {
+        let mut locked = self.lock();
+        let runner = locked.state.release(id, outcome);
+        self.settle(locked);
+        drop(runner);
+    }
+
+    /// The driver's wait, for a condition that holds only once the lifetime has drained or the
+    /// phase has moved on.
+    pub(crate) fn poll_until(&self, cx: &Context<'_>, done: fn(&Locked) -> bool) -> Poll<()> {
+        let mut locked = self.lock();
+        if done(&locked) {
+            return Poll::Ready(());
+        }
+        locked.state.driver_waker = Some(cx.waker().clone());
+        Poll::Pending
+    }
+
+    /// Unlocks after something has left, and takes disposal forward if it was the last.
+    pub(crate) fn settle(&self, mut locked: MutexGuard<'_, Locked>) {
+        let state = &locked.state;
+        if !state.driven {
+            if !matches!(state.phase, Phase::Open | Phase::Disposed) && locked.is_empty() {
+                self.complete(locked);
+            }
+        } else if locked.is_empty() || (state.phase == Phase::Stopping && locked.is_drained()) {
+            let waker = locked.state.driver_waker.take();
+            drop(locked);
+            if let Some(waker) = waker {
+                waker.wake();
+            }
+        }
+    }
+
+    /// Completes and leaves the parent under both locks, so that nobody sees one without the other.
+    fn complete(&self, mut locked: MutexGuard<'_, Locked>) {
+        let reason = locked.state.stop_reason();
+        let order = Order {
+            phase: Phase::Disposed,
+            reason,
+            skip_hooks: false,
+        };
+        let effects = locked.state.advance(order);
+        self.phase.store(Phase::Disposed as u8, Ordering::Release);
+        if let Some((parent, slot)) = &self.parent {
+            let mut above = parent.lock();
+            above.children.remove(*slot);
+            if above.state.phase != Phase::Open {
+                above.state.report.merge(&locked.state.report);
+            }
+            drop(locked);
+            parent.settle(above);
+        } else {
+            drop(locked);
+        }
+        effects.apply();
+    }
+}
