@@ -1,0 +1,80 @@
+//! What all the trials of one run share.
+
+use std::cell::{Cell, RefCell};
+use std::sync::Arc;
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use crate::check::options::Options;
+
+/// Enough for a server that hangs in every trial to have them all wait together.
+const DEFAULT_JOBS: u32 = 20;
+
+pub(super) struct Bench<'a> {
+    pub(super) options: &'a Options,
+    jobs: u32,
+    places: Arc<Semaphore>,
+    one_at_a_time: Cell<bool>,
+    /// Whether the command may exit with 0 and leave the server running. It may, until it is seen not to.
+    pub(super) may_detach: Cell<bool>,
+    notes: RefCell<Vec<(&'static str, String)>>,
+}
+
+impl<'a> Bench<'a> {
+    pub(super) fn new(options: &'a Options) -> Self {
+        // There is only one port.
+        let jobs = if options.url.is_some() {
+            1
+        } else {
+            options.jobs.unwrap_or(DEFAULT_JOBS)
+        };
+        Self {
+            options,
+            jobs,
+            places: Arc::new(Semaphore::new(jobs as usize)),
+            one_at_a_time: Cell::new(jobs == 1),
+            may_detach: Cell::new(true),
+            notes: RefCell::default(),
+        }
+    }
+
+    /// Whether several copies of the server may run at once.
+    pub(super) fn is_shared(&self) -> bool {
+        !self.one_at_a_time.get()
+    }
+
+    pub(super) fn stop_sharing(&self) {
+        self.one_at_a_time.set(true);
+    }
+
+    /// Leave to run one copy of the server.
+    pub(super) async fn place(&self, alone: bool) -> OwnedSemaphorePermit {
+        let places = if alone { self.jobs } else { 1 };
+        self.places
+            .clone()
+            .acquire_many_owned(places)
+            .await
+            .expect("the semaphore is never closed")
+    }
+
+    /// Waits until no process of any trial is left.
+    pub(super) async fn cleared(&self) {
+        drop(self.place(true).await);
+    }
+
+    /// Keeps the first note on each topic.
+    pub(super) fn note(&self, topic: &'static str, note: String) {
+        let mut notes = self.notes.borrow_mut();
+        if notes.iter().all(|(known, _)| *known != topic) {
+            notes.push((topic, note));
+        }
+    }
+
+    pub(super) fn take_notes(&self) -> Vec<String> {
+        self.notes
+            .take()
+            .into_iter()
+            .map(|(_, note)| note)
+            .collect()
+    }
+}
