@@ -14,12 +14,12 @@ use crate::runtime::timeout;
 use crate::state::{Order, Phase};
 
 /// Carries out an order, and starts a driver for each lifetime that it closes.
-pub(crate) fn advance(node: &Arc<Node>, phase: Phase, reason: Reason, skip_hooks: bool) {
+pub(crate) fn advance(node: &Arc<Node>, phase: Phase, reason: Reason, owner_dropped: bool) {
     node.advance(
         Order {
             phase,
             reason,
-            skip_hooks,
+            owner_dropped,
         },
         start,
     );

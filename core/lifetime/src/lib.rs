@@ -77,6 +77,7 @@
 //! - The runtime needs its timer enabled. A disposal that has to wait runs as one task, which ends
 //!   as it completes. If that task cannot run, because its runtime has shut down, the runners are
 //!   aborted at once and the hooks are reported as [`Outcome::Skipped`].
+//! - A runner's output belongs to its `JoinHandle`, and may be dropped after disposal completes.
 //! - Tasks started with plain `tokio::spawn` are not covered, even from inside a runner.
 //! - Lifetimes nest up to [`MAX_DEPTH`] deep.
 

@@ -3,10 +3,10 @@
 //! Lock order: a child's lock may be held while taking its parent's, never the reverse. Orders
 //! travel down the tree with no lock held.
 
-use std::iter;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, PoisonError};
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
+use std::{iter, mem};
 
 use slab::Slab;
 
@@ -14,7 +14,7 @@ use crate::periods::Periods;
 use crate::reason::{MAX_DEPTH, Refused};
 use crate::report::Outcome;
 use crate::runtime::Spawner;
-use crate::state::{Order, Phase, RunnerId, State};
+use crate::state::{Event, Order, Phase, RunnerId, State};
 use crate::sync::{AtomicU8, Mutex, MutexGuard};
 
 pub(crate) struct Node {
@@ -25,6 +25,9 @@ pub(crate) struct Node {
     /// A copy of the state's phase, written under the lock and read without it.
     phase: AtomicU8,
     locked: Mutex<Locked>,
+    /// Those who wait for each [`Event`]. They have a lock of their own because most runners both
+    /// wait and stop waiting, which would double the traffic on the other.
+    waiters: Mutex<[Slab<Waker>; Event::ALL.len()]>,
 }
 
 #[derive(Default)]
@@ -70,7 +73,8 @@ impl Node {
             spawner,
             parent,
             phase,
-            locked: Mutex::new(Locked::default()),
+            locked: Mutex::default(),
+            waiters: Mutex::default(),
         })
     }
 
@@ -86,8 +90,27 @@ impl Node {
     }
 
     pub(crate) fn lock(&self) -> MutexGuard<'_, Locked> {
-        // Only a waker's `clone` can panic under the lock, and it leaves the state whole.
+        // No user code runs under the lock, so a panic cannot leave the state half changed.
         self.locked.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Test the phase while holding the result: a change of phase is stored before the waiters are
+    /// taken, so a waiter either sees it or is woken (L4).
+    pub(crate) fn waiters(&self) -> MutexGuard<'_, [Slab<Waker>; Event::ALL.len()]> {
+        self.waiters.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Wakes all who wait for `phase` or an earlier one.
+    fn wake_waiters(&self, phase: Phase) {
+        let mut waiters = self.waiters();
+        let fired = Event::ALL
+            .map(|event| (event.phase() <= phase).then(|| mem::take(&mut waiters[event as usize])));
+        drop(waiters);
+        fired
+            .into_iter()
+            .flatten()
+            .flatten()
+            .for_each(|(_, waker)| waker.wake());
     }
 
     /// The one door for new work (L1): the lifetime cannot close while the result is held.
@@ -116,7 +139,8 @@ impl Node {
         }
         let mut locked = self.lock();
         let before = locked.state.phase;
-        if before >= order.phase {
+        let own_drop = order.owner_dropped && !order.reason.is_inherited();
+        if before >= order.phase || (own_drop && before != Phase::Open) {
             return;
         }
         let effects = locked.state.advance(order);
@@ -129,6 +153,7 @@ impl Node {
         drop(locked);
 
         effects.apply();
+        self.wake_waiters(order.phase);
         order.reason = order.reason.inherited();
         for child in children {
             child.advance(order, closed);
@@ -178,7 +203,7 @@ impl Node {
         let order = Order {
             phase: Phase::Disposed,
             reason,
-            skip_hooks: false,
+            owner_dropped: false,
         };
         let effects = locked.state.advance(order);
         self.phase.store(Phase::Disposed as u8, Ordering::Release);
@@ -194,5 +219,6 @@ impl Node {
             drop(locked);
         }
         effects.apply();
+        self.wake_waiters(Phase::Disposed);
     }
 }

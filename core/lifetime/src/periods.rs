@@ -4,6 +4,7 @@ use std::time::Duration;
 ///
 /// A step ends early when it has nothing left to wait for. `Duration::MAX` means no limit. A
 /// parent's drain and grace periods bound its children's: whichever deadline comes first applies.
+/// It does not cut their hooks short.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Periods {

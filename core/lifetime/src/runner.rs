@@ -13,7 +13,7 @@ use crate::reason::Refused;
 use crate::report::{Outcome, Site, Work};
 use crate::runtime::JoinHandle;
 use crate::signal::Signal;
-use crate::state::{Phase, RunnerId, cancelled_at};
+use crate::state::{Event, Phase, RunnerId};
 
 /// A runner's place in its lifetime, given up on drop.
 struct Ticket {
@@ -88,7 +88,7 @@ where
 {
     let ticket = Ticket::admit(node, work, std::panic::Location::caller(), Outcome::Aborted)?;
     let id = ticket.id;
-    let future = runner(Signal::new(node.clone(), cancelled_at(work)));
+    let future = runner(Signal::new(node.clone(), Event::cancelling(work)));
     let task = node.spawner.spawn(Task { future, ticket });
 
     // Spawning can run the future's `Drop`, so it is done unlocked, and may miss the abort step.
@@ -119,7 +119,7 @@ impl Guard {
 
     /// Fires when the drain ends.
     pub fn signal(&self) -> Signal {
-        Signal::new(self.ticket.node().clone(), cancelled_at(Work::Guard))
+        Signal::new(self.ticket.node().clone(), Event::cancelling(Work::Guard))
     }
 }
 

@@ -15,7 +15,7 @@ use crate::report::{Disposal, Work};
 use crate::runner::{self, Guard};
 use crate::runtime::JoinHandle;
 use crate::signal::Signal;
-use crate::state::Phase;
+use crate::state::{Event, Phase};
 use crate::{driver, inside};
 
 /// The owner of a set of runners. It has all the methods of [`Scope`].
@@ -24,6 +24,7 @@ use crate::{driver, inside};
 ///
 /// Dropping an open lifetime cancels all its runners and its descendants' at once, aborts those
 /// that remain after the grace period, and runs no hook. A parent still waits for those runners.
+/// A descendant whose own disposal had already begun is cancelled too, but keeps its hooks.
 ///
 /// Once disposal has begun, here or in an ancestor, dropping the owner changes nothing: the drain
 /// and the hooks take their course.
@@ -70,6 +71,7 @@ impl Deref for Lifetime {
 
 impl Drop for Lifetime {
     fn drop(&mut self) {
+        // An ancestor's stop may still be on its way down.
         if !self.is_closed() {
             driver::advance(
                 &self.node,
@@ -217,18 +219,18 @@ impl Scope {
         if inside::is_inside(&self.node) {
             return Disposal::Started;
         }
-        Signal::new(self.node.clone(), Phase::Disposed).await;
+        Signal::new(self.node.clone(), Event::Disposed).await;
         Disposal::Complete(self.node.lock().state.report.clone())
     }
 
     /// The lifetime-wide stop, which fires as disposal begins. Background runners get this one.
     pub fn stopping(&self) -> Signal {
-        Signal::new(self.node.clone(), Phase::Stopping)
+        Signal::new(self.node.clone(), Event::Stopping)
     }
 
     /// The signal that fires when the drain ends. Work in flight gets this one.
     pub fn cancelled(&self) -> Signal {
-        Signal::new(self.node.clone(), Phase::Cancelled)
+        Signal::new(self.node.clone(), Event::Cancelled)
     }
 
     /// A token that is cancelled as disposal begins: short for `stopping().token()`.

@@ -1,13 +1,13 @@
+use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
-use std::{fmt, mem};
+use std::task::{Context, Poll, Waker};
 
 use tokio_util::sync::CancellationToken;
 
 use crate::node::Node;
 use crate::reason::Reason;
-use crate::state::Phase;
+use crate::state::Event;
 
 /// Tells a runner to stop, and why. Await it, or ask [`is_set`](Self::is_set).
 ///
@@ -15,40 +15,59 @@ use crate::state::Phase;
 /// and again in a `select!` loop. Holding a signal does not hold up disposal.
 pub struct Signal {
     node: Arc<Node>,
-    fires_at: Phase,
-    /// This waiter's slot, which is void once the signal has fired.
-    slot: Option<usize>,
+    event: Event,
+    /// This waiter's slot, which is void once the signal has fired, and a copy of what is in it.
+    waiter: Option<(usize, Waker)>,
 }
 
 impl Signal {
-    pub(crate) fn new(node: Arc<Node>, fires_at: Phase) -> Self {
+    pub(crate) fn new(node: Arc<Node>, event: Event) -> Self {
         Self {
             node,
-            fires_at,
-            slot: None,
+            event,
+            waiter: None,
         }
     }
 
     /// Whether it has fired. This takes no lock.
     pub fn is_set(&self) -> bool {
-        self.node.has_reached(self.fires_at)
+        self.node.has_reached(self.event.phase())
     }
 
     /// Why it fired, if it has.
     pub fn reason(&self) -> Option<Reason> {
-        self.node.lock().state.event(self.fires_at).reason
+        self.node.lock().state.reason(self.event)
     }
 
     /// A token that is cancelled when this signal fires. Cancelling it affects nothing here.
     pub fn token(&self) -> CancellationToken {
-        let mut locked = self.node.lock();
-        let event = locked.state.event(self.fires_at);
-        if event.reason.is_none() {
-            return event.token.get_or_insert_default().child_token();
+        self.node.lock().state.token(self.event)
+    }
+
+    /// Leaves `waker` to be woken, unless the signal has just fired.
+    fn wait(&mut self, waker: &Waker) -> bool {
+        if self
+            .waiter
+            .as_ref()
+            .is_some_and(|(_, left)| left.will_wake(waker))
+        {
+            return true;
         }
-        let token = CancellationToken::new();
-        token.cancel();
-        token
+        self.stop_waiting();
+        let (kept, left) = (waker.clone(), waker.clone());
+        let mut waiters = self.node.waiters();
+        if self.is_set() {
+            return false;
+        }
+        self.waiter = Some((waiters[self.event as usize].insert(left), kept));
+        true
+    }
+
+    fn stop_waiting(&mut self) {
+        if let Some((slot, _)) = self.waiter.take() {
+            // Bound, so that it is dropped after the lock is released.
+            let _waker = self.node.waiters()[self.event as usize].try_remove(slot);
+        }
     }
 }
 
@@ -57,20 +76,11 @@ impl Future for Signal {
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Reason> {
         let this = self.get_mut();
-        let mut locked = this.node.lock();
-        let event = locked.state.event(this.fires_at);
-        if let Some(reason) = event.reason {
-            this.slot = None;
-            return Poll::Ready(reason);
-        }
-        match this.slot {
-            None => this.slot = Some(event.waiters.insert(cx.waker().clone())),
-            Some(slot) if event.waiters[slot].will_wake(cx.waker()) => {}
-            Some(slot) => {
-                let stale = mem::replace(&mut event.waiters[slot], cx.waker().clone());
-                drop(locked);
-                drop(stale);
-            }
+        if this.is_set() || !this.wait(cx.waker()) {
+            return Poll::Ready(
+                this.reason()
+                    .expect("the reason is stored before the phase"),
+            );
         }
         Poll::Pending
     }
@@ -78,22 +88,13 @@ impl Future for Signal {
 
 impl Drop for Signal {
     fn drop(&mut self) {
-        if let Some(slot) = self.slot {
-            // Bound, so that it is dropped after the lock is released.
-            let _waker = self
-                .node
-                .lock()
-                .state
-                .event(self.fires_at)
-                .waiters
-                .try_remove(slot);
-        }
+        self.stop_waiting();
     }
 }
 
 impl Clone for Signal {
     fn clone(&self) -> Self {
-        Self::new(self.node.clone(), self.fires_at)
+        Self::new(self.node.clone(), self.event)
     }
 }
 

@@ -30,27 +30,35 @@ pub(crate) enum Phase {
 pub(crate) struct Order {
     pub(crate) phase: Phase,
     pub(crate) reason: Reason,
-    /// Applies only to the lifetimes that this order closes.
-    pub(crate) skip_hooks: bool,
+    /// The order is void if disposal has begun, and the lifetimes that it closes run no hooks (L7).
+    pub(crate) owner_dropped: bool,
 }
 
-/// Something that happens once, and those who wait for it.
-#[derive(Default)]
-pub(crate) struct Event {
-    pub(crate) reason: Option<Reason>,
-    pub(crate) waiters: Slab<Waker>,
-    pub(crate) token: Option<CancellationToken>,
+/// The phases that a signal can wait for.
+#[derive(Clone, Copy)]
+pub(crate) enum Event {
+    Stopping,
+    Cancelled,
+    Disposed,
 }
 
 impl Event {
-    fn fire(&mut self, reason: Reason, effects: &mut Effects) {
-        self.reason.get_or_insert(reason);
-        effects.wakers.extend(
-            mem::take(&mut self.waiters)
-                .into_iter()
-                .map(|(_, waker)| waker),
-        );
-        effects.tokens.extend(self.token.take());
+    pub(crate) const ALL: [Self; 3] = [Self::Stopping, Self::Cancelled, Self::Disposed];
+
+    /// The event that cancels this kind of work.
+    pub(crate) fn cancelling(work: Work) -> Self {
+        match work {
+            Work::Background => Self::Stopping,
+            _ => Self::Cancelled,
+        }
+    }
+
+    pub(crate) fn phase(self) -> Phase {
+        match self {
+            Self::Stopping => Phase::Stopping,
+            Self::Cancelled => Phase::Cancelled,
+            Self::Disposed => Phase::Disposed,
+        }
     }
 }
 
@@ -58,7 +66,7 @@ impl Event {
 #[derive(Default)]
 #[must_use]
 pub(crate) struct Effects {
-    wakers: Vec<Waker>,
+    driver: Option<Waker>,
     tokens: Vec<CancellationToken>,
     aborts: Vec<AbortHandle>,
     skipped: Vec<Hook>,
@@ -67,7 +75,7 @@ pub(crate) struct Effects {
 impl Effects {
     pub(crate) fn apply(self) {
         self.tokens.iter().for_each(CancellationToken::cancel);
-        self.wakers.into_iter().for_each(Waker::wake);
+        self.driver.into_iter().for_each(Waker::wake);
         self.aborts.iter().for_each(AbortHandle::abort);
         drop(self.skipped);
     }
@@ -99,31 +107,36 @@ pub(crate) struct State {
     /// Whether a driver is answerable for completing disposal.
     pub(crate) driven: bool,
     pub(crate) driver_waker: Option<Waker>,
-    stopping: Event,
-    cancelled: Event,
-    disposed: Event,
+    /// Why each [`Event`] happened, once it has.
+    reasons: [Option<Reason>; Event::ALL.len()],
+    /// Each event's token, from when it is first asked for until the event.
+    tokens: [Option<CancellationToken>; Event::ALL.len()],
 }
 
 impl State {
-    /// The event that fires on reaching `phase`.
-    pub(crate) fn event(&mut self, phase: Phase) -> &mut Event {
-        match phase {
-            Phase::Open | Phase::Stopping => &mut self.stopping,
-            Phase::Cancelled | Phase::Aborted => &mut self.cancelled,
-            Phase::Disposed => &mut self.disposed,
+    pub(crate) fn reason(&self, event: Event) -> Option<Reason> {
+        self.reasons[event as usize]
+    }
+
+    pub(crate) fn token(&mut self, event: Event) -> CancellationToken {
+        if self.phase < event.phase() {
+            return self.tokens[event as usize]
+                .get_or_insert_default()
+                .child_token();
         }
+        let token = CancellationToken::new();
+        token.cancel();
+        token
     }
 
     pub(crate) fn check_open(&self) -> Result<(), Refused> {
-        self.stopping
-            .reason
+        self.reason(Event::Stopping)
             .map(Refused::Closed)
             .map_or(Ok(()), Err)
     }
 
     pub(crate) fn stop_reason(&self) -> Reason {
-        self.stopping
-            .reason
+        self.reason(Event::Stopping)
             .expect("only a closed lifetime is asked why it closed")
     }
 
@@ -160,7 +173,7 @@ impl State {
     pub(crate) fn release(&mut self, id: RunnerId, mut outcome: Outcome) -> Option<Runner> {
         let runner = self.runners.try_remove(id.slot)?;
         self.in_flight -= usize::from(runner.work != Work::Background);
-        if outcome == Outcome::Finished && self.phase >= cancelled_at(runner.work) {
+        if outcome == Outcome::Finished && self.phase >= Event::cancelling(runner.work).phase() {
             outcome = Outcome::Cancelled;
         }
         if self.phase != Phase::Open || outcome == Outcome::Panicked {
@@ -174,22 +187,22 @@ impl State {
         let mut effects = Effects::default();
         if self.phase == Phase::Open {
             self.driven = true;
-            self.stopping.fire(order.reason, &mut effects);
-            if order.skip_hooks {
+            if order.owner_dropped {
                 effects.skipped = self.skip_hooks();
             }
         }
-        if order.phase >= Phase::Cancelled {
-            self.cancelled.fire(order.reason, &mut effects);
+        for event in Event::ALL
+            .into_iter()
+            .filter(|event| event.phase() <= order.phase)
+        {
+            self.reasons[event as usize].get_or_insert(order.reason);
+            effects.tokens.extend(self.tokens[event as usize].take());
         }
-        if order.phase >= Phase::Aborted {
+        if order.phase == Phase::Aborted {
             self.abort_runners(&mut effects);
         }
-        if order.phase == Phase::Disposed {
-            self.disposed.fire(order.reason, &mut effects);
-        }
         self.phase = order.phase;
-        effects.wakers.extend(self.driver_waker.take());
+        effects.driver = self.driver_waker.take();
         effects
     }
 
@@ -210,13 +223,5 @@ impl State {
             }
             runner.work != Work::Guard
         });
-    }
-}
-
-/// The phase at which this kind of work has its signal fired.
-pub(crate) fn cancelled_at(work: Work) -> Phase {
-    match work {
-        Work::Background => Phase::Stopping,
-        _ => Phase::Cancelled,
     }
 }

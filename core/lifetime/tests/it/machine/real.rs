@@ -1,0 +1,202 @@
+//! Applies operations to real lifetimes, on a paused clock.
+
+use std::collections::BTreeSet;
+use std::future::pending;
+use std::pin::pin;
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use lastorders_lifetime::{Disposal, Guard, Lifetime, Periods, Scope, Signal};
+use tokio::sync::oneshot;
+use tokio::task::yield_now;
+use tokio_util::sync::CancellationToken;
+
+use super::ops::{self, Counts, Ending, LifeView, Op, View};
+use crate::support::{OnDrop, fail};
+
+pub(super) struct Real {
+    lives: Vec<Life>,
+    workers: Vec<Option<Worker>>,
+    tasks: Arc<Mutex<BTreeSet<usize>>>,
+    drains: bool,
+}
+
+struct Life {
+    owner: Option<Lifetime>,
+    scope: Scope,
+    token: CancellationToken,
+    hooks_added: usize,
+    hooks_started: Arc<Mutex<Vec<usize>>>,
+}
+
+enum Worker {
+    /// Takes whether to panic.
+    Task(oneshot::Sender<bool>),
+    Guard(Guard),
+}
+
+fn periods(life: usize, drain: u64, grace: u64) -> Periods {
+    let [drain, grace, cleanup] = ops::periods(life, drain, grace).map(Duration::from_millis);
+    Periods::new().drain(drain).grace(grace).cleanup(cleanup)
+}
+
+fn poll_once<F: Future>(future: F) -> Poll<F::Output> {
+    pin!(future).poll(&mut Context::from_waker(Waker::noop()))
+}
+
+/// Lets the tasks run until they all wait, without moving the clock.
+async fn settle() {
+    for _ in 0..20 {
+        yield_now().await;
+    }
+}
+
+impl Life {
+    fn new(owner: Lifetime) -> Self {
+        let (scope, token) = (owner.scope(), owner.token());
+        Self {
+            owner: Some(owner),
+            scope,
+            token,
+            hooks_added: 0,
+            hooks_started: Arc::default(),
+        }
+    }
+
+    fn hook(&mut self, ending: Ending) -> bool {
+        let (number, started) = (self.hooks_added, self.hooks_started.clone());
+        self.hooks_added += 1;
+        let hook = async move {
+            started.lock().unwrap().push(number);
+            match ending {
+                Ending::Returns => {}
+                Ending::Panics => fail(),
+                Ending::Overruns => pending().await,
+            }
+        };
+        self.scope.on_dispose(hook).is_ok()
+    }
+
+    fn view(&self) -> LifeView {
+        let why = |signal: Signal| signal.reason().map(|it| (it.cause(), it.levels_up()));
+        let mut report = None;
+        if let Poll::Ready(Disposal::Complete(complete)) = poll_once(self.scope.disposed()) {
+            let counts = report.insert(Counts::new());
+            for entry in complete.entries() {
+                *counts.entry((entry.outcome, entry.work)).or_default() += entry.count;
+            }
+        }
+        LifeView {
+            stopping: why(self.scope.stopping()),
+            cancelled: why(self.scope.cancelled()),
+            token_cancelled: self.token.is_cancelled(),
+            runners: self.scope.runners(),
+            children: self.scope.children(),
+            hooks_started: self.hooks_started.lock().unwrap().clone(),
+            report,
+        }
+    }
+}
+
+impl Real {
+    pub(super) fn new() -> Self {
+        let root = Life::new(Lifetime::with_periods(periods(0, 2, 2)));
+        Self {
+            lives: vec![root],
+            workers: Vec::new(),
+            tasks: Arc::default(),
+            drains: true,
+        }
+    }
+
+    /// The faulty twin, which treats all tasks as background runners.
+    pub(super) fn that_does_not_drain() -> Self {
+        Self {
+            drains: false,
+            ..Self::new()
+        }
+    }
+
+    fn life(&mut self, index: usize) -> &mut Life {
+        let count = self.lives.len();
+        &mut self.lives[index % count]
+    }
+
+    /// Says whether the operation was accepted.
+    pub(super) async fn apply(&mut self, op: Op) -> bool {
+        let mut accepted = true;
+        match op {
+            Op::Child { life, drain, grace } => {
+                let periods = periods(self.lives.len(), drain, grace);
+                let child = self.life(life).scope.child_with(periods);
+                accepted = child.map(|child| self.lives.push(Life::new(child))).is_ok();
+            }
+            Op::Spawn {
+                life,
+                in_flight,
+                heeds,
+            } => accepted = self.spawn(life, in_flight, heeds),
+            Op::Guard(life) => {
+                let guard = self.life(life).scope.guard();
+                accepted = guard
+                    .map(|guard| self.workers.push(Some(Worker::Guard(guard))))
+                    .is_ok();
+            }
+            Op::Hook(life, ending) => accepted = self.life(life).hook(ending),
+            Op::End { worker, panics } => {
+                match worker
+                    .checked_rem(self.workers.len())
+                    .and_then(|i| self.workers[i].take())
+                {
+                    Some(Worker::Task(end)) => _ = end.send(panics),
+                    Some(Worker::Guard(guard)) => drop(guard),
+                    None => {}
+                }
+            }
+            Op::Close(life) => self.life(life).scope.close("close"),
+            Op::Cancel(life) => self.life(life).scope.cancel("cancel"),
+            Op::Dispose(life) => _ = poll_once(self.life(life).scope.dispose()),
+            Op::DropOwner(life) => self.life(life).owner = None,
+            Op::AwaitDeadline => unreachable!("only the reference knows the deadline"),
+        }
+        settle().await;
+        accepted
+    }
+
+    fn spawn(&mut self, life: usize, in_flight: bool, heeds: bool) -> bool {
+        let (id, tasks) = (self.workers.len(), self.tasks.clone());
+        let (end, ended) = oneshot::channel();
+        let runner = move |signal: Signal| {
+            tasks.lock().unwrap().insert(id);
+            let witness = OnDrop(move || _ = tasks.lock().unwrap().remove(&id));
+            async move {
+                let _witness = witness;
+                tokio::select! {
+                    _ = signal, if heeds => {}
+                    panics = ended => if panics == Ok(true) { fail() },
+                }
+            }
+        };
+        let scope = self.life(life).scope.clone();
+        let task = if in_flight && self.drains {
+            scope.spawn_in_flight(runner)
+        } else {
+            scope.spawn(runner)
+        };
+        task.map(|_| self.workers.push(Some(Worker::Task(end))))
+            .is_ok()
+    }
+
+    pub(super) async fn wait(&self, millis: u64) {
+        tokio::time::advance(Duration::from_millis(millis)).await;
+        settle().await;
+    }
+
+    pub(super) fn view(&self) -> View {
+        View {
+            lives: self.lives.iter().map(Life::view).collect(),
+            tasks: self.tasks.lock().unwrap().clone(),
+        }
+    }
+}

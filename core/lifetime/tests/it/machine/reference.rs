@@ -1,0 +1,303 @@
+//! What the documentation promises, with no tasks, locks or wakers: rules applied until none fits.
+
+use lastorders_lifetime::{Cause, Outcome, Work};
+
+use super::ops::{self, Counts, Ending, LifeView, Op, View, Why};
+
+#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
+enum Step {
+    #[default]
+    Open,
+    Drain,
+    Grace,
+    Abort,
+    Cleanup,
+    Done,
+}
+
+#[derive(Default)]
+struct Life {
+    parent: Option<usize>,
+    periods: [u64; 3],
+    step: Step,
+    /// Milliseconds until the present step, or the present hook, runs out of time.
+    time_left: Option<u64>,
+    stopping: Option<Why>,
+    cancelled: Option<Why>,
+    hooks: Vec<Ending>,
+    hooks_started: Vec<usize>,
+    counts: Counts,
+}
+
+impl Life {
+    fn record(&mut self, outcome: Outcome, work: Work, count: usize) {
+        if count > 0 {
+            *self.counts.entry((outcome, work)).or_default() += count;
+        }
+    }
+}
+
+struct Worker {
+    life: usize,
+    work: Work,
+    heeds: bool,
+    alive: bool,
+}
+
+pub(super) struct Reference {
+    lives: Vec<Life>,
+    workers: Vec<Worker>,
+}
+
+impl Reference {
+    pub(super) fn new() -> Self {
+        let root = Life {
+            periods: ops::periods(0, 2, 2),
+            ..Life::default()
+        };
+        Self {
+            lives: vec![root],
+            workers: Vec::new(),
+        }
+    }
+
+    /// Says whether the operation was accepted.
+    pub(super) fn apply(&mut self, op: Op) -> bool {
+        let count = self.lives.len();
+        match op {
+            Op::Child { life, .. }
+            | Op::Spawn { life, .. }
+            | Op::Guard(life)
+            | Op::Hook(life, _)
+                if self.lives[life % count].step != Step::Open =>
+            {
+                return false;
+            }
+            Op::Child { life, drain, grace } => {
+                let periods = ops::periods(count, drain, grace);
+                self.lives.push(Life {
+                    parent: Some(life % count),
+                    periods,
+                    ..Life::default()
+                });
+            }
+            Op::Spawn {
+                life,
+                in_flight,
+                heeds,
+            } => {
+                let work = if in_flight {
+                    Work::InFlight
+                } else {
+                    Work::Background
+                };
+                self.workers.push(Worker {
+                    life: life % count,
+                    work,
+                    heeds,
+                    alive: true,
+                });
+            }
+            Op::Guard(life) => {
+                let work = Work::Guard;
+                self.workers.push(Worker {
+                    life: life % count,
+                    work,
+                    heeds: false,
+                    alive: true,
+                });
+            }
+            Op::Hook(life, ending) => self.lives[life % count].hooks.push(ending),
+            Op::End { worker, panics } => {
+                if let Some(worker) = worker.checked_rem(self.workers.len()) {
+                    let panics = panics && self.workers[worker].work != Work::Guard;
+                    self.end(worker, panics.then_some(Outcome::Panicked));
+                }
+            }
+            Op::Close(life) => self.order(life % count, Step::Drain, ("close".into(), 0)),
+            Op::Cancel(life) => self.order(life % count, Step::Grace, ("cancel".into(), 0)),
+            Op::Dispose(life) => self.order(life % count, Step::Drain, (Cause::Disposed, 0)),
+            Op::DropOwner(life) if self.lives[life % count].step == Step::Open => {
+                self.order(life % count, Step::Grace, (Cause::Dropped, 0));
+            }
+            Op::DropOwner(_) | Op::AwaitDeadline => {}
+        }
+        self.settle();
+        true
+    }
+
+    /// How far off it is, and whether it is shared.
+    pub(super) fn next_deadline(&self) -> Option<(u64, bool)> {
+        let deadlines = || self.lives.iter().filter_map(|life| life.time_left);
+        let next = deadlines().min()?;
+        Some((next, deadlines().filter(|&each| each == next).count() > 1))
+    }
+
+    pub(super) fn wait(&mut self, millis: u64) {
+        for left in self
+            .lives
+            .iter_mut()
+            .filter_map(|life| life.time_left.as_mut())
+        {
+            *left -= millis;
+        }
+        self.settle();
+    }
+
+    fn children(&self, id: usize) -> Vec<usize> {
+        let is_child = |life: &Life| life.parent == Some(id) && life.step != Step::Done;
+        (0..self.lives.len())
+            .filter(|&child| is_child(&self.lives[child]))
+            .collect()
+    }
+
+    fn runners(&self, id: usize) -> Vec<usize> {
+        let is_runner = |worker: &Worker| worker.life == id && worker.alive;
+        (0..self.workers.len())
+            .filter(|&worker| is_runner(&self.workers[worker]))
+            .collect()
+    }
+
+    fn is_signalled(&self, worker: &Worker) -> bool {
+        let step = if worker.work == Work::Background {
+            Step::Drain
+        } else {
+            Step::Grace
+        };
+        self.lives[worker.life].step >= step
+    }
+
+    fn end(&mut self, id: usize, outcome: Option<Outcome>) {
+        let signalled = self.is_signalled(&self.workers[id]);
+        let outcome = outcome.unwrap_or(if signalled {
+            Outcome::Cancelled
+        } else {
+            Outcome::Finished
+        });
+        let worker = &mut self.workers[id];
+        let life = &mut self.lives[worker.life];
+        if worker.alive && (life.step != Step::Open || outcome == Outcome::Panicked) {
+            life.record(outcome, worker.work, 1);
+        }
+        worker.alive = false;
+    }
+
+    fn order(&mut self, id: usize, step: Step, why: Why) {
+        let life = &mut self.lives[id];
+        let [drain, grace, _] = life.periods;
+        let step = if step == Step::Drain && drain == 0 {
+            Step::Grace
+        } else {
+            step
+        };
+        if life.step >= step {
+            return;
+        }
+        if life.step == Step::Open && why.0 == Cause::Dropped {
+            let skipped = life.hooks.drain(..).count();
+            life.record(Outcome::Skipped, Work::Hook, skipped);
+        }
+        life.step = step;
+        life.stopping.get_or_insert(why);
+        life.time_left = match step {
+            Step::Drain => Some(drain),
+            Step::Grace => Some(grace),
+            _ => None,
+        };
+        if step >= Step::Grace {
+            life.cancelled.get_or_insert(why);
+        }
+        for child in self.children(id) {
+            self.order(child, step, (why.0, why.1 + 1));
+        }
+    }
+
+    fn settle(&mut self) {
+        while (0..self.lives.len()).any(|id| self.take_step(id)) {}
+    }
+
+    fn take_step(&mut self, id: usize) -> bool {
+        for worker in self.runners(id) {
+            let it = &self.workers[worker];
+            if self.lives[id].step == Step::Abort {
+                let is_guard = it.work == Work::Guard;
+                self.end(
+                    worker,
+                    Some(if is_guard {
+                        Outcome::Abandoned
+                    } else {
+                        Outcome::Aborted
+                    }),
+                );
+            } else if it.heeds && self.is_signalled(it) {
+                self.end(worker, None);
+            }
+        }
+        let (runners, childless) = (self.runners(id), self.children(id).is_empty());
+        let drained = childless
+            && runners
+                .iter()
+                .all(|&it| self.workers[it].work == Work::Background);
+        let life = &mut self.lives[id];
+        let Some(why) = life.stopping else {
+            return false;
+        };
+        let expired = life.time_left == Some(0);
+        match life.step {
+            Step::Drain if drained || expired => self.order(id, Step::Grace, why),
+            Step::Grace if expired => self.order(id, Step::Abort, why),
+            Step::Grace | Step::Abort if childless && runners.is_empty() => {
+                (life.step, life.time_left) = (Step::Cleanup, None);
+            }
+            Step::Cleanup if expired => {
+                life.record(Outcome::Aborted, Work::Hook, 1);
+                life.time_left = None;
+            }
+            Step::Cleanup if life.time_left.is_none() => self.next_hook(id),
+            _ => return false,
+        }
+        true
+    }
+
+    fn next_hook(&mut self, id: usize) {
+        let life = &mut self.lives[id];
+        let Some(ending) = life.hooks.pop() else {
+            return self.finish(id);
+        };
+        life.hooks_started.push(life.hooks.len());
+        match ending {
+            Ending::Returns => life.record(Outcome::Finished, Work::Hook, 1),
+            Ending::Panics => life.record(Outcome::Panicked, Work::Hook, 1),
+            Ending::Overruns => life.time_left = Some(life.periods[2]),
+        }
+    }
+
+    fn finish(&mut self, id: usize) {
+        self.lives[id].step = Step::Done;
+        let counts = self.lives[id].counts.clone();
+        let parent = self.lives[id].parent.map(|parent| &mut self.lives[parent]);
+        if let Some(parent) = parent.filter(|parent| parent.step != Step::Open) {
+            counts
+                .into_iter()
+                .for_each(|((outcome, work), count)| parent.record(outcome, work, count));
+        }
+    }
+
+    pub(super) fn view(&self) -> View {
+        let lives = self.lives.iter().enumerate().map(|(id, life)| LifeView {
+            stopping: life.stopping,
+            cancelled: life.cancelled,
+            token_cancelled: life.step != Step::Open,
+            runners: self.runners(id).len(),
+            children: self.children(id).len(),
+            hooks_started: life.hooks_started.clone(),
+            report: (life.step == Step::Done).then(|| life.counts.clone()),
+        });
+        let is_task = |worker: &Worker| worker.alive && worker.work != Work::Guard;
+        let tasks = (0..self.workers.len()).filter(|&id| is_task(&self.workers[id]));
+        View {
+            lives: lives.collect(),
+            tasks: tasks.collect(),
+        }
+    }
+}

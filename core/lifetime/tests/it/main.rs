@@ -1,0 +1,10 @@
+//! The labels L1 to L11 are the invariants in the crate's documentation.
+
+mod admission;
+mod disposal;
+mod hooks;
+mod machine;
+mod nesting;
+mod signals;
+mod support;
+mod text;
