@@ -36,24 +36,17 @@ pub struct Call {
     id: Id,
     slot: Arc<Slot<Incoming>>,
     deadline: Option<(Duration, BoxFuture<'static, ()>)>,
-    cancellable: bool,
 }
 
 impl Call {
     pub(super) fn send(link: &Arc<Link>, build: impl FnOnce(Id) -> Message) -> Self {
         let id = link.next_id();
         let message = build(id.clone());
-        // The protocol forbids cancelling the first, and a server of unknown era may not expect a notification yet.
-        let cancellable = !matches!(
-            message.method(),
-            Some("initialize" | "server/discover" | "ping")
-        );
         Self {
             slot: link.request(id.clone(), message),
             link: link.clone(),
             id,
             deadline: None,
-            cancellable,
         }
     }
 
@@ -90,7 +83,7 @@ impl Call {
     pub(super) fn expire(&mut self) -> Option<Result<Value, ClientError>> {
         self.deadline = None;
         let arrived = self.slot.expire();
-        self.link.abandon(&self.id, self.cancellable);
+        self.link.abandon(&self.id);
         match event(arrived?) {
             Ok(Event::Notification { .. }) => None,
             Ok(Event::Result(result)) => Some(Ok(result)),
@@ -132,7 +125,7 @@ fn event(incoming: Incoming) -> Result<Event, ClientError> {
 
 impl Drop for Call {
     fn drop(&mut self) {
-        self.link.abandon(&self.id, self.cancellable);
+        self.link.abandon(&self.id);
     }
 }
 

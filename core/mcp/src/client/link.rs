@@ -62,6 +62,7 @@ struct State {
 struct Waiter {
     slot: Arc<Slot<Incoming>>,
     is_subscription: bool,
+    cancellable: bool,
 }
 
 /// The driver's end of a [`Link`].
@@ -122,12 +123,18 @@ impl Link {
         if let Some(error) = &state.ended {
             slot.reply(Err(error.clone()));
         } else {
+            // The protocol forbids cancelling the first, and a server of unknown era may not expect a notification yet.
+            let cancellable = !matches!(
+                message.method(),
+                Some("initialize" | "server/discover" | "ping")
+            );
             let is_subscription = message.method() == Some("subscriptions/listen");
             state.waiting.insert(
                 id,
                 Waiter {
                     slot: slot.clone(),
                     is_subscription,
+                    cancellable,
                 },
             );
             // Under the lock, so that no cancellation can be queued ahead of it.
@@ -150,9 +157,13 @@ impl Link {
     }
 
     /// Does nothing if the request has been answered.
-    pub(super) fn abandon(&self, id: &Id, tell_server: bool) {
+    pub(super) fn abandon(&self, id: &Id) {
         let mut state = lock(&self.state);
-        if state.waiting.remove(id).is_some() {
+        if let Some(Waiter {
+            cancellable: tell_server,
+            ..
+        }) = state.waiting.remove(id)
+        {
             let _ = self.commands.send(Command::Abandon {
                 id: id.clone(),
                 tell_server,
@@ -175,6 +186,7 @@ impl Link {
         let mut state = lock(&self.state);
         for (id, waiter) in std::mem::take(&mut state.waiting) {
             waiter.slot.reply(Err(cause.clone()));
+            let tell_server = tell_server && waiter.cancellable;
             let _ = self.commands.send(Command::Abandon { id, tell_server });
         }
     }

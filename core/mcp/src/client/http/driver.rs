@@ -95,7 +95,7 @@ pub(super) async fn drive(
     let farewell = async {
         let mut rest = pin!(posts.for_each(|_| async {}).fuse());
         // An `initialize` that is still under way may yet bring a session.
-        if *lock(&driver.session) == Session::None {
+        if !matches!(*lock(&driver.session), Session::Open(_)) {
             (&mut rest).await;
         }
         let mut delete = pin!(driver.delete());
@@ -143,6 +143,14 @@ impl Driver {
                 return id.clone();
             }
         };
+        // The client is closing, and must learn the session's id to delete it.
+        if message.method() == Some("initialize")
+            && begun.is_cancelled()
+            && self.link.check_open().is_err()
+        {
+            arrived.run_until_cancelled(exchange).await;
+            return id.clone();
+        }
         // A modern request is cancelled by closing its stream, which returning does.
         let legacy = self
             .link

@@ -57,21 +57,12 @@ impl Endpoint {
             rules::check_address(&self.options, &head)?;
             match head.method {
                 Method::POST => self.post(&head.headers, body, traffic).await,
-                Method::GET if has_sessions && head.headers.contains_key(header::SESSION_ID) => {
-                    self.get(&head.headers)
-                }
+                Method::GET if has_sessions => self.get(&head.headers),
                 Method::DELETE if has_sessions => {
                     self.sessions
                         .delete(rules::session_id(&head.headers)?)
                         .await?;
                     Ok(response::empty(StatusCode::OK))
-                }
-                Method::GET
-                    if has_sessions
-                        && rules::value(&head.headers, header::PROTOCOL_VERSION)
-                            != Some(Era::Modern.version()) =>
-                {
-                    self.get(&head.headers)
                 }
                 _ => {
                     let refusal = Refusal::new(
