@@ -46,3 +46,7 @@ pub use server::{
 #[cfg(feature = "http")]
 pub use server::{HttpOptions, Listener, bind_loopback};
 pub use wire::{Era, RpcError};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/mcp.md")]
+struct Manual;

@@ -3,4 +3,5 @@
 mod docs;
 mod harness;
 mod lifetime;
+mod mcp;
 mod own_rule;
