@@ -95,6 +95,8 @@ mod scope;
 mod signal;
 mod state;
 mod sync;
+#[cfg(test)]
+mod tests;
 
 pub use periods::Periods;
 pub use reason::{Cause, MAX_DEPTH, Reason, Refused};
