@@ -10,7 +10,8 @@ if [ $# -eq 0 ]; then
     set -- server-initialize server-session-lifecycle server-stateless ping \
         {tools-list,tools-call-simple-text,tools-call-error,tools-call-with-progress}@{$legacy,$modern} \
         {server-sse-multiple-streams,dns-rebinding-protection}@{$legacy,$modern} \
-        tasks-lifecycle input-required-result-multi-round
+        http-header-validation input-required-result-multi-round \
+        tasks-{lifecycle,capability-negotiation,wire-fields,request-state-removal,request-headers,required-task-error}
 fi
 
 start_server "$examples/server" --http 127.0.0.1:0

@@ -25,11 +25,11 @@ pub enum ClientError {
     #[error("no protocol version is shared: the server offers {0:?}")]
     NoSharedVersion(Vec<String>),
     /// There was no reply in time. The server has been told to stop working on it.
-    #[error("no reply in {after:?}{}", unreadable.as_ref().map(|line| format!("; the server sent something unreadable: {line}")).unwrap_or_default())]
+    #[error("no reply in {after:?}{}", unreadable.as_ref().map(|line| format!("; earlier, a message was lost: {line}")).unwrap_or_default())]
     TimedOut {
         /// The time allowed.
         after: Duration,
-        /// What was wrong with the latest thing from the server that was not a message, since that may have been the reply.
+        /// Why a message was last found unreadable, by either side, since it may have been the request or its reply.
         unreadable: Option<Box<Invalid>>,
     },
     /// The server has ended the session. The next call starts a new one.

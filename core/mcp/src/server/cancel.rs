@@ -89,7 +89,10 @@ impl Trigger {
     }
 
     pub(super) fn reason(&self) -> Option<CancelReason> {
-        if let Some(reason) = self.lifetime.reason() {
+        // The first test takes no lock, so a handler may poll in a tight loop.
+        if self.lifetime.is_set()
+            && let Some(reason) = self.lifetime.reason()
+        {
             self.reason.get_or_init(|| CancelReason::of(reason));
         }
         self.reason.get().copied()

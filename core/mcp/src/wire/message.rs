@@ -204,15 +204,18 @@ impl Message {
             return Err(RpcError::invalid_request("\"method\" must be a string"));
         };
         let params = fields.remove("params").unwrap_or_default();
-        if !params.is_object() && !params.is_null() {
-            return Err(RpcError::invalid_params("\"params\" must be an object"));
-        }
+        let well_formed = params.is_object() || params.is_null();
         match id {
-            Some(id) => Ok(Self::Request { id, method, params }),
+            Some(id) if well_formed => Ok(Self::Request { id, method, params }),
+            Some(_) => Err(RpcError::invalid_params("\"params\" must be an object")),
             None if fields.contains_key("id") => Err(RpcError::invalid_request(
                 "\"id\" must be a string or a signed 64-bit integer",
             )),
-            None => Ok(Self::Notification { method, params }),
+            // A notification is never answered, not even to say that it is wrong.
+            None => Ok(Self::Notification {
+                method,
+                params: if well_formed { params } else { Value::Null },
+            }),
         }
     }
 

@@ -67,6 +67,9 @@ fn each_kind_of_bad_message_gets_its_code() {
 
 #[test]
 fn harmless_differences_are_accepted() {
+    let odd = Message::parse(br#"{"jsonrpc":"2.0","method":"m","params":[1]}"#);
+    assert_eq!(odd, Ok(Message::notification("m", Value::Null)));
+
     let mut lines = LineDecoder::default();
     lines.push(
         b"\xef\xbb\xbf{\"jsonrpc\":\"2.0\",\"id\":7.0,\"method\":\"m\",\"params\":null}\r\n\r\n \n",
