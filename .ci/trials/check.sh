@@ -1,0 +1,17 @@
+#!/usr/bin/env bash
+# `lastorders check` on servers built with the official SDKs, and on the example server with every core busy.
+# Arguments choose parts: speed, sdks, example.
+set -euo pipefail
+cd "$(dirname "$0")/../.."
+. .ci/sdks.sh
+
+cargo build --locked --quiet --package lastorders-cli --bin lastorders
+cargo build --locked --quiet --package lastorders-mcp --features http --example server
+built=$(realpath "${CARGO_TARGET_DIR:-target}/debug")
+
+# ES modules find their imports only beside node_modules.
+scripts=$SDK_NPM/check
+mkdir -p "$scripts"
+cp .ci/trials/check/server.{mjs,py} "$scripts"
+
+"$SDK_PYTHON" .ci/trials/check/table.py "$built/lastorders" "$built/examples/server" "$scripts" "$@"
