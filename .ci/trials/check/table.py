@@ -83,7 +83,7 @@ def typescript_cases(major: int) -> list[Case]:
         Case(name, "--call timer", plain, {"eof-after-call": HANGS}),
         Case(name, "--call spawn", plain, {"eof-after-call": HANGS}),
         Case(name, "--call slow", plain, {"eof-in-flight": in_flight, "sigint": "pass .*signal 2", "broken-pipe": broken_pipe}),
-        Case(name, "--call quick --era legacy", plain, {"eof-burst": "pass .*20 runs"}),
+        Case(name, "--call quick --era legacy", plain, {"eof-burst": "pass .*32 runs"}),
         Case(name, "--cleanup-file cleaned", plain, {"sigterm": NO_CLEANUP}),
         Case(f"{name}, tidy", "--call timer --cleanup-file cleaned", tidy, stops),
         Case(f"{name}, tidy", "--call spawn", tidy, {"eof-after-call": EXITS, "orphans": "pass"}),

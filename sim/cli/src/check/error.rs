@@ -48,3 +48,14 @@ pub(crate) enum Error {
     #[error("cannot control the server's processes: {0}")]
     Control(#[from] io::Error),
 }
+
+impl Error {
+    /// The message without the server's own output.
+    pub(crate) fn summary(&self) -> String {
+        self.to_string()
+            .lines()
+            .next()
+            .unwrap_or_default()
+            .to_owned()
+    }
+}

@@ -205,3 +205,11 @@ pub(crate) fn eventually(holds: impl Fn() -> bool) {
         std::thread::sleep(Duration::from_millis(20));
     }
 }
+
+pub(crate) fn together<const N: usize>(tests: [fn(); N]) {
+    std::thread::scope(|scope| {
+        for test in tests {
+            scope.spawn(test);
+        }
+    });
+}

@@ -6,3 +6,4 @@ mod harness;
 mod over_http;
 mod over_stdio;
 mod processes;
+mod waiting;

@@ -40,10 +40,8 @@ def spawn():
 def stop(cause):
     if has("ignore-" + cause) or (has("timer-holds") and timers.is_set() and cause == "eof"):
         return
-    if cause == "eof" and has("hang-once") and os.path.exists("surveyed") and first_time("hung"):
+    if has("hangs-in-copy") and copy == int(FLAGS["hangs-in-copy"]):
         return
-    if cause == "eof":
-        first_time("surveyed")
     if has("crash-on-" + cause):
         os.write(2, b"ValueError: \x1b[31mboom\n  at the end\n")
         os._exit(3)
@@ -245,8 +243,10 @@ def serve_http():
 
 
 record(f"started {os.getpid()}")
+with open("seen") as seen:
+    copy = seen.read().count("started")
 if has("lock") and not first_time("lock"):
-    sys.exit("already running")
+    sys.exit(int(FLAGS["lock"]))
 if has("banner"):
     print("\x1b[1mListening", flush=True)
 while has("flood"):

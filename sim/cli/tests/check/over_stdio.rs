@@ -3,28 +3,6 @@ use serde_json::json;
 use crate::harness::{CHECKER, expect, stdio};
 
 #[test]
-fn a_correct_server_passes_everything_and_only_the_named_tool_is_called() {
-    let run = stdio("--strict --call slow --cleanup-file cleaned", "helper").run();
-    let all = "eof-idle eof-after-call eof-in-flight eof-burst sigterm sigint broken-pipe orphans cancel probe";
-    assert_eq!(run.ids("pass"), all, "{:#}", run.json);
-    assert_eq!(
-        run.ids("skip"),
-        "stream-pins-exit post-drains delete delete-race"
-    );
-    assert_eq!((run.code, &run.json["version"]), (0, &json!(1)));
-    assert_eq!(
-        run.checks()[0]["eras"],
-        json!({ "legacy": "pass", "modern": "pass" })
-    );
-    assert!(
-        run.seen
-            .lines()
-            .filter(|line| line.starts_with("call"))
-            .all(|line| line == "call slow")
-    );
-}
-
-#[test]
 fn with_no_tool_named_none_is_called() {
     let run = stdio("--era modern", "").run();
     assert_eq!(
@@ -37,47 +15,6 @@ fn with_no_tool_named_none_is_called() {
     stdio("--only eof-after-call,eof-in-flight --only cancel", "")
         .run()
         .is("skip", "--call");
-}
-
-#[test]
-fn hangs_fail_once_confirmed_and_slow_exits_pass() {
-    let hang = |only, flags| {
-        stdio(
-            &format!("--era legacy --exit-timeout 1 --only {only}"),
-            flags,
-        )
-    };
-    expect([
-        (
-            hang("eof-idle,eof-burst", "ignore-eof"),
-            "fail",
-            "confirmed",
-        ),
-        (
-            hang("eof-after-call --call timer", "timer-holds"),
-            "fail",
-            "still running",
-        ),
-        (
-            hang("eof-idle,eof-burst --call timer", "timer-holds"),
-            "pass",
-            "",
-        ),
-        (
-            hang("eof-in-flight --call slow", "ignore-eof"),
-            "fail",
-            "got a result",
-        ),
-        (hang("sigterm", "ignore-term"), "fail", "after SIGTERM"),
-        (hang("sigint", "ignore-int"), "fail", "after SIGINT"),
-        (hang("broken-pipe", "ignore-pipe"), "fail", "stdout closed"),
-        (hang("eof-idle", "hang-once"), "warn", "unconfirmed"),
-        (
-            stdio("--era legacy --only eof-idle,sigterm", "slow-exit=3"),
-            "pass",
-            "status 0",
-        ),
-    ]);
 }
 
 #[test]
@@ -109,105 +46,6 @@ fn only_an_exit_that_the_stop_does_not_explain_is_a_crash() {
             "warn",
             "not written",
         ),
-    ]);
-}
-
-#[test]
-fn replies_must_survive_eof_whole_and_single() {
-    let case = |args, flags| stdio(&format!("--era legacy --only {args}"), flags);
-    expect([
-        (
-            case("eof-in-flight,eof-burst --call slow", "drops-calls"),
-            "warn",
-            "tools/call got no reply",
-        ),
-        (
-            case("eof-in-flight --call slow", "drops-calls helper orphans"),
-            "warn",
-            "no reply",
-        ),
-        (
-            case("eof-in-flight --call slow", "torn"),
-            "fail",
-            "middle of a message",
-        ),
-        (
-            case("eof-in-flight --call slow", "duplicates"),
-            "fail",
-            "second reply",
-        ),
-        (
-            case("eof-burst --call echo", "loses-one-in=12"),
-            "warn",
-            "in 1 of",
-        ),
-        (
-            case("eof-in-flight,cancel --call echo", ""),
-            "skip",
-            "slower",
-        ),
-        (
-            case("eof-in-flight,cancel --call endless --reply-timeout 2", ""),
-            "pass",
-            "",
-        ),
-        (
-            case("eof-after-call --call endless --reply-timeout 2", ""),
-            "skip",
-            "not finished",
-        ),
-    ]);
-}
-
-#[test]
-fn anything_sent_after_a_cancellation_is_caught() {
-    let case = |era, flags| stdio(&format!("--only cancel --call slow --era {era}"), flags);
-    expect([
-        (case("modern", "ignores-cancel"), "fail", "a result"),
-        (case("legacy", "ignores-cancel"), "warn", "a result"),
-        (
-            case("modern", "answers-cancel"),
-            "fail",
-            "Request cancelled",
-        ),
-        (
-            case("modern", "progress-after-cancel"),
-            "fail",
-            "notifications/progress",
-        ),
-        (case("legacy", "crash-on-cancel"), "fail", "status 4"),
-    ]);
-}
-
-#[test]
-fn the_probe_sees_what_a_client_would() {
-    expect([
-        (
-            stdio("--only probe", "cold-start=7"),
-            "warn",
-            "past the timeout of C# 5 s, within",
-        ),
-        (
-            stdio("--only probe", "no-fallback"),
-            "warn",
-            "late fallback",
-        ),
-        (
-            stdio("--only probe", "legacy-only crash-on-discover"),
-            "fail",
-            "status 5",
-        ),
-        (
-            stdio(
-                "--only probe --reply-timeout 3",
-                "legacy-only silent-on-unknown",
-            ),
-            "warn",
-            "no reply",
-        ),
-        (stdio("--only probe", "banner"), "fail", "banner"),
-        (stdio("--only probe", "legacy-only"), "pass", "works"),
-        (stdio("--only probe", "modern-only"), "pass", "modern only"),
     ]);
 }
 

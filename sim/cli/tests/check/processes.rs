@@ -67,9 +67,18 @@ fn wrappers_change_no_verdict() {
             "mock.py",
         ),
         (
-            stdio("--era legacy --only sigterm", "crash-on-term").wrapped(SHELL),
+            stdio(
+                "--era legacy --only sigterm,eof-idle",
+                "crash-on-term crash-on-eof",
+            )
+            .wrapped(r#""$@"; exit 0"#),
             "fail",
             "status 3",
+        ),
+        (
+            stdio("--era legacy --only sigterm", "dies-on-term").wrapped(r#""$@" || exit 1"#),
+            "pass",
+            "signal 15",
         ),
         (
             stdio("--era legacy --only sigterm", "").wrapped(r#""$@"; exec sleep 600"#),
@@ -104,7 +113,8 @@ fn quirks_raise_no_false_alarm() {
             "pass",
             "",
         ),
-        (stdio(args, "lock"), "pass", ""),
+        (stdio(args, "lock=1"), "pass", ""),
+        (stdio("--era modern --only eof-burst", "lock=0"), "pass", ""),
     ]);
     assert!(
         stdio(args, "banner")

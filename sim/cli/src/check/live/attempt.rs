@@ -108,13 +108,12 @@ impl<'a> Attempt<'a> {
                 ruling,
             }) => Some(ruling.evidence.clone()),
             Ok(_) | Err(Error::Flood { .. }) => return first,
-            Err(error) => error.to_string().lines().next().map(str::to_owned),
+            Err(error) => Some(error.summary()),
         };
         self.isolate();
         let second = trial(self).await?;
         if let Some(trouble) = trouble.filter(|_| second.doubt != Some(Doubt::Crash)) {
-            self.bench.stop_sharing();
-            self.bench.note("crowd", format!("a trial went wrong beside other copies of the server but not alone, so the rest ran one at a time: {trouble}"));
+            self.bench.stop_sharing(&trouble);
         }
         Ok(second)
     }

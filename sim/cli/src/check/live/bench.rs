@@ -43,23 +43,36 @@ impl<'a> Bench<'a> {
         !self.one_at_a_time.get()
     }
 
-    pub(super) fn stop_sharing(&self) {
+    pub(super) fn stop_sharing(&self, trouble: &str) {
         self.one_at_a_time.set(true);
+        self.note("crowd", format!("copies of the server do not work side by side, so trials ran one at a time: {trouble}"));
     }
 
     /// Leave to run one copy of the server.
     pub(super) async fn place(&self, alone: bool) -> OwnedSemaphorePermit {
-        let places = if alone { self.jobs } else { 1 };
+        if !alone || self.jobs == 1 {
+            return self.queue_for(1).await;
+        }
+        // Queueing for every place would hold up all the trials behind this one, for as long as the slowest ahead of it.
+        loop {
+            match self.places.clone().try_acquire_many_owned(self.jobs) {
+                Ok(all) => return all,
+                Err(_) => tokio::time::sleep(std::time::Duration::from_millis(10)).await,
+            }
+        }
+    }
+
+    /// Waits until no process of any trial is left.
+    pub(super) async fn cleared(&self) {
+        drop(self.queue_for(self.jobs).await);
+    }
+
+    async fn queue_for(&self, places: u32) -> OwnedSemaphorePermit {
         self.places
             .clone()
             .acquire_many_owned(places)
             .await
             .expect("the semaphore is never closed")
-    }
-
-    /// Waits until no process of any trial is left.
-    pub(super) async fn cleared(&self) {
-        drop(self.place(true).await);
     }
 
     /// Keeps the first note on each topic.

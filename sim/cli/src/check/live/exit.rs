@@ -1,13 +1,11 @@
 //! Stopping a server, and judging how it exits.
 
-use std::os::unix::fs::MetadataExt;
+use std::fmt;
 use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
 use std::process::ExitStatus;
 use std::time::Duration;
-use std::{fmt, fs};
 
-use lastorders_sim_mcp::rules::{Ruling, Verdict};
+use lastorders_sim_mcp::rules::Verdict;
 use rustix::process::Signal;
 use serde_json::Value;
 
@@ -15,11 +13,12 @@ use super::attempt::{Attempt, Doubt, Seen};
 use super::process::Process;
 use super::server::Server;
 use crate::check::error::Error;
-use crate::check::options::Options;
+
 use crate::check::text::{ending, excerpt, seconds};
 
 /// What the TypeScript and Python clients allow between EOF and SIGTERM.
 const PROMPT: Duration = Duration::from_secs(2);
+const STEP: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Stop {
@@ -63,6 +62,35 @@ impl Stop {
             })
     }
 
+    /// Gives the number of processes that the signal reached, if this stop is one.
+    fn send(self, processes: &[Process]) -> Option<usize> {
+        let signal = self.signal()?;
+        Some(
+            processes
+                .iter()
+                .filter(|process| process.signal(signal))
+                .count(),
+        )
+    }
+
+    async fn deliver(self, server: &Server<'_>) -> std::io::Result<()> {
+        match self {
+            Self::Eof => server.peer.close_input(),
+            Self::Sigterm | Self::Sigint => {
+                if self.send(&server.serving) == Some(0) && !server.has_exited() {
+                    return Err(std::io::Error::other(format!(
+                        "{self} could not be sent; the server may be running as another user"
+                    )));
+                }
+            }
+            Self::BrokenPipe(method) => {
+                server.peer.close_output().await;
+                server.peer.send(server.peer.request(method, Value::Null));
+            }
+        }
+        Ok(())
+    }
+
     /// Stops the server and waits for it. It has `work_left` on top of the exit timeout.
     pub(super) async fn apply(
         self,
@@ -71,50 +99,34 @@ impl Stop {
         work_left: Duration,
     ) -> Result<Exit, Error> {
         let wrappers = server.wrappers();
-        let send = |processes: &[Process]| {
-            self.signal().map(|signal| {
-                processes
-                    .iter()
-                    .filter(|process| process.signal(signal))
-                    .count()
-            })
-        };
-        match self {
-            Self::Eof => server.peer.close_input(),
-            Self::Sigterm | Self::Sigint => {
-                if send(&server.serving) == Some(0) && !server.has_exited() {
-                    return Err(std::io::Error::other(format!(
-                        "{self} could not be sent; the server may be running as another user"
-                    ))
-                    .into());
-                }
-            }
-            Self::BrokenPipe(method) => {
-                server.peer.close_output().await;
-                server.peer.send(server.peer.request(method, Value::Null));
-            }
-        }
+        let held = HeldParents::stop(server, &wrappers).await?;
+        self.deliver(server).await?;
         let mut stopwatch = server.family.stopwatch();
         let limit = work_left + server.bench.options.exit_timeout;
+        let prompt = limit.min(work_left + PROMPT);
+        if let Some(held) = held {
+            stopwatch.until(prompt, server.stopped_serving()).await;
+            held.release(server);
+        }
+
         let mut wrappers = Some(wrappers);
-        let mut exited = false;
-        while !exited && stopwatch.own() < limit {
-            let lingered = server.serving.iter().all(|process| !process.is_alive());
-            exited = stopwatch
-                .until(limit.min(stopwatch.own() + PROMPT / 2), server.exited())
+        let exited = loop {
+            let only_wrappers = server.serving.iter().all(|process| !process.is_alive());
+            // A step even past the limit, for wrappers that have only just been released.
+            let exited = stopwatch
+                .until(stopwatch.own() + STEP, server.exited())
                 .await
                 .is_some();
             server.ensure_sane()?;
-            if !exited && stopwatch.own() >= work_left + PROMPT {
+            if exited || stopwatch.own() >= limit {
+                break exited;
+            }
+            if stopwatch.own() >= prompt {
                 attempt.suspect_hang();
+                // A supervisor outlasts its server, and a client's signal would have gone to it.
+                self.send(&wrappers.take_if(|_| only_wrappers).unwrap_or_default());
             }
-            // A supervisor outlasts its server, and a client's signal would have gone to it.
-            if let Some(wrappers) =
-                wrappers.take_if(|_| lingered && !exited && stopwatch.own() >= PROMPT)
-            {
-                send(&wrappers);
-            }
-        }
+        };
         let (took, own) = (stopwatch.wall(), stopwatch.own());
         if exited {
             server.drain().await;
@@ -126,6 +138,46 @@ impl Stop {
             own,
             work_left,
         })
+    }
+}
+
+/// The wrappers right above the server, suspended so that its own exit status can be read before they reap it.
+///
+/// Theirs cannot be trusted: `go run` and many npm launchers turn a signal into status 1, and a script may hide a crash.
+struct HeldParents(Vec<Process>);
+
+impl HeldParents {
+    async fn stop(server: &Server<'_>, wrappers: &[Process]) -> Result<Option<Self>, Error> {
+        let parents = server.serving.iter().filter_map(|process| process.parent());
+        let held = Self(
+            parents
+                .filter(|parent| wrappers.contains(parent) && parent.signal(Signal::STOP))
+                .collect(),
+        );
+        if held.0.is_empty() {
+            return Ok(None);
+        }
+        let stopped = async {
+            while !held.0.iter().all(|parent| parent.is_stopped()) {
+                tokio::time::sleep(Duration::from_millis(2)).await;
+            }
+        };
+        server.wait_at_most(STEP, stopped).await?;
+        Ok(Some(held))
+    }
+
+    fn release(self, server: &Server) {
+        server
+            .true_status
+            .set(server.serving.iter().find_map(|process| process.failure()));
+    }
+}
+
+impl Drop for HeldParents {
+    fn drop(&mut self) {
+        for parent in &self.0 {
+            parent.signal(Signal::CONT);
+        }
     }
 }
 
@@ -168,7 +220,7 @@ pub(super) fn crash(server: &Server, status: ExitStatus, when: &str) -> Seen {
     let log = server.family.log();
     // The last line of a stack trace seldom names the error.
     let telling = log.iter().rev().find(|line| {
-        ["Error:", "error:", "Exception", "panic"]
+        ["Error:", "error:", "Exception", "panicked at", "panic:"]
             .iter()
             .any(|word| line.contains(word))
     });
@@ -193,7 +245,7 @@ pub(super) async fn unbidden(server: &Server<'_>, when: &str) -> Result<Option<S
                 && entry.withdrawn.is_none())
     });
     if closed {
-        server.pause(PROMPT / 2).await?;
+        server.pause(STEP).await?;
     }
     Ok(server
         .status()
@@ -222,42 +274,4 @@ pub(super) fn list(processes: &[Process]) -> String {
         names.push(format!("{} more", processes.len() - SHOWN));
     }
     names.join(", ")
-}
-
-/// The file of `--cleanup-file`, as it was before a stop. It is the user's, so it is never removed or written.
-pub(super) struct CleanupFile<'a> {
-    path: &'a Path,
-    before: Option<[i64; 3]>,
-}
-
-impl<'a> CleanupFile<'a> {
-    pub(super) fn validate(options: &Options) -> Result<(), Error> {
-        match &options.cleanup_file {
-            Some(path) if path.is_dir() => Err(Error::CleanupFile {
-                path: path.clone(),
-                cause: "it is a folder",
-            }),
-            _ => Ok(()),
-        }
-    }
-
-    pub(super) fn watch(path: &'a Path) -> Self {
-        Self {
-            path,
-            before: Self::stamp(path),
-        }
-    }
-
-    fn stamp(path: &Path) -> Option<[i64; 3]> {
-        fs::metadata(path)
-            .ok()
-            .map(|file| [file.ctime(), file.ctime_nsec(), file.size().cast_signed()])
-    }
-
-    pub(super) fn judge(&self) -> Ruling {
-        match Self::stamp(self.path) {
-            now @ Some(_) if now != self.before => Verdict::Pass.because("its cleanup ran"),
-            _ => Verdict::Warn.because(format!("no cleanup: {:?} was not written", self.path)),
-        }
-    }
 }

@@ -2,10 +2,13 @@
 
 mod attempt;
 mod bench;
+mod cleanup;
 mod exit;
 mod process;
 mod server;
+mod socket;
 mod survey;
+mod tool;
 mod trials;
 
 use std::process::ExitCode;
@@ -27,7 +30,7 @@ pub(super) fn be_warden(options: &Options) -> ExitCode {
 }
 
 pub(super) fn run(options: &Options, report: &mut Report) -> Result<(), Error> {
-    exit::CleanupFile::validate(options)?;
+    cleanup::CleanupFile::validate(options)?;
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         // These handlers also keep the server from inheriting an ignored signal, as it would from a background job.
         let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);

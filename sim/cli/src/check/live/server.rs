@@ -1,6 +1,6 @@
 //! One running copy of the server, and the peer that talks to it.
 
-use std::io;
+use std::cell::Cell;
 use std::process::ExitStatus;
 use std::time::Duration;
 
@@ -8,13 +8,13 @@ use lastorders_sim_mcp::ledger::{Entry, Fate, Fault};
 use lastorders_sim_mcp::peer::{Exchange, Peer};
 use lastorders_sim_mcp::wire::Era;
 use serde_json::{Value, json};
-use tokio::net::TcpStream;
+
 use tokio::net::unix::pipe;
 use tokio::time::{sleep, timeout};
 
 use super::bench::Bench;
 use super::process::{Family, OpenFile, Process};
-use crate::check::endpoint::Endpoint;
+use super::socket::{connect, ensure_free, http_peer};
 use crate::check::error::Error;
 use crate::check::text::{ending, excerpt, seconds};
 
@@ -30,6 +30,8 @@ pub(super) struct Server<'a> {
     pub(super) peer: Peer,
     /// The processes that serve, as opposed to their wrappers and their children. Empty until [`Server::identify`].
     pub(super) serving: Vec<Process>,
+    /// How it ended, where a wrapper might have told otherwise.
+    pub(super) true_status: Cell<Option<ExitStatus>>,
     earlier_peers: Vec<Peer>,
     pipes: [OpenFile; 2],
     /// Some HTTP servers also stop on EOF, so their stdin stays open.
@@ -58,6 +60,7 @@ impl<'a> Server<'a> {
             family,
             peer,
             serving: Vec::new(),
+            true_status: Cell::new(None),
             earlier_peers: Vec::new(),
             pipes: files,
             _idle_stdin,
@@ -166,12 +169,16 @@ impl<'a> Server<'a> {
         members
     }
 
-    /// Waits until the server and its wrappers have exited. Its stdout says nothing of this, since an orphan may hold it.
-    pub(super) async fn exited(&self) {
-        self.family.command_exited().await;
+    pub(super) async fn stopped_serving(&self) {
         while self.serving.iter().any(|process| process.is_alive()) {
             sleep(POLL).await;
         }
+    }
+
+    /// Waits until the server and its wrappers have exited. Its stdout says nothing of this, since an orphan may hold it.
+    pub(super) async fn exited(&self) {
+        self.family.command_exited().await;
+        self.stopped_serving().await;
         if self.serving.is_empty()
             && self.bench.may_detach.get()
             && self.status().is_some_and(|status| status.success())
@@ -187,11 +194,15 @@ impl<'a> Server<'a> {
             .iter()
             .map(|process| process.pid)
             .chain([self.family.command]);
-        pids.filter_map(|pid| self.family.status_of(pid)).next()
+        self.true_status
+            .get()
+            .into_iter()
+            .chain(pids.filter_map(|pid| self.family.status_of(pid)))
+            .next()
     }
 
     pub(super) fn has_exited(&self) -> bool {
-        futures_util::FutureExt::now_or_never(self.exited()).is_some()
+        futures_util::FutureExt::now_or_never(tokio::task::unconstrained(self.exited())).is_some()
     }
 
     /// After an exit, lets the peer read what was written before it.
@@ -238,6 +249,11 @@ impl<'a> Server<'a> {
         self.wait_at_most(time, std::future::pending::<()>())
             .await
             .map(drop)
+    }
+
+    /// Lets a server that has just answered finish what it was doing, such as installing its signal handlers.
+    pub(super) async fn settle(&self) -> Result<(), Error> {
+        self.pause(Duration::from_millis(100)).await
     }
 
     /// Waits for a reply or an HTTP refusal, without which the trial cannot go on.
@@ -381,45 +397,4 @@ async fn take_leave(peer: &Peer) {
 
 fn ancestors(process: Process) -> impl Iterator<Item = Process> {
     std::iter::successors(process.parent(), |process| process.parent())
-}
-
-fn http_peer(url: &Endpoint, era: Era) -> Peer {
-    let endpoint = url.clone();
-    Peer::http(move || connect(endpoint.clone()), url.uri.clone(), era)
-}
-
-async fn connect(url: Endpoint) -> io::Result<TcpStream> {
-    let mut failure = io::ErrorKind::ConnectionRefused.into();
-    for address in url.addresses() {
-        match TcpStream::connect(address).await {
-            Ok(stream) => {
-                // Closing with a reset leaves no TIME_WAIT, which would keep a server without SO_REUSEADDR from starting again.
-                stream.set_zero_linger()?;
-                stream.set_nodelay(true)?;
-                // With no listener, a socket can connect to itself.
-                if stream.local_addr()? != address {
-                    return Ok(stream);
-                }
-            }
-            Err(error) if error.kind() == io::ErrorKind::AddrNotAvailable => {}
-            Err(error) => failure = error,
-        }
-    }
-    Err(failure)
-}
-
-/// Whatever listens before the command starts is a stranger, and must be sent nothing.
-async fn ensure_free(url: &Endpoint) -> Result<(), Error> {
-    // A container's port is freed a little after its command has ended.
-    for _ in 0..50 {
-        let in_use = |address| {
-            std::net::TcpListener::bind(address)
-                .is_err_and(|error| error.kind() == io::ErrorKind::AddrInUse)
-        };
-        if OpenFile::listening_on(url.port).is_empty() || !url.addresses().any(in_use) {
-            return Ok(());
-        }
-        sleep(POLL).await;
-    }
-    Err(Error::PortInUse(url.port))
 }

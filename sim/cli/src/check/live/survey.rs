@@ -1,28 +1,24 @@
 //! First contact: the eras that the server speaks, how fast it starts, and how long the named tool takes.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use lastorders_mcp::probe::{self, Probe, ProbeOptions, Question};
-use lastorders_sim_mcp::ledger::{Entry, Fate};
-use lastorders_sim_mcp::peer::Exchange;
+use lastorders_sim_mcp::ledger::Entry;
 use lastorders_sim_mcp::rules::Ruling;
-use lastorders_sim_mcp::wire::{Era, code};
-use serde_json::{Value, json};
+use lastorders_sim_mcp::wire::{Era, RpcError};
+use serde_json::Value;
 
 use super::attempt::Attempt;
 use super::bench::Bench;
 use super::exit;
 use super::server::Server;
+use super::tool::{Tool, ensure_listed, try_tool};
 use crate::check::catalog::Check;
 use crate::check::error::Error;
-use crate::check::options::{Call, EraName};
-use crate::check::text::{excerpt, seconds};
+use crate::check::options::EraName;
 
-const MOST_TOOL_PAGES: usize = 1000;
-/// A call that ends sooner cannot be caught in flight.
-const QUICK: Duration = Duration::from_millis(50);
-/// Time for a server that has just answered to finish installing its signal handlers.
-const SETTLE: Duration = Duration::from_millis(100);
+/// How much longer than the first a second copy may take to open, before it is taken to be waiting for a lock.
+const SECOND_COPY: Duration = Duration::from_secs(2);
 
 pub(super) struct Survey {
     /// Absent if nothing needed it.
@@ -49,54 +45,13 @@ pub(super) struct Dialect {
     pub(super) stray_output: Option<String>,
 }
 
-/// The named tool, as it behaved when left alone.
-pub(super) struct Tool {
-    call: Call,
-    /// In the server's own time. For a tool that never finished, it is how long it was given.
-    pub(super) takes: Duration,
-    pub(super) finishes: bool,
-    pub(super) gives_result: bool,
-}
-
-impl Tool {
-    pub(super) fn message(&self, server: &Server) -> lastorders_sim_mcp::wire::Message {
-        server
-            .peer
-            .call_tool(&self.call.name, self.call.arguments.clone())
-    }
-
-    pub(super) fn is_quick(&self) -> bool {
-        self.takes < QUICK
-    }
-
-    /// Calls it, and returns early in the call. `None` means that it has been answered all the same.
-    pub(super) async fn start(&self, server: &Server<'_>) -> Result<Option<Exchange>, Error> {
-        let call = server.peer.send(self.message(server));
-        server
-            .pause((self.takes / 4).min(Duration::from_millis(250)))
-            .await?;
-        match call.entry().fate() {
-            Fate::Pending if !server.has_exited() => Ok(Some(call)),
-            _ => server.answer(&call).await.map(|_| None),
-        }
-    }
-
-    /// Calls it to the end.
-    pub(super) async fn finish(&self, server: &Server<'_>) -> Result<(), Error> {
-        server
-            .answer(&server.peer.send(self.message(server)))
-            .await?;
-        server.pause(SETTLE).await
-    }
-}
-
 impl Dialect {
     /// A fresh server that is open, identified and at rest.
     pub(super) async fn ready<'a>(&self, attempt: &Attempt<'a>) -> Result<Server<'a>, Error> {
         let mut server = attempt.start(self.era).await?;
         server.open().await?;
         server.identify(self.harmless).await?;
-        server.pause(SETTLE).await?;
+        server.settle().await?;
         match server.has_exited() {
             true => Err(server.gave_up("was told to stop".to_owned(), "").await),
             false => Ok(server),
@@ -104,14 +59,10 @@ impl Dialect {
     }
 }
 
-impl ColdStart {
-    fn says_modern(&self) -> bool {
-        let mut probe = Probe::new(ProbeOptions::default());
-        if let Some(outcome) = self.discover.outcome() {
-            probe.handle_reply(Question::Discover, outcome);
-        }
-        probe.verdict() == Some(Ok(probe::Verdict::Modern))
-    }
+fn is_modern(discovered: &Result<Value, RpcError>) -> bool {
+    let mut probe = Probe::new(ProbeOptions::default());
+    probe.handle_reply(Question::Discover, discovered);
+    probe.verdict() == Some(Ok(probe::Verdict::Modern))
 }
 
 pub(super) async fn take(bench: &Bench<'_>) -> Result<Survey, Error> {
@@ -127,65 +78,56 @@ pub(super) async fn take(bench: &Bench<'_>) -> Result<Survey, Error> {
     };
     let eras: &[Era] = match options.era {
         Some(EraName::Modern) => &[Era::Modern],
-        None if cold_start.as_ref().is_some_and(ColdStart::says_modern) => {
+        None if cold_start
+            .as_ref()
+            .and_then(|cold| cold.discover.outcome())
+            .is_some_and(is_modern) =>
+        {
             &[Era::Legacy, Era::Modern]
         }
         Some(EraName::Legacy) | None => &[Era::Legacy],
     };
 
-    let (mut dialects, mut refusals, mut unknown_tool) = (Vec::new(), Vec::new(), None);
+    let (mut dialects, mut refusals, mut unknown_tool) = (Vec::new(), Vec::new(), Vec::new());
     for &era in eras {
-        let mut server = Server::start(bench, era, true).await?;
-        let greeting = match server.open().await {
-            Ok(greeting)
-                if era == Era::Modern
-                    && greeting
-                        .get("supportedVersions")
-                        .or(greeting.get("resultType"))
-                        .is_none() =>
-            {
-                Err(Error::Refused(
-                    "server/discover got a result of the legacy era".to_owned(),
-                ))
-            }
-            other => other,
-        };
-        let greeting = match greeting {
-            Ok(greeting) => greeting,
+        bench.cleared().await;
+        let began = Instant::now();
+        let mut server = Server::start(bench, era, false).await?;
+        let harmless = match open(&server).await {
+            Ok(harmless) => harmless,
             Err(error @ Error::Flood { .. }) => return Err(error),
             Err(error) => {
                 refusals.push((era, error));
                 continue;
             }
         };
-        let harmless = match era {
-            _ if greeting["capabilities"].get("tools").is_some() => "tools/list",
-            Era::Legacy => "ping",
-            Era::Modern => "server/discover",
-        };
+        let start_up = began.elapsed();
         server.identify(harmless).await?;
-        let mut tool = None;
+        let mut dialect = Dialect {
+            era,
+            harmless,
+            tool: None,
+            stray_output: server.stray_output(),
+        };
         if let Some(call) = &options.call {
             match ensure_listed(&server, &call.name).await {
                 Ok(()) if checks.iter().any(|check| check.calls_tool()) => {
-                    tool = Some(try_tool(&server, call).await?)
+                    dialect.tool = Some(try_tool(&server, call).await?)
                 }
                 Ok(()) => {}
-                Err(error @ Error::UnknownTool { .. }) => {
-                    unknown_tool = Some((error, unknown_tool.is_some()))
-                }
+                Err(error @ Error::UnknownTool { .. }) => unknown_tool.push(error),
                 Err(error) => return Err(error),
             }
         }
-        dialects.push(Dialect {
-            era,
-            harmless,
-            tool,
-            stray_output: server.stray_output(),
-        });
+        if dialects.is_empty() && bench.is_shared() {
+            try_second_copy(&server, &dialect, start_up).await?;
+        }
+        dialects.push(dialect);
     }
 
-    if let Some((error, _)) = unknown_tool.filter(|(_, twice)| *twice || dialects.len() == 1) {
+    if unknown_tool.len() == dialects.len()
+        && let Some(error) = unknown_tool.pop()
+    {
         return Err(error);
     }
     match refusals.pop() {
@@ -198,10 +140,7 @@ pub(super) async fn take(bench: &Bench<'_>) -> Result<Survey, Error> {
         Some((_, error)) if dialects.is_empty() => return Err(error),
         Some((era, error)) => bench.note(
             "era",
-            format!(
-                "the {era} era was not tried: {}",
-                error.to_string().lines().next().unwrap_or_default()
-            ),
+            format!("the {era} era was not tried: {}", error.summary()),
         ),
         None => {}
     }
@@ -209,6 +148,45 @@ pub(super) async fn take(bench: &Bench<'_>) -> Result<Survey, Error> {
         cold_start,
         dialects,
     })
+}
+
+/// Opens the connection, and gives a harmless method that the server must answer.
+async fn open(server: &Server<'_>) -> Result<&'static str, Error> {
+    let greeting = server.open().await?;
+    match server.peer.era() {
+        Era::Modern if !is_modern(&Ok(greeting.clone())) => Err(Error::Refused(
+            "server/discover got a result of the legacy era".to_owned(),
+        )),
+        Era::Legacy if greeting["capabilities"].get("tools").is_none() => Ok("ping"),
+        _ => Ok("tools/list"),
+    }
+}
+
+/// A server that holds a lock or a port may refuse a second copy, keep it waiting, or be replaced by it.
+async fn try_second_copy(
+    first: &Server<'_>,
+    dialect: &Dialect,
+    start_up: Duration,
+) -> Result<(), Error> {
+    let second = Server::start(first.bench, dialect.era, false).await?;
+    if !matches!(
+        second
+            .wait_at_most(start_up + SECOND_COPY, second.peer.open())
+            .await?,
+        Some(Ok(_))
+    ) {
+        first.bench.stop_sharing("a second copy did not start");
+        return Ok(());
+    }
+    let request = first
+        .peer
+        .send(first.peer.request(dialect.harmless, Value::Null));
+    first.wait_at_most(SECOND_COPY, request.settled()).await?;
+    // A tool that never finished may be what keeps it from answering.
+    if request.entry().reply.is_none() && dialect.tool.as_ref().is_none_or(|tool| tool.finishes) {
+        first.bench.stop_sharing("a second copy stopped the first");
+    }
+    Ok(())
 }
 
 async fn cold_start(bench: &Bench<'_>) -> Result<ColdStart, Error> {
@@ -257,112 +235,5 @@ async fn cold_start(bench: &Bench<'_>) -> Result<ColdStart, Error> {
         own,
         exit,
         stray_output: server.stray_output(),
-    })
-}
-
-/// A server that will not list its tools is left to refuse the call.
-async fn ensure_listed(server: &Server<'_>, name: &str) -> Result<(), Error> {
-    const SHOWN: usize = 30;
-    let (mut names, mut params) = (Vec::new(), Value::Null);
-    for _ in 0..MOST_TOOL_PAGES {
-        let entry = server
-            .answer(&server.peer.send(server.peer.request("tools/list", params)))
-            .await?;
-        let Some(Ok(page)) = entry.outcome() else {
-            return Ok(());
-        };
-        let Some(tools) = page["tools"].as_array() else {
-            return Ok(());
-        };
-        if tools.iter().any(|tool| tool["name"] == name) {
-            return Ok(());
-        }
-        names.extend(
-            tools
-                .iter()
-                .filter_map(|tool| tool["name"].as_str())
-                .map(excerpt),
-        );
-        match page["nextCursor"].as_str() {
-            Some(cursor) if !cursor.is_empty() => params = json!({ "cursor": cursor }),
-            _ => break,
-        }
-    }
-    let known = match names.len() {
-        0 => "the server lists no tools".to_owned(),
-        1..=SHOWN => format!("the server lists {}", names.join(", ")),
-        count => format!(
-            "the server lists {} and {} more",
-            names[..SHOWN].join(", "),
-            count - SHOWN
-        ),
-    };
-    Err(Error::UnknownTool {
-        name: name.to_owned(),
-        known,
-    })
-}
-
-async fn try_tool(server: &Server<'_>, call: &Call) -> Result<Tool, Error> {
-    let mut tool = Tool {
-        call: call.clone(),
-        takes: Duration::ZERO,
-        finishes: true,
-        gives_result: true,
-    };
-    let exchange = server.peer.send(tool.message(server));
-    let mut stopwatch = server.family.stopwatch();
-    stopwatch
-        .until(Duration::MAX, server.wait(exchange.settled()))
-        .await
-        .transpose()?;
-    tool.takes = stopwatch.own();
-
-    let (entry, name) = (exchange.entry(), call.name.clone());
-    let failure = match entry.outcome() {
-        Some(Err(error))
-            if matches!(error.code, code::INVALID_PARAMS | code::METHOD_NOT_FOUND)
-                || error.is_modern() =>
-        {
-            return Err(Error::BadCall {
-                name,
-                cause: format!(
-                    "it got {entry}; check its name, and give its arguments as --call 'TOOL={{...}}'"
-                ),
-            });
-        }
-        Some(Err(_)) => entry.to_string(),
-        Some(Ok(result)) if result["isError"] == true => format!(
-            "the error {:?}",
-            excerpt(result["content"][0]["text"].as_str().unwrap_or_default())
-        ),
-        Some(Ok(_)) => return Ok(tool),
-        None if entry.fate() == Fate::Pending && !server.has_exited() => {
-            server.bench.note(
-                "tool",
-                format!(
-                    "the tool {name:?} had not finished after {}",
-                    seconds(tool.takes)
-                ),
-            );
-            return Ok(Tool {
-                finishes: false,
-                ..tool
-            });
-        }
-        None => {
-            return Err(Error::BadCall {
-                name,
-                cause: server.unanswered(&entry).await.to_string(),
-            });
-        }
-    };
-    server.bench.note(
-        "tool",
-        format!("the tool {name:?} gave {failure}, so the checks may not reach its real work"),
-    );
-    Ok(Tool {
-        gives_result: false,
-        ..tool
     })
 }

@@ -1,7 +1,9 @@
 //! What `/proc` says about a process and its descendants. Any of them may vanish between two reads.
 
 use std::fs;
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -19,6 +21,7 @@ struct Stat {
     cpu_ticks: u64,
     threads: u64,
     started: u64,
+    wait_status: Option<u64>,
 }
 
 impl Stat {
@@ -39,6 +42,7 @@ impl Stat {
             cpu_ticks: (14..=17).filter_map(number).sum(),
             threads: number(20)?,
             started: number(22)?,
+            wait_status: number(52),
         })
     }
 }
@@ -71,6 +75,16 @@ impl Process {
     pub(crate) fn is_alive(self) -> bool {
         self.stat()
             .is_some_and(|stat| !matches!(stat.state, 'Z' | 'X') || stat.threads > 1)
+    }
+
+    pub(crate) fn is_stopped(self) -> bool {
+        self.stat().is_some_and(|stat| stat.state == 'T')
+    }
+
+    /// How it ended, until its parent reaps it. Success is left out, as a kernel that withholds the status shows that too.
+    pub(crate) fn failure(self) -> Option<ExitStatus> {
+        let status = self.stat().filter(|stat| stat.state == 'Z')?.wait_status?;
+        Some(ExitStatus::from_raw(status.try_into().ok()?)).filter(|status| !status.success())
     }
 
     pub(crate) fn parent(self) -> Option<Self> {

@@ -14,17 +14,22 @@ use crate::check::live::attempt::{Attempt, Seen, confirmed};
 use crate::check::live::bench::Bench;
 use crate::check::live::exit::{self, Stop};
 use crate::check::live::server::Server;
-use crate::check::live::survey::{Dialect, Tool};
+use crate::check::live::survey::Dialect;
+use crate::check::live::tool::Tool;
 
-/// A loss that comes one time in three is missed by one run of this check in 3,000.
-const ROUNDS: usize = 20;
+/// Shared between the eras. A loss that comes one time in five is missed by about one check in 1,300.
+const ROUNDS: usize = 32;
 const AT_ONCE: usize = 4;
 /// A tool that takes longer gets only the first few rounds.
 const SLOW: Duration = Duration::from_millis(300);
 /// How long a round that has its replies waits to see a crash.
 const AFTERMATH: Duration = Duration::from_millis(500);
 
-pub(super) async fn run(bench: &Bench<'_>, dialect: &Dialect) -> Result<Ruling, Error> {
+pub(super) async fn run(
+    bench: &Bench<'_>,
+    dialect: &Dialect,
+    eras: usize,
+) -> Result<Ruling, Error> {
     let rulings = RefCell::new(Vec::<Ruling>::new());
     let round = async |number: usize| {
         // Only the first round waits out a hang. It calls no tool, as what a tool leaves running is for `eof-after-call`.
@@ -47,7 +52,7 @@ pub(super) async fn run(bench: &Bench<'_>, dialect: &Dialect) -> Result<Ruling, 
                 .all(|ruling| ruling.verdict <= Verdict::Pass),
         )
     };
-    let rounds = stream::iter(1..ROUNDS)
+    let rounds = stream::iter(1..ROUNDS / eras)
         .take_while(all_clean)
         .map(&round)
         .buffer_unordered(AT_ONCE);

@@ -11,7 +11,8 @@ use crate::check::error::Error;
 use crate::check::live::attempt::{Doubt, Seen, confirmed};
 use crate::check::live::bench::Bench;
 use crate::check::live::exit;
-use crate::check::live::survey::{Dialect, Tool};
+use crate::check::live::survey::Dialect;
+use crate::check::live::tool::Tool;
 
 /// A message that arrives this soon after the cancellation may have been sent before it was read.
 const CROSSING: Duration = Duration::from_millis(100);

@@ -26,8 +26,12 @@ pub(super) async fn run(
     if check == Check::Probe {
         return Ok(vec![(None, probe::run(bench, survey).await?)]);
     }
-    let ruling =
-        async |dialect: &Dialect| Ok((Some(dialect.era), in_era(check, bench, dialect).await?));
+    let ruling = async |dialect: &Dialect| {
+        Ok((
+            Some(dialect.era),
+            in_era(check, bench, dialect, survey.dialects.len()).await?,
+        ))
+    };
     try_join_all(
         survey
             .dialects
@@ -37,7 +41,12 @@ pub(super) async fn run(
     .await
 }
 
-async fn in_era(check: Check, bench: &Bench<'_>, dialect: &Dialect) -> Result<Ruling, Error> {
+async fn in_era(
+    check: Check,
+    bench: &Bench<'_>,
+    dialect: &Dialect,
+    eras: usize,
+) -> Result<Ruling, Error> {
     let skip = |why: String| Ok(Verdict::Skip.because(why));
     match (check, &dialect.tool) {
         (Check::EofIdle, _) => stopping::at_rest(bench, dialect, Stop::Eof, None).await,
@@ -46,7 +55,7 @@ async fn in_era(check: Check, bench: &Bench<'_>, dialect: &Dialect) -> Result<Ru
         (Check::BrokenPipe, _) => {
             stopping::at_rest(bench, dialect, Stop::BrokenPipe(dialect.harmless), None).await
         }
-        (Check::EofBurst, _) => burst::run(bench, dialect).await,
+        (Check::EofBurst, _) => burst::run(bench, dialect, eras).await,
         (Check::Orphans, _) => orphans::run(bench, dialect).await,
         (Check::StreamPinsExit, _) => stopping::with_stream(bench, dialect).await,
         (Check::Delete | Check::DeleteRace, _) if dialect.era == Era::Modern => {

@@ -13,12 +13,13 @@ use crate::check::live::attempt::{Doubt, Seen, confirmed};
 use crate::check::live::bench::Bench;
 use crate::check::live::exit;
 use crate::check::live::server::Server;
-use crate::check::live::survey::{Dialect, Tool};
+use crate::check::live::survey::Dialect;
+use crate::check::live::tool::Tool;
 
 const NO_SESSION: &str = "it gives no session id";
 /// Milliseconds by which the POST follows the DELETE, or leads it if negative. Most windows are narrow, so most gaps are none.
 const GAPS: [i64; 10] = [0, 0, 1, -1, 0, 3, -3, 0, 10, -10];
-const ROUNDS: usize = 40;
+const ROUNDS: usize = 100;
 /// A server that holds one session in its life needs a process for each round, and gets fewer.
 const MOST_RESTARTS: usize = 4;
 

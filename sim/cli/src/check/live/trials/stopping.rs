@@ -1,14 +1,17 @@
 //! Stopping a server that is at rest, in a call, or holding a stream.
 
+use std::path::Path;
 use std::time::Duration;
 
 use lastorders_sim_mcp::rules::{self, Ruling, Verdict};
 
 use crate::check::error::Error;
-use crate::check::live::attempt::{Doubt, Seen, confirmed};
+use crate::check::live::attempt::{Attempt, Doubt, Seen, confirmed};
 use crate::check::live::bench::Bench;
-use crate::check::live::exit::{CleanupFile, Stop};
-use crate::check::live::survey::{Dialect, Tool};
+use crate::check::live::cleanup::CleanupFile;
+use crate::check::live::exit::Stop;
+use crate::check::live::survey::Dialect;
+use crate::check::live::tool::Tool;
 use crate::check::text::seconds;
 
 /// A stream has held the exit if it stays open this long, and the server is this much quicker without it.
@@ -23,8 +26,7 @@ pub(super) async fn at_rest(
     stop: Stop,
     after: Option<&Tool>,
 ) -> Result<Ruling, Error> {
-    let cleanup_file = bench.options.cleanup_file.as_deref();
-    confirmed(bench, async |attempt| {
+    let trial = async |attempt: &Attempt<'_>, cleanup_file: Option<&Path>| {
         if cleanup_file.is_some() {
             // Any other copy would write the same file.
             attempt.isolate();
@@ -40,8 +42,16 @@ pub(super) async fn at_rest(
             .map(|file| file.judge());
         let replies = rules::whole_replies(&server.peer.ledger()).filter(|_| stop == Stop::Eof);
         Ok(exit.judge(&server).and(cleanup).and(replies))
-    })
-    .await
+    };
+    // Trials that run alone cannot wait out their hangs together, so a hang is ruled out first.
+    let cleanup_file = bench.options.cleanup_file.as_deref();
+    if cleanup_file.is_some() && bench.is_shared() {
+        let ruling = confirmed(bench, async |attempt| trial(attempt, None).await).await?;
+        if ruling.verdict > Verdict::Pass {
+            return Ok(ruling);
+        }
+    }
+    confirmed(bench, async |attempt| trial(attempt, cleanup_file).await).await
 }
 
 /// `eof-in-flight` and `post-drains`.
