@@ -249,7 +249,15 @@ impl Lines {
     }
 }
 
-pub(crate) struct Backlog(pub(crate) mpsc::UnboundedReceiver<DuplexStream>);
+pub(crate) struct Backlog(pub(crate) mpsc::UnboundedReceiver<DuplexStream>, Port);
+
+impl Drop for Backlog {
+    fn drop(&mut self) {
+        // Under the senders' lock: a stream sent just as the receiver goes would stay open in the channel.
+        let _no_sender = self.1.0.lock().unwrap();
+        self.0.close();
+    }
+}
 
 impl Listener for Backlog {
     type Stream = DuplexStream;
@@ -264,14 +272,15 @@ impl Listener for Backlog {
 
 /// The client's side of an in-memory listener.
 #[derive(Clone)]
-pub(crate) struct Port(mpsc::UnboundedSender<DuplexStream>);
+pub(crate) struct Port(Arc<Mutex<mpsc::UnboundedSender<DuplexStream>>>);
 
 pub(crate) type Headers = Vec<(&'static str, String)>;
 
 impl Port {
     pub(crate) fn new() -> (Self, Backlog) {
         let (port, backlog) = mpsc::unbounded_channel();
-        (Self(port), Backlog(backlog))
+        let port = Self(Arc::new(Mutex::new(port)));
+        (port.clone(), Backlog(backlog, port))
     }
 
     pub(crate) fn serve(server: Server, options: HttpOptions) -> (Running, Self) {
@@ -289,6 +298,8 @@ impl Port {
     pub(crate) fn connect(&self) -> io::Result<DuplexStream> {
         let (near, far) = duplex(PIPE_BYTES);
         self.0
+            .lock()
+            .unwrap()
             .send(far)
             .map(|()| near)
             .map_err(|_| io::ErrorKind::ConnectionRefused.into())

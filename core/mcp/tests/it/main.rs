@@ -1,4 +1,4 @@
-//! Time is paused in every test but those of `process`, so the durations that they assert are exact.
+//! Time is paused in every test but those of `process` and `threads`, so the durations that they assert are exact.
 
 mod client;
 mod client_http;
@@ -10,4 +10,5 @@ mod process;
 mod rounds_and_tasks;
 mod sessions;
 mod stdio;
+mod threads;
 mod wire;
