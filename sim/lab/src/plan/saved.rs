@@ -1,0 +1,111 @@
+//! Files of saved cases: one token a line, and `#` starts a comment.
+
+use std::fs::{self, OpenOptions};
+use std::io::{self, Write};
+use std::path::Path;
+
+use super::token::Token;
+use crate::text::{clipped, printable};
+
+const HEADER: &str = "\
+# Failures that lastorders found, one replay token a line. They run before every search.
+# Commit this file, so that they stay found.
+";
+
+/// The cases in `path`, each with its line number.
+pub(crate) fn read(path: &Path) -> Result<Vec<(usize, Token)>, String> {
+    let place = printable(&path.display().to_string());
+    let bytes = fs::read(path).map_err(|error| format!("cannot read {place}: {error}"))?;
+    let mut cases = Vec::new();
+    for (line, number) in decode(&bytes).lines().zip(1..) {
+        let word = line.split('#').next().unwrap_or_default().trim();
+        if !word.is_empty() {
+            let token = word.parse().map_err(|why| {
+                let word = printable(&clipped(word, 60));
+                format!("{place}:{number}: `{word}` is not a saved case: {why}")
+            })?;
+            cases.push((number, token));
+        }
+    }
+    Ok(cases)
+}
+
+/// Adds a case to `path`, unless it is there already.
+pub(crate) fn append(path: &Path, token: &str, comment: &str) -> io::Result<()> {
+    if let Some(folder) = path.parent() {
+        fs::create_dir_all(folder)?;
+    }
+    let mut file = OpenOptions::new().append(true).create(true).open(path)?;
+    let bytes = fs::read(path)?;
+    let text = decode(&bytes);
+    if text.lines().any(|line| line.trim().starts_with(token)) {
+        return Ok(());
+    }
+    let lead = match text.chars().last() {
+        None => HEADER,
+        Some('\n') => "",
+        Some(_) => "\n",
+    };
+    let entry = format!("{lead}{token} # {}\n", printable(comment));
+    if is_utf16(&bytes) {
+        return fs::write(path, text + &entry);
+    }
+    file.write_all(entry.as_bytes())
+}
+
+fn is_utf16(bytes: &[u8]) -> bool {
+    matches!(bytes, [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..])
+}
+
+/// Reads the text as editors and shells save it: any line ending, a BOM, or UTF-16.
+fn decode(bytes: &[u8]) -> String {
+    let text = if is_utf16(bytes) {
+        let unit = match bytes[0] {
+            0xFF => u16::from_le_bytes,
+            _ => u16::from_be_bytes,
+        };
+        let units = bytes.chunks_exact(2).map(|pair| unit([pair[0], pair[1]]));
+        String::from_utf16_lossy(&units.collect::<Vec<_>>())
+    } else {
+        String::from_utf8_lossy(bytes).into_owned()
+    };
+    text.replace('\u{FEFF}', "")
+        .replace("\r\n", "\n")
+        .replace('\r', "\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::Plan;
+
+    fn token(scenario: u32) -> Token {
+        Token {
+            scenario,
+            course: 0,
+            plan: Plan::default(),
+        }
+    }
+
+    #[test]
+    fn files_open_and_grow_however_they_were_saved() {
+        let text = format!("\u{FEFF}# café\r\n\r\n \t{}\u{A0} # why", token(1));
+        let utf16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        for bytes in [text.clone().into(), text.replace('\n', "").into(), utf16] {
+            let file = tempfile::NamedTempFile::new().unwrap();
+            fs::write(&file, bytes).unwrap();
+            for scenario in [1, 2, 2] {
+                append(file.path(), &token(scenario).to_string(), "two\nlines").unwrap();
+            }
+            assert_eq!(read(file.path()), Ok(vec![(3, token(1)), (4, token(2))]));
+        }
+    }
+
+    #[test]
+    fn a_bad_line_is_named() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, "\n<<<<<<< HEAD\n").unwrap();
+        let error = read(file.path()).unwrap_err();
+        assert!(error.contains(":2: `<<<<<<< HEAD` is not a saved case"));
+    }
+}

@@ -1,0 +1,158 @@
+//! The random chooser. Each run draws its own mix of levers, since a race that needs one of them
+//! is often hidden by another.
+
+use std::sync::Arc;
+
+use super::pilot::Pilot;
+use crate::engine::choices::{Chooser, Trigger};
+use crate::plan::{Key, Lever, Point, Position};
+use crate::rng::{Rng, fold};
+use crate::rules::{Millis, Profile};
+
+#[derive(Clone, Copy)]
+enum Order {
+    /// First in, first out, but for a task held back now and then.
+    RareHolds,
+    /// Every ready task is as likely as the next.
+    Uniform,
+    /// A new priority at each wake, so a task that loses once tends to lose for long.
+    PriorityPerWake,
+    /// A priority for each task, drawn again after so many of its polls.
+    PriorityPerTask { polls: u32 },
+}
+
+pub(super) struct Mix {
+    rng: Rng,
+    pilot: Arc<Pilot>,
+    profile: Profile,
+    salt: u64,
+    order: Order,
+    /// The probability of each lever at each of its points.
+    preempt: f64,
+    stall: f64,
+    freeze: f64,
+    latency: f64,
+    short: f64,
+    /// In a sweep, the one moment to land.
+    landing: Option<(Key, Position)>,
+    /// The next wake is of a task that was preempted.
+    preempted: Option<(Key, u32)>,
+}
+
+impl Mix {
+    /// Varies everything.
+    pub(super) fn new(seed: u64, pilot: Arc<Pilot>, profile: Profile) -> Self {
+        let mut rng = Rng::new(seed);
+        let polls = rng.pick(&[u32::MAX, u32::MAX, 2, 8]);
+        let per_task = Order::PriorityPerTask { polls };
+        let per_run = |times: f64| (times / pilot.activity).min(0.4);
+        let stalls = rng.pick(&[0.0, 0.0, 1.0, 2.0, 4.0]);
+        Self {
+            salt: rng.word(),
+            order: rng.pick(&[
+                Order::RareHolds,
+                Order::Uniform,
+                Order::PriorityPerWake,
+                Order::PriorityPerWake,
+                per_task,
+                per_task,
+            ]),
+            preempt: rng.pick(&[0.0, 0.1, 0.4, 0.7]),
+            stall: per_run(stalls),
+            freeze: per_run(stalls * rng.pick(&[0.0, 0.0, 0.5])),
+            latency: rng.pick(&[0.0, 0.0, 0.2, 1.0]),
+            short: rng.pick(&[0.0, 0.0, 0.05, 0.4]),
+            landing: None,
+            preempted: None,
+            rng,
+            pilot,
+            profile,
+        }
+    }
+
+    /// Lands just one moment, and varies only the order, so that its position keeps its meaning.
+    pub(super) fn landing(mut self, moment: Key, at: Position) -> Self {
+        (self.stall, self.freeze, self.latency, self.short) = (0.0, 0.0, 0.0, 0.0);
+        self.landing = Some((moment, at));
+        self
+    }
+
+    fn hold(&mut self, point: Point, last_rank: u32) -> u32 {
+        // A preemption shows nothing unless a rival gets into the gap.
+        if self.preempted == Some((point.key, point.nth)) && self.rng.chance(0.5) {
+            return last_rank.saturating_add(1_000);
+        }
+        match self.order {
+            Order::RareHolds => self.rng.chance((2.0 / self.pilot.activity).min(0.4)).into(),
+            // Geometric waits have no memory, which is what makes each pick uniform.
+            Order::Uniform => {
+                let wait = (0..256).take_while(|_| !self.rng.chance(0.1)).count();
+                last_rank.saturating_add(1 + wait as u32)
+            }
+            Order::PriorityPerWake => self.rng.below(64) as u32,
+            Order::PriorityPerTask { polls } => {
+                let task = fold(self.salt, point.key.0.into());
+                let era = (u64::from(point.nth) + (task >> 61)) / u64::from(polls);
+                (fold(task, era) % 64) as u32
+            }
+        }
+    }
+
+    fn stall(&mut self, probability: f64, point: Point) -> u32 {
+        if !(self.rng.chance(probability) && self.rng.chance(self.pilot.weight(point.key, point.nth)))
+        {
+            return 0;
+        }
+        let longest = u64::from(self.profile.max_stall());
+        let (even, heavy) = (1 + self.rng.below(longest), self.rng.heavy_tailed(longest));
+        match self.profile {
+            Profile::Ci => self.rng.pick(&[even, heavy, heavy]) as u32,
+            _ => self.rng.pick(&[even, even, heavy, longest]) as u32,
+        }
+    }
+}
+
+impl Chooser for Mix {
+    fn amount(&mut self, point: Point, hint: u32) -> u32 {
+        match point.lever {
+            Lever::Hold => self.hold(point, hint),
+            Lever::Stall => self.stall(self.stall, point),
+            Lever::Freeze => self.stall(self.freeze, point),
+            Lever::Preempt if self.rng.chance(self.preempt) => {
+                self.preempted = Some((point.key, point.nth + 1));
+                let far = self.rng.heavy_tailed(32) as u32;
+                self.rng.pick(&[1, 1, 2, 2, 3, far])
+            }
+            Lever::Latency if self.rng.chance(self.latency) => {
+                1 + self.rng.below(self.profile.max_latency().into()) as u32
+            }
+            Lever::Short if self.rng.chance(self.short) => {
+                let anywhere = 1 + self.rng.below(hint.into()) as u32;
+                self.rng.pick(&[1, anywhere, anywhere, hint])
+            }
+            Lever::Preempt | Lever::Latency | Lever::Short => 0,
+        }
+    }
+
+    fn trigger(&mut self, moment: Key, step: u64, now: Millis) -> Option<Trigger> {
+        if let Some((landed, at)) = self.landing {
+            return (landed == moment).then_some(Trigger::At(at));
+        }
+        let rng = &mut self.rng;
+        let to_the_end = moment != Key::STOP && rng.chance(0.3);
+        let spot = self.pilot.draw(moment, to_the_end, rng);
+        let soon = Trigger::Step(step + rng.heavy_tailed(4 * self.pilot.activity as u64) - 1);
+        let delay = rng.heavy_tailed(u64::from(self.profile.max_stall()).max(1_000)) - 1;
+        let idle = |at| Trigger::At(Position::Idle(at));
+        // Delays and other inputs move things about, so not every aim is at the plain run's polls.
+        match (rng.below(20), spot) {
+            (0..3, _) => None,
+            (3..11, Some(spot)) => Some(Trigger::At(spot.position(rng))),
+            (11..14, Some(spot)) => Some(Trigger::Step(spot.step)),
+            (14..16, Some(spot)) => Some(idle(spot.at)),
+            (16..18, Some(spot)) => Some(idle(spot.at + delay)),
+            (3..8, None) => Some(idle(now + delay)),
+            _ => Some(soon),
+        }
+    }
+}

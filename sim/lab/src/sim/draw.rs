@@ -1,0 +1,43 @@
+//! Inputs from proptest strategies. A plan holds the seed and the moves that shrank the value.
+
+use proptest::strategy::{Strategy, ValueTree};
+use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
+
+use crate::engine::record::Input;
+use crate::engine::run::Run;
+use crate::plan::Key;
+use crate::rng::{fold, hash};
+use crate::site::Site;
+
+#[track_caller]
+pub(super) fn draw<S: Strategy>(run: &Run, strategy: &S, site: Site) -> S::Value {
+    let given = run.with_world(|world| {
+        let key = world.fresh_key();
+        let shrunk = world.given.shrunk_inputs.iter().find(|(of, _)| *of == key);
+        let path = shrunk.map(|(_, path)| path.clone()).unwrap_or_default();
+        (key, fold(world.given.input_seed, key.0.into()), path)
+    });
+    let (key, seed, path) = given.unwrap_or((Key::SCENARIO, 0, Vec::new()));
+    let bytes = [seed.to_le_bytes(), fold(seed, 1).to_le_bytes()].concat();
+    let rng = TestRng::from_seed(RngAlgorithm::XorShift, &bytes);
+    let mut tree = match strategy.new_tree(&mut TestRunner::new_with_rng(Config::default(), rng)) {
+        Ok(tree) => tree,
+        Err(why) => panic!("cannot draw an input: {why}"),
+    };
+    let exhausted = !path.iter().all(|&simpler| match simpler {
+        true => tree.simplify(),
+        false => tree.complicate(),
+    });
+    let drawn = tree.current();
+    let value = format!("{drawn:?}");
+    run.with_world(|world| {
+        world.record.course = fold(world.record.course, hash(value.as_bytes()));
+        world.record.inputs.push(Input {
+            key,
+            site,
+            value,
+            exhausted,
+        });
+    });
+    drawn
+}

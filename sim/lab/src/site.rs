@@ -1,0 +1,92 @@
+//! Places in source code, and how they are printed.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::panic::Location;
+use std::sync::Mutex;
+
+use serde::Serialize;
+
+use crate::lock;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Site {
+    pub(crate) file: &'static str,
+    pub(crate) line: u32,
+}
+
+impl Site {
+    #[track_caller]
+    pub(crate) fn caller() -> Self {
+        Location::caller().into()
+    }
+
+    /// Keeps one copy of each file name for the life of the process.
+    pub(crate) fn interned(file: &str, line: u32) -> Self {
+        static FILES: Mutex<BTreeSet<&'static str>> = Mutex::new(BTreeSet::new());
+        let mut files = lock(&FILES);
+        let file = files.get(file).copied().unwrap_or_else(|| {
+            let kept: &'static str = String::leak(file.to_owned());
+            files.insert(kept);
+            kept
+        });
+        Self { file, line }
+    }
+
+    /// Whether `pattern` is `path` or `path:line`, where `path` is whole components of the file.
+    pub(crate) fn matches(&self, pattern: &str) -> bool {
+        let (path, line) = match pattern.rsplit_once(':') {
+            Some((path, line)) => (path, line.parse().ok()),
+            None => (pattern, Some(self.line)),
+        };
+        let needle = format!("/{}/", path.trim_matches('/'));
+        line == Some(self.line) && format!("/{}/", self.file).contains(&needle)
+    }
+}
+
+impl From<&'static Location<'static>> for Site {
+    fn from(location: &'static Location<'static>) -> Self {
+        Self {
+            file: location.file(),
+            line: location.line(),
+        }
+    }
+}
+
+/// The part of a downloaded dependency's path that is the same on every machine.
+pub(crate) fn dependency_path(file: &str) -> Option<&str> {
+    if let Some((_, rest)) = file.split_once("/registry/src/") {
+        return rest.split_once('/').map(|(_, path)| path);
+    }
+    file.split_once("/git/checkouts/").map(|(_, path)| path)
+}
+
+impl fmt::Display for Site {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let file = dependency_path(self.file).unwrap_or(self.file);
+        write!(f, "{file}:{}", self.line)
+    }
+}
+
+impl Serialize for Site {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn patterns_match_whole_components() {
+        let site = Site::interned("/c/registry/src/index-1/pool-1.2.0/src/idle.rs", 40);
+        assert_eq!(site.to_string(), "pool-1.2.0/src/idle.rs:40");
+        for pattern in ["idle.rs", "src/idle.rs:40", "pool-1.2.0", &site.to_string()] {
+            assert!(site.matches(pattern), "{pattern}");
+        }
+        for pattern in ["dle.rs", "idle.rs:4", "pool-1.2", "idle.rs:x"] {
+            assert!(!site.matches(pattern), "{pattern}");
+        }
+    }
+}
