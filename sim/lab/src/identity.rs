@@ -79,5 +79,10 @@ fn file_name(title: &str) -> String {
         _ if c.is_ascii_alphanumeric() => c,
         _ => '-',
     };
-    title.replace("::", ".").chars().map(safe).take(200).collect()
+    title
+        .replace("::", ".")
+        .chars()
+        .map(safe)
+        .take(200)
+        .collect()
 }

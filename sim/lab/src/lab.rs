@@ -137,7 +137,9 @@ impl Lab {
     /// Allows faults of this kind at one spawn site, written as a report prints it
     /// (`"src/pool.rs:40"`), or at every site in a file or folder (`"pool.rs"`, `"h2-0.4.21"`).
     pub fn allow_at(mut self, kind: Kind, site: impl AsRef<str>) -> Self {
-        self.rules.allowed.push((kind, Some(site.as_ref().to_owned())));
+        self.rules
+            .allowed
+            .push((kind, Some(site.as_ref().to_owned())));
         self
     }
 
@@ -231,7 +233,11 @@ impl Lab {
             return Err("`watchdog` must be above zero".into());
         }
         let test = identity.test.as_deref().map(shell_word);
-        let cargo_test = || format!("cargo test {}", test.unwrap_or_default()).trim_end().to_owned();
+        let cargo_test = || {
+            format!("cargo test {}", test.unwrap_or_default())
+                .trim_end()
+                .to_owned()
+        };
         let session = Session {
             env: &env,
             bench: Bench {
@@ -258,7 +264,10 @@ impl Lab {
     fn budget(&self, env: &Env) -> Result<Budget, String> {
         let cores = || std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
         // Shards are parts of one search only if they agree on its seed.
-        let fresh_seed = || env.shard.map_or(RandomState::new().hash_one(0) >> 24, |_| 0);
+        let fresh_seed = || {
+            env.shard
+                .map_or(RandomState::new().hash_one(0) >> 24, |_| 0)
+        };
         let budget = Budget {
             seed: env.seed.or(self.seed).unwrap_or_else(fresh_seed),
             runs: env.runs.unwrap_or(self.runs),

@@ -50,7 +50,11 @@ fn self_test() -> Result<(), String> {
     }
     // Its first use reads the environment, which a run should not be the one to do.
     drop(proptest::test_runner::Config::default());
-    match lost_power([observe(None)?, observe(Some(Lever::Hold))?, observe(Some(Lever::Preempt))?]) {
+    match lost_power([
+        observe(None)?,
+        observe(Some(Lever::Hold))?,
+        observe(Some(Lever::Preempt))?,
+    ]) {
         None => Ok(()),
         Some(power) => Err(format!(
             "the self-test failed: the lab cannot {power}. A new release of tokio, tracing or Rust \
@@ -71,13 +75,22 @@ struct Seen {
 
 fn lost_power([plain, held, preempted]: [Seen; 3]) -> Option<&'static str> {
     let powers = [
-        (plain.is_faultless && plain.tasks == 4, "follow spawned tasks"),
-        (plain.order == "aAb" && held.order == "baA", "choose the order of tasks"),
+        (
+            plain.is_faultless && plain.tasks == 4,
+            "follow spawned tasks",
+        ),
+        (
+            plain.order == "aAb" && held.order == "baA",
+            "choose the order of tasks",
+        ),
         (preempted.order == "abA", "preempt a task at an await"),
         (plain.slept == NAP, "simulate the clock"),
         (plain.hash == held.hash, "seed the system's randomness"),
     ];
-    powers.into_iter().find(|(has, _)| !has).map(|(_, power)| power)
+    powers
+        .into_iter()
+        .find(|(has, _)| !has)
+        .map(|(_, power)| power)
 }
 
 const NAP: Duration = Duration::from_secs(100);

@@ -75,7 +75,9 @@ impl Session<'_> {
         let mut suspects = tally.take_suspects();
         let unreported = suspects.split_off(suspects.len().min(MAX_FINDINGS)).len() as u64;
         if unreported > 0 {
-            outcome.notes.push(format!("{} not shown", counted(unreported, "more fault")));
+            outcome
+                .notes
+                .push(format!("{} not shown", counted(unreported, "more fault")));
         }
         let mut reported = Vec::new();
         for (id, suspect) in suspects {
@@ -92,7 +94,9 @@ impl Session<'_> {
                     *tally.allowed.entry(kind).or_default() += suspect.failing_runs;
                 } else if !(is_symptom && reported.contains(&kind)) {
                     reported.push(kind);
-                    outcome.findings.push(Finding::new(&case, &origin, &self.context));
+                    outcome
+                        .findings
+                        .push(Finding::new(&case, &origin, &self.context));
                 }
             }
         }
@@ -104,22 +108,43 @@ impl Session<'_> {
         tally.must_reach.extend(rules.must_reach.iter().cloned());
         let is_unreached = |label: &&String| !tally.reached.contains_key(*label);
         for label in rules.stop_after.iter().filter(is_unreached) {
-            let note = format!("no run reached {label:?}, so the stop came only when all was quiet");
+            let note =
+                format!("no run reached {label:?}, so the stop came only when all was quiet");
             outcome.notes.push(note);
         }
-        let lost_control = outcome.findings.iter().any(|f| f.kind() == Kind::Uncontrolled);
+        let lost_control = outcome
+            .findings
+            .iter()
+            .any(|f| f.kind() == Kind::Uncontrolled);
         for label in tally.must_reach.iter().filter(is_unreached) {
             let headline = format!("no run reaches {label:?}");
             if self.budget.shard.is_some_and(|shard| shard.count > 1) {
-                outcome.notes.push(format!("{headline} in this shard, though another's may"));
+                outcome
+                    .notes
+                    .push(format!("{headline} in this shard, though another's may"));
             } else if rules.allows(Kind::Unreached, Some(self.bench.site)) {
                 tally.allowed.insert(Kind::Unreached, tally.runs);
             } else if !lost_control {
-                let others: Vec<_> = tally.reached.keys().take(12).map(|l| format!("{l:?}")).collect();
-                let others = if others.is_empty() { "no label".into() } else { others.join(", ") };
+                let others: Vec<_> = tally
+                    .reached
+                    .keys()
+                    .take(12)
+                    .map(|l| format!("{l:?}"))
+                    .collect();
+                let others = if others.is_empty() {
+                    "no label".into()
+                } else {
+                    others.join(", ")
+                };
                 let fault = Fault::new(Kind::Unreached, self.bench.site, headline)
-                    .fact("reached", format!("{others}, in {}", counted(tally.runs, "run")))
-                    .fact("advice", "Check the label's spelling, and that the scenario can get there.");
+                    .fact(
+                        "reached",
+                        format!("{others}, in {}", counted(tally.runs, "run")),
+                    )
+                    .fact(
+                        "advice",
+                        "Check the label's spelling, and that the scenario can get there.",
+                    );
                 outcome.findings.push(Finding::without_a_run(&fault));
             }
         }
@@ -130,7 +155,12 @@ impl Session<'_> {
     }
 
     /// Runs one token. Returns `Some(why)` if it passes, but not as a replay of what it recorded.
-    fn replay(&self, token: &Token, origin: &Origin, outcome: &mut Outcome) -> Result<Option<Misfit>, String> {
+    fn replay(
+        &self,
+        token: &Token,
+        origin: &Origin,
+        outcome: &mut Outcome,
+    ) -> Result<Option<Misfit>, String> {
         let mut record = self.bench.replay(&token.plan, Care::Fast)?;
         let is_same = |record: &_| token_for(self.context.identity, record).course == token.course;
         if !is_same(&record) && record.ends_search.is_none() {
@@ -138,7 +168,12 @@ impl Session<'_> {
             record = self.bench.replay(&token.plan, Care::Fast)?;
         }
         let made = &record.plan.choices;
-        let missed = token.plan.choices.iter().filter(|choice| !made.contains(choice)).count();
+        let missed = token
+            .plan
+            .choices
+            .iter()
+            .filter(|choice| !made.contains(choice))
+            .count();
         let misfit = match (missed, is_same(&record)) {
             (0, true) => None,
             (0, false) => Some(Misfit::OtherCourse),
@@ -165,12 +200,18 @@ impl Session<'_> {
             let advice = "search again without LASTORDERS_REPLAY";
             match misfit {
                 Some(misfit @ Misfit::ChoicesMissed(_)) if has_passed => {
-                    outcome.error = Some(format!("the replay {misfit}, so it proves nothing: {advice}"));
+                    outcome.error = Some(format!(
+                        "the replay {misfit}, so it proves nothing: {advice}"
+                    ));
                 }
                 Some(misfit) if has_passed => {
-                    outcome.notes.push(format!("the replay {misfit}. It passes; to be sure, {advice}"));
+                    outcome.notes.push(format!(
+                        "the replay {misfit}. It passes; to be sure, {advice}"
+                    ));
                 }
-                Some(misfit) => outcome.notes.push(format!("the replay {misfit}, but it still fails")),
+                Some(misfit) => outcome
+                    .notes
+                    .push(format!("the replay {misfit}, but it still fails")),
                 None if has_passed => outcome.notes.push("the replay passes".into()),
                 None => {}
             }
@@ -192,7 +233,9 @@ impl Session<'_> {
                 }
                 // A fix is bound to change the course, so that alone is not worth a note each time.
                 if let Some(misfit @ Misfit::ChoicesMissed(_)) = misfit {
-                    outcome.notes.push(format!("the saved case at {place} {misfit}; you can delete it"));
+                    outcome.notes.push(format!(
+                        "the saved case at {place} {misfit}; you can delete it"
+                    ));
                 }
             }
         }
@@ -226,7 +269,9 @@ impl std::fmt::Display for Misfit {
         f.write_str("no longer fits the code: ")?;
         match self {
             Self::OtherCourse => f.write_str("the run takes another course"),
-            Self::ChoicesMissed(missed) => write!(f, "the run never comes to {missed} of its choices"),
+            Self::ChoicesMissed(missed) => {
+                write!(f, "the run never comes to {missed} of its choices")
+            }
         }
     }
 }

@@ -87,7 +87,9 @@ impl<'a> Driver<'a> {
                     signals.iter().for_each(|signal| signal.fire());
                     outcome = Outcome::Fired;
                 }
-                Ok(Next::Crash(lanes)) => lanes.into_iter().for_each(EventLoop::shutdown_background),
+                Ok(Next::Crash(lanes)) => {
+                    lanes.into_iter().for_each(EventLoop::shutdown_background)
+                }
                 Ok(Next::SettleThreads) => run.baton.settle_all(),
                 Ok(Next::Linger) => self.linger(),
                 Ok(Next::Again | Next::Idle) => {}

@@ -76,7 +76,8 @@ impl World {
     fn restarts_never_end(&self) -> bool {
         let one = self.rules.horizon + self.rules.stop_within + self.grace();
         let limit = |stop: Millis| stop.max(self.reprieved_at) + MAX_RESTART_DEADLINES * one;
-        self.stopped_at.is_some_and(|stop| self.last_return > limit(stop))
+        self.stopped_at
+            .is_some_and(|stop| self.last_return > limit(stop))
     }
 
     /// Fires the oldest waiting moment, and the stop last of all.

@@ -50,7 +50,10 @@ impl World {
             for panic in mem::take(&mut self.record.faults) {
                 let message = panic.facts.last().map_or("", |(_, message)| message);
                 let site = panic.id.site;
-                hang = hang.fact("earlier", format!("{} at {site}: {message}", panic.headline));
+                hang = hang.fact(
+                    "earlier",
+                    format!("{} at {site}: {message}", panic.headline),
+                );
             }
         }
         self.record.faults.push(hang);
@@ -117,7 +120,9 @@ impl World {
             let Some(kind) = self.offence(id) else {
                 continue;
             };
-            let inherited = task.parent.and_then(|parent| fault_of.get(&parent).copied());
+            let inherited = task
+                .parent
+                .and_then(|parent| fault_of.get(&parent).copied());
             let inherited = inherited.filter(|&index| {
                 let parent = &faults[index].id;
                 let allowed = |site| self.rules.allows(kind, Some(site));

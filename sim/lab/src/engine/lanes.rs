@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-pub(super) use tokio::runtime::EventLoop;
+pub(super) use tokio::runtime::event_loop::EventLoop;
 use tokio::runtime::{Builder, EnterGuard, Handle, RngSeed};
 use tokio::task::coop;
 

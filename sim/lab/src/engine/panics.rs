@@ -39,7 +39,9 @@ fn heard(run: &Run, info: &PanicHookInfo<'_>) {
         });
     }
     lock(&run.panics).push(Panicked {
-        site: info.location().map(|at| Site::interned(at.file(), at.line())),
+        site: info
+            .location()
+            .map(|at| Site::interned(at.file(), at.line())),
         message: message.to_owned(),
     });
 }

@@ -212,7 +212,9 @@ impl World {
     /// Takes effect once the current poll is over.
     pub(crate) fn crash(&mut self, id: NodeId) {
         if self.record.nodes[id].state != NodeState::Crashed {
-            self.log(self.record.nodes[id].root, EventKind::Crash, |_| "CRASH".into());
+            self.log(self.record.nodes[id].root, EventKind::Crash, |_| {
+                "CRASH".into()
+            });
             self.crashes.push(id);
         }
     }
@@ -233,7 +235,11 @@ impl World {
         }
         let who = self.record.task_name(task);
         self.log(task, EventKind::Panic, |_| format!("{who} PANICS"));
-        let Task { node, site: spawned_at, .. } = self.record.tasks[task];
+        let Task {
+            node,
+            site: spawned_at,
+            ..
+        } = self.record.tasks[task];
         let node = &self.record.nodes[node];
         let headline = match node.root == task {
             true => format!("{who} panics"),

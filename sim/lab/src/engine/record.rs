@@ -100,7 +100,10 @@ pub(crate) struct Node {
 pub(crate) enum NodeState {
     Running,
     /// `charged` is the time less injected stalls.
-    Returned { charged: Millis, step: u64 },
+    Returned {
+        charged: Millis,
+        step: u64,
+    },
     Failed,
     Crashed,
 }
@@ -251,6 +254,9 @@ impl EventKind {
     /// Whether a long run has so many of these that the middle ones can go.
     pub(crate) fn is_routine(self) -> bool {
         use EventKind::*;
-        matches!(self, Spawn | End | Send | Link | Reached | Promise | Broken | Note | Log)
+        matches!(
+            self,
+            Spawn | End | Send | Link | Reached | Promise | Broken | Note | Log
+        )
     }
 }

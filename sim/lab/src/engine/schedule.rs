@@ -199,7 +199,10 @@ impl World {
                 }
             }
         };
-        let alarm = self.alarms.peek().filter(|_| !self.stalled_lanes.is_empty());
+        let alarm = self
+            .alarms
+            .peek()
+            .filter(|_| !self.stalled_lanes.is_empty());
         Some(alarm.map_or(due, |&Reverse(alarm)| alarm.min(due)))
     }
 

@@ -79,7 +79,9 @@ static LOOK_FOR_GLOBAL: AtomicBool = AtomicBool::new(false);
 
 fn global() -> Option<&'static Dispatch> {
     static GLOBAL: OnceLock<Dispatch> = OnceLock::new();
-    if GLOBAL.get().is_none() && LOOK_FOR_GLOBAL.load(Relaxed) && LOOK_FOR_GLOBAL.swap(false, Relaxed)
+    if GLOBAL.get().is_none()
+        && LOOK_FOR_GLOBAL.load(Relaxed)
+        && LOOK_FOR_GLOBAL.swap(false, Relaxed)
     {
         // Only a thread with no subscriber of its own can see the global one.
         let found = unhosted(|| std::thread::spawn(users_subscriber).join());
@@ -150,7 +152,9 @@ impl Subscriber for LabSubscriber {
             Source::Spawn | Source::Timer => true,
             Source::Waker => with_current(|run| run.waits.is_some()).unwrap_or(false),
             Source::OtherTokio => false,
-            Source::User => self.user().is_some_and(|u| u.enabled(callsite)) || self.keeps(callsite),
+            Source::User => {
+                self.user().is_some_and(|u| u.enabled(callsite)) || self.keeps(callsite)
+            }
         }
     }
 
@@ -221,7 +225,8 @@ impl Subscriber for LabSubscriber {
     }
 
     fn current_span(&self) -> Current {
-        self.user().map_or_else(Current::none, Dispatch::current_span)
+        self.user()
+            .map_or_else(Current::none, Dispatch::current_span)
     }
 }
 
@@ -328,7 +333,9 @@ fn waker_used(run: &Run, event: &Event<'_>) {
         let is_running = run.running.load(Relaxed) == task;
         unhosted(|| match fields {
             Fields { is_clone: true, .. } => lock(waits).began(task, step, is_running),
-            Fields { is_by_ref: true, .. } => {}
+            Fields {
+                is_by_ref: true, ..
+            } => {}
             _ => lock(waits).ended(task, step),
         });
     }

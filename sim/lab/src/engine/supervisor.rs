@@ -52,7 +52,11 @@ pub(crate) enum Care {
 
 impl Bench {
     pub(crate) fn replay(&self, plan: &Plan, care: Care) -> Result<Record, String> {
-        self.run(plan.with_choices(Vec::new()), Box::new(Script::new(plan)), care)
+        self.run(
+            plan.with_choices(Vec::new()),
+            Box::new(Script::new(plan)),
+            care,
+        )
     }
 
     /// `seeds` supplies all of the plan but its choices. An error is the lab's own.
@@ -94,7 +98,13 @@ impl Bench {
 
     fn perform(&self, run: &Arc<Run>, seeds: Plan, chooser: Box<dyn Chooser>, care: &Care) {
         let factory = LaneFactory::new(run.clone());
-        let mut world = World::new(self.rules.clone(), seeds, chooser, factory, run.clock.clone());
+        let mut world = World::new(
+            self.rules.clone(),
+            seeds,
+            chooser,
+            factory,
+            run.clock.clone(),
+        );
         world.detailed = run.waits.is_some();
         world.add_moment(Key::STOP, "", run.stop.clone());
         *lock(&run.world) = Some(world);
@@ -120,7 +130,11 @@ impl Bench {
             }
             drop(verdict);
             let before = std::mem::replace(&mut progress, run.progress.load(Relaxed));
-            still_for = if before == progress { still_for + tick } else { Duration::ZERO };
+            still_for = if before == progress {
+                still_for + tick
+            } else {
+                Duration::ZERO
+            };
             if still_for >= self.rules.watchdog && run.lab_thread.load(Relaxed) != 0 {
                 self.cut_off(run);
             }

@@ -117,9 +117,9 @@ pub(super) fn with_fabric<R>(run: &Arc<Run>, work: impl FnOnce(&mut Fabric) -> R
             }
         });
         is_live.ok_or(io::ErrorKind::NetworkDown)?;
-        Ok(work(
-            fabric.get_or_insert_with(|| ManuallyDrop::new(Fabric::new(run.clone()))),
-        ))
+        Ok(work(fabric.get_or_insert_with(|| {
+            ManuallyDrop::new(Fabric::new(run.clone()))
+        })))
     })
 }
 
@@ -170,7 +170,11 @@ impl Fabric {
     }
 
     pub(super) fn listen(&mut self, host: NodeId, port: u16) -> io::Result<Endpoint> {
-        let mut ports = if port == 0 { 32_768..=49_151 } else { port..=port };
+        let mut ports = if port == 0 {
+            32_768..=49_151
+        } else {
+            port..=port
+        };
         let port = ports.find(|&port| !self.listeners.contains_key(&(host, port)));
         let endpoint = (host, port.ok_or(io::ErrorKind::AddrInUse)?);
         self.net.set_current(self.hosts[ACCEPTOR]);
@@ -188,11 +192,16 @@ impl Fabric {
         self.net.set_current(self.hosts[ACCEPTOR]);
         let listener = self.listeners.remove(&endpoint);
         drop(listener.map(|(_, listener)| ManuallyDrop::into_inner(listener)));
-        self.run.with_world(|world| log_link(world, "stops listening"));
+        self.run
+            .with_world(|world| log_link(world, "stops listening"));
         self.pump();
     }
 
-    pub(super) fn poll_accept(&mut self, on: Endpoint, cx: &mut Context<'_>) -> Poll<io::Result<End>> {
+    pub(super) fn poll_accept(
+        &mut self,
+        on: Endpoint,
+        cx: &mut Context<'_>,
+    ) -> Poll<io::Result<End>> {
         self.net.set_current(self.hosts[ACCEPTOR]);
         let (socket, dialer) = ready!(self.listeners[&on].1.poll_accept(cx))?;
         let end = End {
@@ -249,7 +258,10 @@ impl Fabric {
     /// Moves all that the kernel holds for `end` into its inbox.
     fn fill_inbox(&mut self, end: End, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let side = self.side(end);
-        let socket = side.socket.as_deref_mut().ok_or(io::ErrorKind::NotConnected);
+        let socket = side
+            .socket
+            .as_deref_mut()
+            .ok_or(io::ErrorKind::NotConnected);
         let mut bytes = vec![0; side.bytes_in_kernel];
         let mut buf = ReadBuf::new(&mut bytes);
         ready!(Pin::new(socket.map_err(io::Error::from)?).poll_read(cx, &mut buf))?;
@@ -279,7 +291,9 @@ impl Fabric {
         let sides = &mut self.connections[end.connection].sides;
         let available = sides[end.side].inbox.len().min(buf.remaining());
         let wire = &mut sides[end.peer().side].wire;
-        let size = self.run.with_world(|world| wire.read_size(world, available));
+        let size = self
+            .run
+            .with_world(|world| wire.read_size(world, available));
         let size = size.unwrap_or(available);
         io::Read::read_exact(&mut sides[end.side].inbox, buf.initialize_unfilled_to(size))?;
         buf.advance(size);
@@ -297,13 +311,16 @@ impl Fabric {
         let Some(socket) = side.socket.as_deref_mut() else {
             return Poll::Ready(Err(io::ErrorKind::NotConnected.into()));
         };
-        let size = self.run.with_world(|world| side.wire.write_size(world, buf.len()));
+        let size = self
+            .run
+            .with_world(|world| side.wire.write_size(world, buf.len()));
         let written = ready!(Pin::new(socket).poll_write(cx, &buf[..size.unwrap_or(0)]));
         let size = written.map_err(|error| match side.saw_fin {
             true => io::ErrorKind::BrokenPipe.into(),
             false => error,
         })?;
-        self.run.with_world(|world| side.wire.log_send(world, &buf[..size]));
+        self.run
+            .with_world(|world| side.wire.log_send(world, &buf[..size]));
         self.pump();
         Poll::Ready(Ok(size))
     }
@@ -378,7 +395,9 @@ impl Fabric {
         let TcpSegment { flags, payload, .. } = segment(&mut packet);
         let is_noticeable = flags.syn || flags.fin || flags.rst || !payload.is_empty();
         let side = &mut self.connections[from.connection].sides[from.side];
-        let arrival = self.run.with_world(|world| side.wire.arrival(world, is_noticeable));
+        let arrival = self
+            .run
+            .with_world(|world| side.wire.arrival(world, is_noticeable));
         side.in_flight.push_back((arrival.unwrap_or(0), packet));
         if side.in_flight.len() == 1 {
             self.release(from);
@@ -457,10 +476,16 @@ impl Fabric {
         self.net.set_current(self.hosts[DIALER]);
         match poll_now(dial.as_mut()) {
             Poll::Pending => return,
-            Poll::Ready(Ok(socket)) => connection.sides[DIALER].socket = Some(ManuallyDrop::new(socket)),
+            Poll::Ready(Ok(socket)) => {
+                connection.sides[DIALER].socket = Some(ManuallyDrop::new(socket))
+            }
             Poll::Ready(Err(error)) => connection.dial_error = Some(error),
         }
         connection.dial = None;
-        connection.dial_waker.take().into_iter().for_each(Waker::wake);
+        connection
+            .dial_waker
+            .take()
+            .into_iter()
+            .for_each(Waker::wake);
     }
 }

@@ -67,7 +67,10 @@ impl Pipe {
         let arrival = channel.wire.arrival(world, true);
         if arrival > world.now {
             let channel = self.outgoing.clone();
-            world.deliver_at(arrival, waker_that(move || wake(lock(&channel).reader.take())));
+            world.deliver_at(
+                arrival,
+                waker_that(move || wake(lock(&channel).reader.take())),
+            );
         }
         arrival
     }
@@ -114,7 +117,9 @@ impl AsyncRead for Pipe {
         }
         budget.made_progress();
         let available = channel.arrived.min(buf.remaining());
-        let size = self.run.with_world(|world| channel.wire.read_size(world, available));
+        let size = self
+            .run
+            .with_world(|world| channel.wire.read_size(world, available));
         let size = size.unwrap_or(available);
         io::Read::read_exact(&mut channel.bytes, buf.initialize_unfilled_to(size))?;
         buf.advance(size);
@@ -127,7 +132,11 @@ impl AsyncRead for Pipe {
 }
 
 impl AsyncWrite for Pipe {
-    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &[u8],
+    ) -> Poll<io::Result<usize>> {
         let budget = ready!(poll_proceed(cx));
         let mut channel = lock(&self.outgoing);
         let is_open = !channel.reader_is_gone && channel.eof_at.is_none();
@@ -147,7 +156,10 @@ impl AsyncWrite for Pipe {
                 (self.send(world, &mut channel), size)
             })
         });
-        let (arrival, size) = sent.flatten().ok_or(io::ErrorKind::BrokenPipe).map_err(io::Error::from)?;
+        let (arrival, size) = sent
+            .flatten()
+            .ok_or(io::ErrorKind::BrokenPipe)
+            .map_err(io::Error::from)?;
         channel.bytes.extend(&buf[..size]);
         channel.in_flight.push_back((arrival, size));
         let reader = channel.reader.take_if(|_| arrival <= self.run.now());

@@ -139,13 +139,21 @@ impl AsyncRead for TcpStream {
         cx: &mut Context<'_>,
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        operate(&self.run, cx, |fabric, cx| fabric.poll_read(self.end, cx, buf))
+        operate(&self.run, cx, |fabric, cx| {
+            fabric.poll_read(self.end, cx, buf)
+        })
     }
 }
 
 impl AsyncWrite for TcpStream {
-    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
-        operate(&self.run, cx, |fabric, cx| fabric.poll_write(self.end, cx, buf))
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        operate(&self.run, cx, |fabric, cx| {
+            fabric.poll_write(self.end, cx, buf)
+        })
     }
 
     fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
@@ -153,7 +161,9 @@ impl AsyncWrite for TcpStream {
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(with_fabric(&self.run, |fabric| fabric.shut_down(self.end, cx)))
+        Poll::Ready(with_fabric(&self.run, |fabric| {
+            fabric.shut_down(self.end, cx)
+        }))
     }
 }
 

@@ -89,7 +89,9 @@ pub(super) fn log_link(world: &mut World, text: &str) {
 /// The most telling few characters of a message: a JSON `method`, or else its first line.
 fn preview(bytes: &[u8]) -> String {
     let text = String::from_utf8_lossy(&bytes[..bytes.len().min(512)]);
-    let method = text.split_once(r#""method":""#).and_then(|(_, rest)| rest.split_once('"'));
+    let method = text
+        .split_once(r#""method":""#)
+        .and_then(|(_, rest)| rest.split_once('"'));
     let line = text.lines().find(|line| !line.trim().is_empty());
     match method.map(|(method, _)| method).or(line) {
         Some(line) if !line.contains(|c: char| c.is_control() || c == '\u{FFFD}') => {

@@ -310,8 +310,10 @@ unsafe extern "C" fn pthread_create(
 ) -> c_int {
     // SAFETY: the type is libc's. The box goes to the new thread, or is freed if there is none.
     unsafe {
-        let create = real!(c"pthread_create"
-            as fn(*mut pthread_t, *const pthread_attr_t, ThreadMain, *mut c_void) -> c_int);
+        let create = real!(
+            c"pthread_create"
+                as fn(*mut pthread_t, *const pthread_attr_t, ThreadMain, *mut c_void) -> c_int
+        );
         let Some(alive) = with_host(|host| host.starting_thread()).flatten() else {
             return create(id, attributes, main, argument);
         };

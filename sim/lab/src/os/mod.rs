@@ -19,7 +19,9 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::time::Duration;
 
-pub(crate) use interpose::{SUPPORTED, block_for_real, deprioritise, thread_id, set_host, unhosted};
+pub(crate) use interpose::{
+    SUPPORTED, block_for_real, deprioritise, set_host, thread_id, unhosted,
+};
 
 /// A thread is about to sleep, or to wait until a futex word changes.
 #[derive(Clone, Copy)]

@@ -168,7 +168,7 @@ mod tests {
     use super::*;
 
     /// `sample()` as the first release wrote it. It must open for ever.
-    const STORED: &str = "v1.STORED";
+    const STORED: &str = "v1.9k4vvvvvvvvvvvvvvs0ga079l2o6u0lc080uja5gds1ao0g2t6kb0ro2lg107qd8m1ng5b020jkqhc3f0am041f9l2o6u0lc08801qd8m1ng2480349eja5gds4ki060g8";
 
     fn sample() -> Token {
         let key = Key::SCENARIO.child(3);
@@ -207,6 +207,11 @@ mod tests {
             assert_eq!(STORED[..length].parse::<Token>(), Err(DAMAGED));
         }
         assert!("v2.00".parse::<Token>().unwrap_err().contains("upgrade"));
-        assert!("héllo".parse::<Token>().unwrap_err().contains("starts with"));
+        assert!(
+            "héllo"
+                .parse::<Token>()
+                .unwrap_err()
+                .contains("starts with")
+        );
     }
 }

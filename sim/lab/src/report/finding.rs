@@ -71,7 +71,11 @@ pub(crate) struct Context<'a> {
 
 #[derive(Clone)]
 pub(crate) enum Origin {
-    Search { first_run: u64, failing_runs: u64, runs: u64 },
+    Search {
+        first_run: u64,
+        failing_runs: u64,
+        runs: u64,
+    },
     /// A saved case, and its file and line.
     Saved(String),
     Replay,
@@ -123,11 +127,17 @@ impl Finding {
         let heading = format!("{}: {}", fault.id.kind, printable(&fault.headline));
         let mut text = format!("{heading:<50}  {}\n\n", provenance(case, origin));
         let waits = record.waits.iter();
-        let waits: Vec<_> = waits.map(|(task, w)| (*task, wait_sites::of(w, context.workspace))).collect();
+        let waits: Vec<_> = waits
+            .map(|(task, w)| (*task, wait_sites::of(w, context.workspace)))
+            .collect();
         write_tasks(&mut text, fault, record, &waits);
         write_facts(&mut text, fault);
         for input in record.inputs.iter().take(TASKS_SHOWN) {
-            write_fact(&mut text, "input", &format!("{} at {}", clipped(&input.value, 400), input.site));
+            write_fact(
+                &mut text,
+                "input",
+                &format!("{} at {}", clipped(&input.value, 400), input.site),
+            );
         }
         let table = timeline::render(record, fault, matches!(origin, Origin::Replay));
         if !table.is_empty() {
@@ -139,7 +149,12 @@ impl Finding {
 
         let mut data = Data::new(fault, record, text);
         (data.token, data.replay, data.failing_runs) = (Some(token), Some(replay), 1);
-        if let Origin::Search { first_run, failing_runs, .. } = *origin {
+        if let Origin::Search {
+            first_run,
+            failing_runs,
+            ..
+        } = *origin
+        {
             (data.first_run, data.failing_runs) = (Some(first_run), failing_runs);
         }
         for (id, sites) in waits {
@@ -171,7 +186,11 @@ impl Data {
             first_run: None,
             failing_runs: 0,
             choices: record.plan.choices.len(),
-            inputs: record.inputs.iter().map(|input| input.value.clone()).collect(),
+            inputs: record
+                .inputs
+                .iter()
+                .map(|input| input.value.clone())
+                .collect(),
             ended_ms: record.ended_at,
             nodes: nodes.collect(),
             tasks: tasks
@@ -194,17 +213,30 @@ impl Data {
 
 fn provenance(case: &Case, origin: &Origin) -> String {
     let found = match origin {
-        Origin::Search { first_run, failing_runs, runs } => {
+        Origin::Search {
+            first_run,
+            failing_runs,
+            runs,
+        } => {
             let (first, failing) = (grouped(*first_run), grouped(*failing_runs));
-            format!("found in run {first}; {failing} of {}", counted(*runs, "run"))
+            format!(
+                "found in run {first}; {failing} of {}",
+                counted(*runs, "run")
+            )
         }
         Origin::Saved(place) => format!("saved case {place}"),
         Origin::Replay => "replayed".into(),
     };
-    match (case.choices_before as u64, case.record.plan.choices.len() as u64) {
+    match (
+        case.choices_before as u64,
+        case.record.plan.choices.len() as u64,
+    ) {
         (_, 0) => format!("{found}; needs no choice"),
         (before, after) if before > after => {
-            format!("{found}; shrunk from {} to {after}", counted(before, "choice"))
+            format!(
+                "{found}; shrunk from {} to {after}",
+                counted(before, "choice")
+            )
         }
         (_, after) => format!("{found}; {}", counted(after, "choice")),
     }
@@ -228,7 +260,10 @@ fn write_facts(text: &mut String, fault: &Fault) {
 fn write_tasks(text: &mut String, fault: &Fault, record: &Record, waits: &[(TaskId, Vec<String>)]) {
     let mut described = Vec::new();
     for &id in fault.tasks.iter().take(TASKS_SHOWN) {
-        let sites = waits.iter().find(|(task, _)| *task == id).map(|(_, sites)| sites);
+        let sites = waits
+            .iter()
+            .find(|(task, _)| *task == id)
+            .map(|(_, sites)| sites);
         // A hundred connections stuck in one place are one fact.
         let likeness = (record.tasks[id].site, sites);
         if described.contains(&likeness) {
@@ -252,7 +287,11 @@ fn birth(record: &Record, id: TaskId) -> String {
     let Some(parent) = task.parent else {
         return format!("is {}, from {}", record.task_name(id), task.site);
     };
-    let how = if task.blocking { " with spawn_blocking" } else { "" };
+    let how = if task.blocking {
+        " with spawn_blocking"
+    } else {
+        ""
+    };
     let (by, from) = (record.task_name(parent), record.tasks[parent].site);
     format!("spawned at  {}{how}, by {by} ({from})", task.site)
 }
@@ -264,16 +303,28 @@ fn waiting(record: &Record, fault: &Fault, id: TaskId, step: u64, sites: &[Strin
     let mut polls = record.steps.iter().take(step as usize);
     let mut lines = match (sites, has_wakers) {
         ([], true) => vec!["waiting".to_owned()],
-        (sites, true) => sites.iter().map(|site| format!("waiting at  {site}")).collect(),
-        _ if fault.id.tag == "spin" => sites.iter().map(|site| format!("spins at    {site}")).collect(),
+        (sites, true) => sites
+            .iter()
+            .map(|site| format!("waiting at  {site}"))
+            .collect(),
+        _ if fault.id.tag == "spin" => sites
+            .iter()
+            .map(|site| format!("spins at    {site}"))
+            .collect(),
         _ if ended_at.is_some() && !polls.any(|poll| poll.task == id) => {
             vec!["not started when its server returned".to_owned()]
         }
-        _ if ended_at.is_some() => vec!["woken, but not yet run when its server returned".to_owned()],
+        _ if ended_at.is_some() => {
+            vec!["woken, but not yet run when its server returned".to_owned()]
+        }
         (sites, false) => {
-            let last = sites.first().map(|site| format!("; it last waited at {site}"));
+            let last = sites
+                .first()
+                .map(|site| format!("; it last waited at {site}"));
             let last = last.unwrap_or_default();
-            return vec![format!("waiting with no waker, so nothing can wake it{last}")];
+            return vec![format!(
+                "waiting with no waker, so nothing can wake it{last}"
+            )];
         }
     };
     if let Some(last) = lines.last_mut().filter(|_| fault.id.tag != "spin") {

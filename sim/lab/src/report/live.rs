@@ -61,7 +61,11 @@ impl LiveReport {
 
     /// Renames into place, so that a reader never sees half a file.
     fn write(&self, mut report: Value, state: &Value) -> Result<(), String> {
-        for (key, value) in [&self.fixed, state].into_iter().filter_map(Value::as_object).flatten() {
+        for (key, value) in [&self.fixed, state]
+            .into_iter()
+            .filter_map(Value::as_object)
+            .flatten()
+        {
             report[key] = value.clone();
         }
         let draft = self.file.with_extension("draft");

@@ -51,7 +51,8 @@ impl Outcome {
     pub(crate) fn absorb(&mut self, tally: Tally) {
         self.runs += tally.runs;
         let caveats = tally.caveats.iter();
-        self.notes.extend(caveats.filter_map(|(caveat, &runs)| describe(caveat, runs)));
+        self.notes
+            .extend(caveats.filter_map(|(caveat, &runs)| describe(caveat, runs)));
         self.allowed.extend(tally.allowed);
         self.reached.extend(tally.reached);
         self.must_reach.extend(tally.must_reach);
@@ -121,28 +122,40 @@ impl Outcome {
 
     /// Each finding's token, with the comment for its line in a file of saved cases.
     pub(crate) fn cases_to_save(&self) -> impl Iterator<Item = (&str, String)> {
-        let repeatable = |f: &&Finding| !matches!(f.kind(), Kind::Uncontrolled | Kind::Nondeterministic);
-        self.findings.iter().filter(repeatable).filter_map(|finding| {
-            let mut comment = format!("{}: {}", finding.kind(), finding.0.headline);
-            if !finding.0.inputs.is_empty() {
-                comment += &format!("; inputs {}", clipped(&finding.0.inputs.join(", "), 400));
-            }
-            Some((finding.token()?, comment))
-        })
+        let repeatable =
+            |f: &&Finding| !matches!(f.kind(), Kind::Uncontrolled | Kind::Nondeterministic);
+        self.findings
+            .iter()
+            .filter(repeatable)
+            .filter_map(|finding| {
+                let mut comment = format!("{}: {}", finding.kind(), finding.0.headline);
+                if !finding.0.inputs.is_empty() {
+                    comment += &format!("; inputs {}", clipped(&finding.0.inputs.join(", "), 400));
+                }
+                Some((finding.token()?, comment))
+            })
     }
 }
 
 fn describe(Caveat { kind, site }: &Caveat, runs: u64) -> Option<String> {
     let what = match kind {
-        CaveatKind::Thread => format!("the task from {site} starts a real thread, which the lab does not control"),
-        CaveatKind::Socket => format!("the task from {site} opens a real socket, which the lab does not control"),
-        CaveatKind::LocalSet => format!("the task from {site} uses a LocalSet, whose tasks the lab does not control"),
+        CaveatKind::Thread => {
+            format!("the task from {site} starts a real thread, which the lab does not control")
+        }
+        CaveatKind::Socket => {
+            format!("the task from {site} opens a real socket, which the lab does not control")
+        }
+        CaveatKind::LocalSet => {
+            format!("the task from {site} uses a LocalSet, whose tasks the lab does not control")
+        }
         CaveatKind::SharedLane => format!(
             "the task from {site} shares a queue, through Handle::spawn or Handle::enter; \
              it is judged, but its order within that queue is only partly searched"
         ),
         CaveatKind::ScenarioUnfinished => "the scenario's own future never returns".into(),
-        CaveatKind::EndlessRestarts => "servers keep starting after the stop, so the run is not judged".into(),
+        CaveatKind::EndlessRestarts => {
+            "servers keep starting after the stop, so the run is not judged".into()
+        }
         CaveatKind::ThreadStillRunning => return None,
     };
     Some(format!("in {}, {what}", counted(runs, "run")))
@@ -156,7 +169,12 @@ impl fmt::Display for Outcome {
         }
         match self.findings.len() as u64 {
             0 => write!(f, "no findings in {}", counted(self.runs, "run"))?,
-            some => write!(f, "{} in {}", counted(some, "finding"), counted(self.runs, "run"))?,
+            some => write!(
+                f,
+                "{} in {}",
+                counted(some, "finding"),
+                counted(self.runs, "run")
+            )?,
         }
         if let Some(seed) = self.seed {
             write!(f, " (LASTORDERS_SEED={seed})")?;
@@ -173,7 +191,9 @@ impl fmt::Display for Outcome {
         if let Some(error) = &self.error {
             write!(f, "\n  error: {error}")?;
         }
-        self.findings.iter().try_for_each(|finding| write!(f, "\n\n{finding}"))
+        self.findings
+            .iter()
+            .try_for_each(|finding| write!(f, "\n\n{finding}"))
     }
 }
 

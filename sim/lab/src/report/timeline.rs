@@ -16,7 +16,11 @@ const LONG_CELL_WIDTH: usize = 160;
 fn rank(event: &Event, record: &Record, fault: &Fault, is_full: bool) -> Option<u8> {
     let culprits = &fault.tasks[..fault.tasks.len().min(3)];
     let is_culprit = |task| culprits.contains(&task);
-    let is_parent = |task| culprits.iter().any(|&c| record.tasks[c].parent == Some(task));
+    let is_parent = |task| {
+        culprits
+            .iter()
+            .any(|&c| record.tasks[c].parent == Some(task))
+    };
     let subject = match event.kind {
         EventKind::Spawn => event.target,
         _ => event.task,
@@ -37,15 +41,33 @@ fn rank(event: &Event, record: &Record, fault: &Fault, is_full: bool) -> Option<
 
 /// The events to show, in order. Among equals, those nearest the essential ones win.
 fn select<'a>(record: &'a Record, fault: &Fault, is_full: bool) -> Vec<&'a Event> {
-    let ranks = record.events.iter().map(|event| rank(event, record, fault, is_full));
+    let ranks = record
+        .events
+        .iter()
+        .map(|event| rank(event, record, fault, is_full));
     let mut ranked: Vec<(u8, usize)> = ranks.zip(0..).filter_map(|(r, i)| Some((r?, i))).collect();
-    let anchors: Vec<usize> = ranked.iter().filter(|(r, _)| *r <= 1).map(|&(_, i)| i).take(32).collect();
+    let anchors: Vec<usize> = ranked
+        .iter()
+        .filter(|(r, _)| *r <= 1)
+        .map(|&(_, i)| i)
+        .take(32)
+        .collect();
     ranked.sort_by_cached_key(|&(rank, index)| {
-        (rank, anchors.iter().map(|anchor| anchor.abs_diff(index)).min())
+        (
+            rank,
+            anchors.iter().map(|anchor| anchor.abs_diff(index)).min(),
+        )
     });
-    ranked.truncate(if is_full { FULL_ROWS } else { SHORT_ROWS.max(anchors.len()) });
+    ranked.truncate(if is_full {
+        FULL_ROWS
+    } else {
+        SHORT_ROWS.max(anchors.len())
+    });
     ranked.sort_by_key(|&(_, index)| index);
-    ranked.iter().map(|&(_, index)| &record.events[index]).collect()
+    ranked
+        .iter()
+        .map(|&(_, index)| &record.events[index])
+        .collect()
 }
 
 pub(super) fn render(record: &Record, fault: &Fault, is_full: bool) -> String {
@@ -59,7 +81,14 @@ pub(super) fn render(record: &Record, fault: &Fault, is_full: bool) -> String {
     hosts.sort_by_key(|&host| (record.nodes[host].role == Role::Server, host));
     hosts.dedup();
     let shared = hosts.len().saturating_sub(MAX_COLUMNS);
-    let column = |node| Some(hosts.iter().position(|&h| h == host(node))?.saturating_sub(shared));
+    let column = |node| {
+        Some(
+            hosts
+                .iter()
+                .position(|&h| h == host(node))?
+                .saturating_sub(shared),
+        )
+    };
     let name = |node: NodeId| printable(&clipped(&record.nodes[node].name, CELL_WIDTH));
     let mut headings: Vec<String> = hosts[shared..].iter().map(|&host| name(host)).collect();
     if shared > 0 {
@@ -70,19 +99,30 @@ pub(super) fn render(record: &Record, fault: &Fault, is_full: bool) -> String {
     let mut cells = Vec::new();
     for event in &events {
         let own = column(event.node).unwrap_or(0);
-        let is_long = matches!(event.kind, EventKind::Log | EventKind::Note | EventKind::Return);
+        let is_long = matches!(
+            event.kind,
+            EventKind::Log | EventKind::Note | EventKind::Return
+        );
         let width = if is_long { LONG_CELL_WIDTH } else { CELL_WIDTH };
         let mut text = clipped(&printable(&event.text), width);
         if shared > 0 && own == 0 {
             text = format!("{}: {text}", name(event.node));
         }
-        match event.target.filter(|_| event.kind == EventKind::Send).and_then(column) {
+        match event
+            .target
+            .filter(|_| event.kind == EventKind::Send)
+            .and_then(column)
+        {
             Some(other) if other > own => text += "  -->",
             Some(other) if other < own => text.insert_str(0, "<--  "),
             _ => {}
         }
         let length = text.chars().count();
-        widths[own] = widths[own].max(if is_long { length.min(CELL_WIDTH) } else { length });
+        widths[own] = widths[own].max(if is_long {
+            length.min(CELL_WIDTH)
+        } else {
+            length
+        });
         cells.push((own, text));
     }
 
@@ -102,7 +142,13 @@ pub(super) fn render(record: &Record, fault: &Fault, is_full: bool) -> String {
             (true, 1) => "   <- the one choice that matters",
             (true, _) => "   <- a choice that matters",
         };
-        let cell = |index| if index == own { text.clone() } else { String::new() };
+        let cell = |index| {
+            if index == own {
+                text.clone()
+            } else {
+                String::new()
+            }
+        };
         row(&time(event.at), &cell, remark);
     }
     let hidden = (record.events.len() - events.len()) as u64;

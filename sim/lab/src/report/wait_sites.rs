@@ -9,9 +9,22 @@ use crate::site::dependency_path;
 const OWN_SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src/");
 /// Crates through which a task waits, but in which the reason for a wait is never found.
 const PLUMBING: [&str; 16] = [
-    "alloc", "core", "std", "futures", "futures_channel", "futures_core", "futures_task",
-    "futures_util", "lastorders", "parking_lot", "parking_lot_core", "tokio", "tokio_stream",
-    "tokio_util", "tracing", "tracing_core",
+    "alloc",
+    "core",
+    "std",
+    "futures",
+    "futures_channel",
+    "futures_core",
+    "futures_task",
+    "futures_util",
+    "lastorders",
+    "parking_lot",
+    "parking_lot_core",
+    "tokio",
+    "tokio_stream",
+    "tokio_util",
+    "tracing",
+    "tracing_core",
 ];
 /// A part of a plumbing frame's path, and what that means the task is waiting on.
 const PRIMITIVES: [(&str, &str); 20] = [
@@ -46,7 +59,10 @@ struct Frame {
 impl Frame {
     fn is_plumbing(&self) -> bool {
         let Some(place) = &self.place else {
-            let path = self.function.trim_start_matches(['<', '&']).split_once("::");
+            let path = self
+                .function
+                .trim_start_matches(['<', '&'])
+                .split_once("::");
             return path.is_none_or(|(name, _)| PLUMBING.contains(&name) || name.contains(' '));
         };
         let package = dependency_path(place).and_then(|path| path.split('/').next());
@@ -79,7 +95,9 @@ fn frames(backtrace: &Backtrace) -> Vec<Frame> {
     let mut frames: Vec<Frame> = Vec::new();
     for line in format!("{backtrace:#}").lines().map(str::trim) {
         if let (Some(place), Some(frame)) = (line.strip_prefix("at "), frames.last_mut()) {
-            let has_column = !place.rsplit_once(':').is_some_and(|(path, _)| path.ends_with(".rs"));
+            let has_column = !place
+                .rsplit_once(':')
+                .is_some_and(|(path, _)| path.ends_with(".rs"));
             let without_column = place.rsplit_once(':').filter(|_| has_column);
             frame.place = Some(without_column.map_or(place, |(place, _)| place).to_owned());
         } else {
@@ -97,10 +115,13 @@ fn frames(backtrace: &Backtrace) -> Vec<Frame> {
 fn describe(backtrace: &Backtrace, workspace: &Path) -> Option<String> {
     let frames = frames(backtrace);
     let first = frames.iter().position(|frame| !frame.is_plumbing());
-    let primitive = frames[..first.unwrap_or(frames.len())].iter().rev().find_map(|frame| {
-        let place = frame.place.as_ref()?;
-        PRIMITIVES.iter().find(|(part, _)| place.contains(part))
-    });
+    let primitive = frames[..first.unwrap_or(frames.len())]
+        .iter()
+        .rev()
+        .find_map(|frame| {
+            let place = frame.place.as_ref()?;
+            PRIMITIVES.iter().find(|(part, _)| place.contains(part))
+        });
     let Some(innermost) = first.map(|first| &frames[first]) else {
         return primitive.map(|(_, name)| (*name).to_owned());
     };

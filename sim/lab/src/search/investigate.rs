@@ -57,11 +57,19 @@ pub(crate) fn investigate(
     Ok(cases)
 }
 
-fn prove(bench: &Bench, fault: Fault, failing: Arc<Record>, may_shrink: bool) -> Result<Vec<Case>, String> {
+fn prove(
+    bench: &Bench,
+    fault: Fault,
+    failing: Arc<Record>,
+    may_shrink: bool,
+) -> Result<Vec<Case>, String> {
     let id = &fault.id;
     let choices_before = failing.plan.choices.len();
     let thread_may_matter = failing.has_caveat(CaveatKind::ThreadStillRunning);
-    let Shrunk { record, needs_entropy } = match may_shrink && !thread_may_matter {
+    let Shrunk {
+        record,
+        needs_entropy,
+    } = match may_shrink && !thread_may_matter {
         true => shrink(bench, id, failing)?,
         false => Shrunk {
             record: failing,
@@ -76,7 +84,8 @@ fn prove(bench: &Bench, fault: Fault, failing: Arc<Record>, may_shrink: bool) ->
     if let Some(same) = detailed.fault(id) {
         fault = same.clone();
         let could_be_woken = |(_, watch): &(_, crate::engine::waits::Watch)| watch.live_wakers > 0;
-        if thread_may_matter && (id.kind != Kind::Leak || detailed.waits.iter().any(could_be_woken)) {
+        if thread_may_matter && (id.kind != Kind::Leak || detailed.waits.iter().any(could_be_woken))
+        {
             return Ok(vec![depends_on_a_thread(&fault, detailed)]);
         }
         let mut case = Case::new(fault.clone(), detailed.clone());
@@ -101,7 +110,11 @@ fn prove(bench: &Bench, fault: Fault, failing: Arc<Record>, may_shrink: bool) ->
 
 /// `replay` should have repeated `original`, and did not.
 fn unconfirmed(fault: &Fault, original: &Arc<Record>, replay: Arc<Record>) -> Case {
-    if let Some(escape) = replay.faults.iter().find(|f| f.id.kind == Kind::Uncontrolled) {
+    if let Some(escape) = replay
+        .faults
+        .iter()
+        .find(|f| f.id.kind == Kind::Uncontrolled)
+    {
         return Case::new(escape.clone(), replay.clone());
     }
     if original.has_caveat(CaveatKind::Thread) {
@@ -109,8 +122,10 @@ fn unconfirmed(fault: &Fault, original: &Arc<Record>, replay: Arc<Record>) -> Ca
     }
     let source = match original.has_caveat(CaveatKind::Socket) {
         true => "the real socket that the run opens",
-        false => "state that outlives a run: a static, a OnceLock, a file, a counter that the\n\
-                  scenario captures, or an order taken from addresses or tokio's task ids",
+        false => {
+            "state that outlives a run: a static, a OnceLock, a file, a counter that the\n\
+                  scenario captures, or an order taken from addresses or tokio's task ids"
+        }
     };
     let headline = "a replay of a failing run takes another course".into();
     let finding = Fault::new(Kind::Nondeterministic, fault.id.site, headline)
@@ -123,10 +138,14 @@ fn unconfirmed(fault: &Fault, original: &Arc<Record>, replay: Arc<Record>) -> Ca
 fn depends_on_a_thread(fault: &Fault, record: Arc<Record>) -> Case {
     let starter = record.caveats.iter().find(|c| c.kind == CaveatKind::Thread);
     let site = starter.map_or(fault.id.site, |caveat| caveat.site);
-    let finding = Fault::new(Kind::Uncontrolled, site, "the verdict depends on a real thread".into())
-        .fact("thread", format!("started by the task from {site}"))
-        .fact("unproven", summary(fault))
-        .fact("advice", THREAD_ADVICE);
+    let finding = Fault::new(
+        Kind::Uncontrolled,
+        site,
+        "the verdict depends on a real thread".into(),
+    )
+    .fact("thread", format!("started by the task from {site}"))
+    .fact("unproven", summary(fault))
+    .fact("advice", THREAD_ADVICE);
     Case::new(finding, record)
 }
 

@@ -99,7 +99,8 @@ impl Mix {
     }
 
     fn stall(&mut self, probability: f64, point: Point) -> u32 {
-        if !(self.rng.chance(probability) && self.rng.chance(self.pilot.weight(point.key, point.nth)))
+        if !(self.rng.chance(probability)
+            && self.rng.chance(self.pilot.weight(point.key, point.nth)))
         {
             return 0;
         }

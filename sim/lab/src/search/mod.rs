@@ -84,7 +84,11 @@ struct Search<'a> {
     progress: Mutex<Progress>,
 }
 
-pub(crate) fn search(bench: &Bench, budget: Budget, observer: Observer<'_>) -> Result<Tally, String> {
+pub(crate) fn search(
+    bench: &Bench,
+    budget: Budget,
+    observer: Observer<'_>,
+) -> Result<Tally, String> {
     let began = Instant::now();
     // Every shard needs the plain run to aim by, but only the first counts it.
     let plain = Arc::new(bench.replay(&budget.seeds(0), Care::Fast)?);
@@ -109,7 +113,10 @@ pub(crate) fn search(bench: &Bench, budget: Budget, observer: Observer<'_>) -> R
         }),
     };
     std::thread::scope(|scope| {
-        for _ in 1..budget.jobs.min(usize::try_from(budget.runs).unwrap_or(usize::MAX)) {
+        for _ in 1..budget
+            .jobs
+            .min(usize::try_from(budget.runs).unwrap_or(usize::MAX))
+        {
             scope.spawn(|| search.work());
         }
         search.work();
@@ -120,7 +127,11 @@ pub(crate) fn search(bench: &Bench, budget: Budget, observer: Observer<'_>) -> R
     if tally.runs >= budget.own_runs() {
         tally.cut_short = None;
     } else if tally.cut_short.is_none() && !(is_out_of_time && budget.runs == UNLIMITED) {
-        let why = if is_out_of_time { "its time ran out" } else { "it was interrupted" };
+        let why = if is_out_of_time {
+            "its time ran out"
+        } else {
+            "it was interrupted"
+        };
         tally.cut_short = Some(why.into());
     }
     progress.error.take().map_or(Ok(tally), Err)
@@ -161,7 +172,10 @@ impl Search<'_> {
         }
         progress.is_closed |= tally.cut_short.is_some()
             || progress.started >= self.budget.own_runs()
-            || self.budget.time.is_some_and(|time| now - self.began >= time);
+            || self
+                .budget
+                .time
+                .is_some_and(|time| now - self.began >= time);
         (!progress.is_closed).then(|| {
             progress.started += 1;
             progress.started - 1
@@ -172,7 +186,9 @@ impl Search<'_> {
         let mut seeds = self.budget.seeds(index);
         let mut rng = Rng::new(fold(seeds.entropy, 3));
         let mut mix = Mix::new(rng.word(), self.pilot.clone(), self.bench.rules.profile);
-        let landing = index.is_multiple_of(2).then(|| self.pilot.sweep(index / 2 - 1));
+        let landing = index
+            .is_multiple_of(2)
+            .then(|| self.pilot.sweep(index / 2 - 1));
         if let Some((moment, spot, is_first_lap)) = landing.flatten() {
             let at = spot.position(&mut rng);
             if is_first_lap {

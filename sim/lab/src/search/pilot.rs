@@ -113,7 +113,9 @@ impl Pilot {
 
     /// Where the `nth` run of the sweep lands a moment, and whether that is still the first lap.
     pub(super) fn sweep(&self, nth: u64) -> Option<(Key, Spot, bool)> {
-        let first = usize::try_from(nth).ok().and_then(|nth| self.first_lap.get(nth));
+        let first = usize::try_from(nth)
+            .ok()
+            .and_then(|nth| self.first_lap.get(nth));
         let cycle = |list: &[Landing], nth: u64| {
             let index = nth.checked_rem(list.len() as u64)?;
             Some(list[index as usize])
@@ -143,7 +145,10 @@ impl Pilot {
     /// How much a task's `nth` poll is worth disturbing.
     pub(super) fn weight(&self, key: Key, nth: u32) -> f64 {
         let unseen = (16.0 / f64::from(nth + 1)).min(1.0);
-        self.step_weights.get(&(key, nth)).copied().unwrap_or(unseen)
+        self.step_weights
+            .get(&(key, nth))
+            .copied()
+            .unwrap_or(unseen)
     }
 }
 
@@ -161,7 +166,11 @@ fn spots(plain: &Record) -> Vec<Spot> {
         if let Some(&last) = spots.last() {
             let length = burst[0].at - last.at;
             let place = Place::Gap { length };
-            spots.push(Spot { place, step, ..last });
+            spots.push(Spot {
+                place,
+                step,
+                ..last
+            });
         }
         for poll in burst {
             spots.push(Spot {
@@ -179,10 +188,16 @@ fn spots(plain: &Record) -> Vec<Spot> {
 /// Reorders `items` so that every prefix of the result is spread evenly over them.
 fn spread<T: Copy>(items: &[T], seed: u64) -> Vec<T> {
     let bits = items.len().next_power_of_two().trailing_zeros();
-    let reversed = |n: usize| n.reverse_bits().checked_shr(usize::BITS - bits).unwrap_or(0);
+    let reversed = |n: usize| {
+        n.reverse_bits()
+            .checked_shr(usize::BITS - bits)
+            .unwrap_or(0)
+    };
     let offset = seed as usize & ((1 << bits) - 1);
     let order = (0..1 << bits).map(|n| reversed(n) ^ offset);
-    order.filter_map(|index| items.get(index).copied()).collect()
+    order
+        .filter_map(|index| items.get(index).copied())
+        .collect()
 }
 
 #[cfg(test)]

@@ -80,14 +80,20 @@ impl Shrinker<'_> {
         Ok(self.keep(record))
     }
 
-    fn attempt_without(&mut self, unwanted: impl Fn(usize, &Choice) -> bool) -> Result<bool, String> {
+    fn attempt_without(
+        &mut self,
+        unwanted: impl Fn(usize, &Choice) -> bool,
+    ) -> Result<bool, String> {
         let kept = self.without(unwanted);
         Ok(kept.len() < self.choices().len() && self.attempt(kept)?)
     }
 
     fn without(&self, unwanted: impl Fn(usize, &Choice) -> bool) -> Vec<Choice> {
         let choices = self.choices().iter().enumerate();
-        choices.filter(|(index, choice)| !unwanted(*index, choice)).map(|(_, choice)| *choice).collect()
+        choices
+            .filter(|(index, choice)| !unwanted(*index, choice))
+            .map(|(_, choice)| *choice)
+            .collect()
     }
 
     fn remove_choices(&mut self) -> Result<(), String> {
@@ -136,7 +142,11 @@ impl Shrinker<'_> {
             };
             let (mut passes, mut fails) = (0, amount);
             while fails - passes > 1 && !matches!(point.lever, Lever::Preempt | Lever::Short) {
-                let tried = if passes == 0 { 1 } else { passes.midpoint(fails) };
+                let tried = if passes == 0 {
+                    1
+                } else {
+                    passes.midpoint(fails)
+                };
                 match self.attempt_pull(index, point, tried)? {
                     true => fails = tried,
                     false => passes = tried,
@@ -148,9 +158,7 @@ impl Shrinker<'_> {
 
     fn attempt_pull(&mut self, index: usize, point: Point, amount: u32) -> Result<bool, String> {
         let mut choices = self.choices().to_vec();
-        let same_turn = |old: &Choice| {
-            matches!(old, Choice::Pull { point: old, .. } if (old.key, old.nth) == (point.key, point.nth))
-        };
+        let same_turn = |old: &Choice| matches!(old, Choice::Pull { point: old, .. } if (old.key, old.nth) == (point.key, point.nth));
         let Some(choice) = choices.get_mut(index).filter(|old| same_turn(old)) else {
             return Ok(false);
         };
@@ -158,7 +166,11 @@ impl Shrinker<'_> {
         self.attempt(choices)
     }
 
-    fn attempt_entropy(&mut self, entropy: u64, choices: Vec<Choice>) -> Result<Option<bool>, String> {
+    fn attempt_entropy(
+        &mut self,
+        entropy: u64,
+        choices: Vec<Choice>,
+    ) -> Result<Option<bool>, String> {
         let mut plan = self.best.plan.with_choices(choices);
         plan.entropy = entropy;
         Ok(self.run(&plan)?.map(|record| self.keep(Some(record))))
@@ -211,10 +223,14 @@ impl Shrinker<'_> {
 
     /// A smaller input moves the step that a moment has to land on. Looks for it in `passed`.
     fn reland(&mut self, plan: &Plan, passed: &Record) -> Result<bool, String> {
-        let landing = plan.choices.iter().enumerate().find_map(|(index, choice)| match choice {
-            Choice::Land { moment, .. } => Some((index, *moment)),
-            Choice::Pull { .. } => None,
-        });
+        let landing = plan
+            .choices
+            .iter()
+            .enumerate()
+            .find_map(|(index, choice)| match choice {
+                Choice::Land { moment, .. } => Some((index, *moment)),
+                Choice::Pull { .. } => None,
+            });
         let Some((index, moment)) = landing else {
             return Ok(false);
         };
@@ -233,5 +249,8 @@ impl Shrinker<'_> {
 }
 
 fn has_moved(record: &Record, input: Key) -> bool {
-    record.inputs.iter().any(|drawn| drawn.key == input && !drawn.exhausted)
+    record
+        .inputs
+        .iter()
+        .any(|drawn| drawn.key == input && !drawn.exhausted)
 }

@@ -58,7 +58,9 @@ impl Sim {
         F: Future<Output: Finish> + Send + 'static,
     {
         let start = || erase(server(self.stop()));
-        let id = self.run.start_node(name.as_ref(), Role::Server, Site::caller(), start);
+        let id = self
+            .run
+            .start_node(name.as_ref(), Role::Server, Site::caller(), start);
         Node::new(&self.run, id)
     }
 
@@ -70,7 +72,9 @@ impl Sim {
         F: Future<Output: Finish> + Send + 'static,
     {
         let start = || erase(client);
-        let id = self.run.start_node(name.as_ref(), Role::Client, Site::caller(), start);
+        let id = self
+            .run
+            .start_node(name.as_ref(), Role::Client, Site::caller(), start);
         Node::new(&self.run, id)
     }
 
@@ -114,7 +118,8 @@ impl Sim {
     pub fn at_end(&self, check: impl FnOnce() + Send + 'static) {
         let check = (Site::caller(), Box::new(check) as Box<_>);
         let mut unused = Some(check);
-        self.run.with_world(|world| world.at_end.extend(unused.take()));
+        self.run
+            .with_world(|world| world.at_end.extend(unused.take()));
     }
 
     /// Notes that the run got to a state that matters. See [`Lab::must_reach`](crate::Lab::must_reach)
@@ -127,7 +132,8 @@ impl Sim {
     /// The same as [`Lab::must_reach`](crate::Lab::must_reach), from inside the scenario.
     pub fn must_reach(&self, label: impl AsRef<str>) {
         let label = label.as_ref().to_owned();
-        self.run.with_world(|world| world.record.must_reach.push(label));
+        self.run
+            .with_world(|world| world.record.must_reach.push(label));
     }
 
     /// Adds a line to the timeline. `text` is formatted only for a report.
@@ -152,7 +158,11 @@ impl Sim {
     }
 
     /// Runs `future`, but lets the lab drop it at any of its awaits. Returns `None` if it did.
-    pub async fn interrupt<F: Future>(&self, label: impl AsRef<str>, future: F) -> Option<F::Output> {
+    pub async fn interrupt<F: Future>(
+        &self,
+        label: impl AsRef<str>,
+        future: F,
+    ) -> Option<F::Output> {
         let mut moment = self.moment(format!("drops {}", label.as_ref()));
         let mut future = pin!(future);
         poll_fn(|cx| match Pin::new(&mut moment).poll(cx) {

@@ -103,6 +103,8 @@ impl Drop for Moment {
 
 impl fmt::Debug for Moment {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Moment").field("is_set", &self.is_set()).finish()
+        f.debug_struct("Moment")
+            .field("is_set", &self.is_set())
+            .finish()
     }
 }

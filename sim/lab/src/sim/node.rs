@@ -31,10 +31,14 @@ impl Node {
 
     /// Crashes the node at a moment that the lab chooses.
     pub fn crash_sometime(&self) {
-        let named = self.run.with_world(|world| (world.fresh_key(), self.name(world)));
+        let named = self
+            .run
+            .with_world(|world| (world.fresh_key(), self.name(world)));
         if let Some((key, name)) = named {
             let node = self.clone();
-            at_some_moment(&self.run, key, &format!("crashes {name}"), move || node.crash());
+            at_some_moment(&self.run, key, &format!("crashes {name}"), move || {
+                node.crash()
+            });
         }
     }
 
@@ -59,7 +63,9 @@ impl Node {
 
     /// Partitions the two nodes at a moment that the lab chooses, and heals them at a later one.
     pub fn partition_sometime(&self, other: &Self) {
-        let keys = self.run.with_world(|world| (world.fresh_key(), world.fresh_key()));
+        let keys = self
+            .run
+            .with_world(|world| (world.fresh_key(), world.fresh_key()));
         let Some((cut, heal)) = keys else { return };
         let pair = (self.clone(), other.clone());
         at_some_moment(&self.run, cut, "partitions", move || {
@@ -74,9 +80,11 @@ impl Node {
     }
 
     fn log_link(&self, world: &mut World, other: &Self, verb: &str) -> (NodeId, NodeId) {
-        world.log(world.record.nodes[self.id].root, EventKind::Partition, |record| {
-            format!("{verb} {}", record.nodes[other.id].name)
-        });
+        world.log(
+            world.record.nodes[self.id].root,
+            EventKind::Partition,
+            |record| format!("{verb} {}", record.nodes[other.id].name),
+        );
         ordered(world.host_of(self.id), world.host_of(other.id))
     }
 }

@@ -86,7 +86,11 @@ impl<S: AsyncRead + AsyncWrite + Send + Unpin + 'static> AsyncRead for Unreliabl
 }
 
 impl<S: AsyncRead + AsyncWrite + Send + Unpin + 'static> AsyncWrite for Unreliable<S> {
-    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &[u8],
+    ) -> Poll<io::Result<usize>> {
         self.write(|stream| stream.poll_write(cx, buf))
     }
 
@@ -102,7 +106,8 @@ impl<S: AsyncRead + AsyncWrite + Send + Unpin + 'static> AsyncWrite for Unreliab
 impl<S: Send + 'static> Drop for Unreliable<S> {
     fn drop(&mut self) {
         if self.has_struck() && self.fault == PeerFault::Vanish {
-            self.run.with_world(|world| world.kept.push(Box::new(self.stream.clone())));
+            self.run
+                .with_world(|world| world.kept.push(Box::new(self.stream.clone())));
         }
     }
 }

@@ -49,7 +49,9 @@ impl Promise {
     fn settle(&self, verb: &str) {
         self.run.with_world(|world| {
             if let Some(Owed { label, .. }) = world.promises.remove(&self.number) {
-                world.log(world.current, EventKind::Promise, |_| format!("{verb} {label:?}"));
+                world.log(world.current, EventKind::Promise, |_| {
+                    format!("{verb} {label:?}")
+                });
             }
         });
     }
@@ -66,7 +68,9 @@ impl Drop for Promise {
                 false => Fate::Dropped(world.now),
             };
             let label = owed.label.clone();
-            world.log(world.current, EventKind::Broken, |_| format!("drops {label:?}"));
+            world.log(world.current, EventKind::Broken, |_| {
+                format!("drops {label:?}")
+            });
         });
     }
 }

@@ -1,0 +1,45 @@
+use lastorders::{Kind, Lab};
+
+use crate::races::{Race, scenario};
+use crate::support::{assert_clean, assert_only};
+
+/// Searches of one seed share their first runs, so a find within 250 is a find within 1,000.
+fn is_found_from_every_seed(race: Race) {
+    let racy = move |sim| scenario(sim, race, false);
+    assert_clean(&Lab::new().runs(1).explore(racy));
+    for seed in 0..20 {
+        let outcome = Lab::new().seed(seed).runs(250).explore(racy);
+        assert_only(&outcome, Kind::Leak);
+        assert_eq!(outcome.findings()[0].choices(), 1, "{outcome}");
+        let repaired = move |sim| scenario(sim, race, true);
+        assert_clean(&Lab::new().seed(seed).runs(250).explore(repaired));
+    }
+}
+
+macro_rules! planted {
+    ($($name:ident: $race:ident,)*) => {$(
+        mod $name {
+            use super::*;
+
+            #[test]
+            fn is_found_and_its_repair_is_not_blamed() {
+                is_found_from_every_seed(Race::$race);
+            }
+
+            #[test]
+            #[should_panic = "saved case proptest-regressions/"]
+            fn is_saved() {
+                Lab::new().seed(0).check(|sim| scenario(sim, Race::$race, false));
+            }
+        }
+    )*};
+}
+
+planted! {
+    channel_wake: ChannelWake,
+    notify_wake: NotifyWake,
+    first_poll: FirstPoll,
+    ready_await: ReadyAwait,
+    twenty_yields: TwentyYields,
+    forty_millis: FortyMillis,
+}
