@@ -1,7 +1,7 @@
 //! `lastorders check`: how an MCP server stops, tried on real processes.
 
 // Elsewhere, only the options are in use.
-#![cfg_attr(not(target_os = "linux"), allow(dead_code))]
+#![cfg_attr(not(target_os = "linux"), allow(dead_code, unused_mut))]
 
 mod catalog;
 mod endpoint;

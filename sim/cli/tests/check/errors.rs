@@ -1,7 +1,7 @@
 use std::io::ErrorKind;
 use std::net::TcpListener;
 
-use crate::harness::{free_port, http, stdio};
+use crate::harness::{free_address, http, stdio};
 
 #[test]
 fn a_command_that_cannot_start() {
@@ -71,9 +71,10 @@ fn a_server_that_refuses() {
 
 #[test]
 fn a_port_in_use_is_not_even_connected_to() {
-    let port = free_port();
-    let stranger = TcpListener::bind(("127.0.0.1", port)).unwrap();
-    let run = stdio(&format!("--url http://127.0.0.1:{port}/mcp"), "")
+    let address = free_address();
+    let port = address.port();
+    let stranger = TcpListener::bind(address).unwrap();
+    let run = stdio(&format!("--url http://{address}/mcp"), "")
         .run()
         .could_not_run(&[&format!("port {port} is already in use")]);
     assert_eq!(run.seen, "");

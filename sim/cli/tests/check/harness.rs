@@ -1,6 +1,6 @@
 use std::ffi::OsStr;
 use std::fs;
-use std::net::TcpListener;
+use std::net::{SocketAddr, TcpListener};
 use std::path::Path;
 use std::process::{Command, Output, Stdio};
 use std::sync::LazyLock;
@@ -22,13 +22,15 @@ static PYTHON: LazyLock<String> = LazyLock::new(|| {
     String::from_utf8(output.stdout).unwrap().trim().to_owned()
 });
 
-/// A port below the ephemeral range, so that no connection can take it between two trials.
-pub(crate) fn free_port() -> u16 {
-    static NEXT: AtomicU16 = AtomicU16::new(0);
-    let base = 10_000 + (std::process::id() % 300) as u16 * 64;
-    std::iter::repeat_with(|| base + NEXT.fetch_add(1, Ordering::Relaxed))
-        .find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok())
-        .unwrap()
+/// An address that no other test takes between two trials: the loopback host is this process's own, and the port is not ephemeral.
+pub(crate) fn free_address() -> SocketAddr {
+    static NEXT: AtomicU16 = AtomicU16::new(20_000);
+    let [_, a, b, c] = std::process::id().to_be_bytes();
+    std::iter::repeat_with(|| {
+        SocketAddr::from(([127, a + 1, b, c], NEXT.fetch_add(1, Ordering::Relaxed)))
+    })
+    .find(|address| TcpListener::bind(address).is_ok())
+    .unwrap()
 }
 
 /// One run of the checker, in a folder of its own.
@@ -51,10 +53,10 @@ pub(crate) fn stdio(args: &str, flags: &str) -> Case {
 }
 
 pub(crate) fn http(args: &str, flags: &str) -> Case {
-    let port = free_port();
+    let address = free_address();
     stdio(
-        &format!("{args} --url http://localhost:{port}/mcp"),
-        &format!("{flags} port={port}"),
+        &format!("{args} --url http://{address}/mcp"),
+        &format!("{flags} http={address}"),
     )
 }
 

@@ -1,6 +1,6 @@
 """A correct MCP server of both eras, unless its arguments give it faults or quirks, as NAME or NAME=VALUE.
 
-It runs in a scratch folder. It serves stdio, or HTTP with port=N, and appends what it is asked to the file `seen`.
+It runs in a scratch folder. It serves stdio, or HTTP with http=HOST:PORT, and appends what it is asked to the file `seen`.
 """
 import json, os, signal, sys, threading, time
 
@@ -236,7 +236,8 @@ def serve_http():
 
     # Without SO_REUSEADDR, on purpose.
     listener = socket.socket()
-    listener.bind(("127.0.0.1", int(FLAGS["port"])))
+    host, port = FLAGS["http"].split(":")
+    listener.bind((host, int(port)))
     listener.listen()
     while True:
         background(serve, listener.accept()[0])
@@ -261,6 +262,6 @@ for cause, number in [("term", signal.SIGTERM), ("int", signal.SIGINT)]:
         signal.signal(number, signal.SIG_DFL)
     elif signal.getsignal(number) != signal.SIG_IGN:
         signal.signal(number, lambda *_, cause=cause: background(stop, cause))
-background(serve_http if has("port") else serve_stdio)
+background(serve_http if has("http") else serve_stdio)
 while True:
     time.sleep(0.2)

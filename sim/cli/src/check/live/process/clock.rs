@@ -41,7 +41,7 @@ impl Stopwatch {
 
     /// Waits a little, then samples the server. Cancel safe.
     pub(crate) async fn tick(&mut self) {
-        let tick = (self.wall() / 10).clamp(SHORTEST_TICK, LONGEST_TICK);
+        let tick = (self.wall() / 5).clamp(SHORTEST_TICK, LONGEST_TICK);
         tokio::time::sleep_until((self.sampled + tick).into()).await;
         let tree = self.warden.descendants();
         let cpu = cpu_time(self.warden, &tree);
