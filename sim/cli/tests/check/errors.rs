@@ -1,7 +1,7 @@
 use std::io::ErrorKind;
 use std::net::TcpListener;
 
-use crate::harness::{free_address, http, stdio};
+use crate::harness::{CHECKER, free_address, http, stdio};
 
 #[test]
 fn a_command_that_cannot_start() {
@@ -94,6 +94,24 @@ fn a_tool_that_cannot_be_called() {
     stdio("--call crash", "")
         .run()
         .could_not_run(&["\"crash\"", "status 7"]);
+}
+
+#[test]
+fn a_tool_that_only_fails_is_pointed_out() {
+    let run = stdio("--era modern --only eof-after-call --call fails", "")
+        .run()
+        .is("pass", "");
+    assert!(run.stderr.contains("no such file"), "{}", run.stderr);
+}
+
+#[test]
+fn losing_the_warden_is_no_verdict() {
+    let case = stdio("", "").wrapped("kill -KILL $PPID");
+    let output = case.command(&[CHECKER]).output().unwrap();
+    assert_eq!(output.status.code(), Some(2));
+    assert!(
+        String::from_utf8_lossy(&output.stderr).contains("cannot control the server's processes")
+    );
 }
 
 #[test]

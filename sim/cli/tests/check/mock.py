@@ -6,7 +6,7 @@ import json, os, signal, sys, threading, time
 
 FLAGS = dict(arg.partition("=")[::2] for arg in sys.argv[1:])
 MODERN = "2026-07-28"
-TOOLS = ["echo", "slow", "timer", "spawn", "spawn-while-running", "endless", "needs-arguments", "crash", "dangerous"]
+TOOLS = ["echo", "slow", "timer", "spawn", "spawn-while-running", "endless", "needs-arguments", "fails", "crash", "dangerous"]
 children, calls, sessions = [], {}, set()
 stopping, timers, discovered = threading.Event(), threading.Event(), threading.Event()
 writing = threading.Lock()
@@ -16,6 +16,11 @@ has = FLAGS.__contains__
 def record(line):
     with open("seen", "a") as seen:
         seen.write(line + "\n")
+
+
+def times_seen(word):
+    with open("seen") as seen:
+        return seen.read().count(word)
 
 
 def first_time(name):
@@ -73,6 +78,8 @@ def call(request, cancelled, send):
     record("call " + name)
     if name == "needs-arguments":
         return error(-32602, "n is required")
+    if name == "fails":
+        return {"result": {"isError": True, "content": [{"type": "text", "text": "no such file"}]}}
     if name == "crash":
         os._exit(7)
     if name == "timer":
@@ -158,11 +165,12 @@ def serve_stdio():
         message = json.loads(line)
         if has("mute"):
             continue
+        if has("replaced") and times_seen("started") > copy:
+            os._exit(0)
         if has("loses-one-in") and message["method"] == "tools/call":
             record("turn")
-            with open("seen") as seen:
-                if seen.read().count("turn") >= int(FLAGS["loses-one-in"]) and first_time("lost"):
-                    continue
+            if times_seen("turn") >= int(FLAGS["loses-one-in"]) and first_time("lost"):
+                continue
         background(handle(message, send))
     stop("eof")
 
@@ -244,8 +252,7 @@ def serve_http():
 
 
 record(f"started {os.getpid()}")
-with open("seen") as seen:
-    copy = seen.read().count("started")
+copy = times_seen("started")
 if has("lock") and not first_time("lock"):
     sys.exit(int(FLAGS["lock"]))
 if has("banner"):

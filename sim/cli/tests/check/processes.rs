@@ -114,6 +114,11 @@ fn quirks_raise_no_false_alarm() {
             "",
         ),
         (stdio(args, "lock=1"), "pass", ""),
+        (
+            stdio("--era modern --only eof-burst", "replaced"),
+            "pass",
+            "",
+        ),
         (stdio("--era modern --only eof-burst", "lock=0"), "pass", ""),
     ]);
     assert!(

@@ -19,9 +19,11 @@ use crate::check::live::tool::Tool;
 
 /// Shared between the eras. A loss that comes one time in five is missed by about one check in 1,300.
 const ROUNDS: usize = 32;
-const AT_ONCE: usize = 4;
-/// A tool that takes longer gets only the first few rounds.
+/// Also shared between the eras.
+const AT_ONCE: usize = 8;
+/// A tool that takes longer gets only the first `SLOW_ROUNDS`.
 const SLOW: Duration = Duration::from_millis(300);
+const SLOW_ROUNDS: usize = 4;
 /// How long a round that has its replies waits to see a crash.
 const AFTERMATH: Duration = Duration::from_millis(500);
 
@@ -33,10 +35,9 @@ pub(super) async fn run(
     let rulings = RefCell::new(Vec::<Ruling>::new());
     let round = async |number: usize| {
         // Only the first round waits out a hang. It calls no tool, as what a tool leaves running is for `eof-after-call`.
-        let tool = dialect
-            .tool
-            .as_ref()
-            .filter(|tool| number > 0 && tool.finishes && (tool.takes < SLOW || number <= AT_ONCE));
+        let tool = dialect.tool.as_ref().filter(|tool| {
+            number > 0 && tool.finishes && (tool.takes < SLOW || number <= SLOW_ROUNDS)
+        });
         let ruling = confirmed(bench, async |attempt| {
             burst(attempt, dialect, tool, number == 0).await
         })
@@ -55,7 +56,7 @@ pub(super) async fn run(
     let rounds = stream::iter(1..ROUNDS / eras)
         .take_while(all_clean)
         .map(&round)
-        .buffer_unordered(AT_ONCE);
+        .buffer_unordered(AT_ONCE / eras);
     tokio::try_join!(round(0), rounds.try_collect::<()>())?;
 
     let rulings = rulings.into_inner();
