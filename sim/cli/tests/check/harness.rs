@@ -1,6 +1,6 @@
 use std::ffi::OsStr;
 use std::fs;
-use std::net::{SocketAddr, TcpListener};
+use std::net::SocketAddr;
 use std::path::Path;
 use std::process::{Command, Output, Stdio};
 use std::sync::LazyLock;
@@ -26,11 +26,7 @@ static PYTHON: LazyLock<String> = LazyLock::new(|| {
 pub(crate) fn free_address() -> SocketAddr {
     static NEXT: AtomicU16 = AtomicU16::new(20_000);
     let [_, a, b, c] = std::process::id().to_be_bytes();
-    std::iter::repeat_with(|| {
-        SocketAddr::from(([127, a + 1, b, c], NEXT.fetch_add(1, Ordering::Relaxed)))
-    })
-    .find(|address| TcpListener::bind(address).is_ok())
-    .unwrap()
+    SocketAddr::from(([127, a + 1, b, c], NEXT.fetch_add(1, Ordering::Relaxed)))
 }
 
 /// One run of the checker, in a folder of its own.
