@@ -3,6 +3,7 @@
 mod admission;
 mod disposal;
 mod hooks;
+mod lab;
 mod machine;
 mod nesting;
 mod signals;
