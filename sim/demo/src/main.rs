@@ -1,5 +1,6 @@
 //! `cargo lab`: searches real code, and checks that each verdict is the expected one.
 
+mod lifetime;
 mod register_after_sweep;
 mod trial;
 
@@ -32,10 +33,12 @@ fn trials() -> Vec<Trial> {
         }
     };
     let name = "register-after-sweep";
-    vec![
+    let mut trials = vec![
         Trial::new(name, "rmcp 3.16.0", Some(Kind::Leak), rmcp(false)).showcase(),
         Trial::new(name, "rmcp, repaired", None, rmcp(true)),
-    ]
+    ];
+    trials.extend(lifetime::trials());
+    trials
 }
 
 fn main() -> ExitCode {
