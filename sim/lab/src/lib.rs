@@ -32,6 +32,12 @@
 //! [`Lab`] holds the settings, [`Sim`] is what a scenario is written with, and [`Kind`] lists what
 //! can be found.
 //!
+//! | Feature | What it adds |
+//! |---|---|
+//! | `hyper` | hyper's I/O traits for every stream, and `Sim::connector` for HTTP and gRPC clients |
+//! | `axum` | [`TcpListener`] works with `axum::serve` |
+//! | `tonic` | [`TcpListener`] works with `serve_with_incoming_shutdown` |
+//!
 //! | Variable | Overrides the code with |
 //! |---|---|
 //! | `LASTORDERS_RUNS` | The number of runs, or `unlimited` to search until the time is up |
@@ -50,6 +56,8 @@
 )]
 #![allow(clippy::test_attr_in_doctest)]
 
+#[cfg(feature = "hyper")]
+mod adapters;
 mod engine;
 mod env;
 mod identity;
@@ -70,6 +78,8 @@ mod text;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+#[cfg(feature = "hyper")]
+pub use adapters::Connector;
 pub use kind::Kind;
 pub use lab::Lab;
 pub use lastorders_macros::test;
