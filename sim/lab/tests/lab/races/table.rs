@@ -1,15 +1,13 @@
-//! Races that first-in first-out order never shows, wherever the stop lands.
-//!
-//! In each, a handler registers a worker while a rival sweeps the table of workers. The race
-//! begins at the stop, and the handler always has a head start.
+//! The racing code. The benchmarks also compile it against other simulators' `tokio` and `Mutex`.
 
 use std::future::pending;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
-use lastorders::Sim;
 use tokio::sync::{Notify, oneshot};
 use tokio::task::{JoinHandle, yield_now};
+
+use super::Mutex;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Race {
@@ -49,7 +47,8 @@ async fn sweep(table: Shared) {
     }
 }
 
-async fn serve(race: Race, repaired: bool) {
+/// Returns whether a worker was left behind, for simulators that cannot see a leak themselves.
+pub(crate) async fn serve(race: Race, repaired: bool) -> bool {
     let table = Shared::default();
     let (wake, woken) = oneshot::channel::<()>();
     let notify = Arc::new(Notify::new());
@@ -69,6 +68,7 @@ async fn serve(race: Race, repaired: bool) {
         drop(wake);
         notify.notify_one();
     }
+    let swept = table.clone();
     let rival = tokio::spawn(async move {
         match race {
             Race::TwentyYields => {
@@ -79,15 +79,9 @@ async fn serve(race: Race, repaired: bool) {
             Race::FortyMillis => tokio::time::sleep(Duration::from_millis(40)).await,
             _ => {}
         }
-        sweep(table).await;
+        sweep(swept).await;
     });
     handler.await.unwrap();
     rival.await.unwrap();
-}
-
-pub(crate) async fn scenario(sim: Sim, race: Race, repaired: bool) {
-    sim.server("server", |stop| async move {
-        stop.await;
-        serve(race, repaired).await;
-    });
+    !table.lock().unwrap().workers.is_empty()
 }
