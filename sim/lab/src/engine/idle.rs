@@ -47,7 +47,9 @@ impl World {
         if due.min(landing) <= deadline {
             return Ok(Next::Again);
         }
-        if self.stopped_at.is_some() {
+        if self.stopped_at.is_none() {
+            self.record.met_horizon_at = Some(self.now);
+        } else {
             // The code may be waiting for a moment, and the delay of that is the lab's own.
             self.reprieves += 1;
             self.reprieved_at = self.charged();

@@ -30,6 +30,8 @@ pub(crate) struct Record {
     pub(crate) must_reach: Vec<String>,
     pub(crate) caveats: Vec<Caveat>,
     pub(crate) inputs: Vec<Input>,
+    /// When timers had kept the run going for so long that the stop came anyway.
+    pub(crate) met_horizon_at: Option<Millis>,
     pub(crate) ended_at: Millis,
     /// Nothing could wake at the end, as against the run reaching a deadline.
     pub(crate) quiet: bool,

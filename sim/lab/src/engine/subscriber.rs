@@ -13,7 +13,7 @@ use tracing_core::span::Current;
 
 use super::lanes;
 use super::record::{CaveatKind, EventKind, TaskId};
-use super::run::{Run, with_current};
+use super::run::{NOBODY, Run, with_current};
 use crate::lock;
 use crate::os::unhosted;
 use crate::site::Site;
@@ -316,7 +316,7 @@ fn unwinding(run: &Run, span: SpanOf) {
     let running = run.running.load(Relaxed);
     let is_running = match span {
         SpanOf::Task(task) | SpanOf::Closure(task) => task == running,
-        SpanOf::LocalTask(_) => running != super::run::NOBODY,
+        SpanOf::LocalTask(_) => running != NOBODY,
         SpanOf::Nothing => false,
     };
     if is_running {
@@ -330,13 +330,14 @@ fn waker_used(run: &Run, event: &Event<'_>) {
     event.record(&mut fields);
     if let (Some(waits), Some(SpanOf::Task(task))) = (&run.waits, SpanOf::from_id(fields.task_id)) {
         let step = run.progress.load(Relaxed);
-        let is_running = run.running.load(Relaxed) == task;
+        let running = run.running.load(Relaxed);
         unhosted(|| match fields {
-            Fields { is_clone: true, .. } => lock(waits).began(task, step, is_running),
+            Fields { is_clone: true, .. } => lock(waits).began(task, step, running == task),
             Fields {
                 is_by_ref: true, ..
             } => {}
-            _ => lock(waits).ended(task, step),
+            // What happens between two polls belongs with the later one.
+            _ => lock(waits).ended(task, step + u64::from(running == NOBODY)),
         });
     }
 }

@@ -75,6 +75,7 @@ struct Side {
     inbox: VecDeque<u8>,
     bytes_in_kernel: usize,
     saw_fin: bool,
+    saw_reset: bool,
     is_closed: bool,
     /// For what this side sends.
     wire: Wire,
@@ -232,6 +233,7 @@ impl Fabric {
                 inbox: VecDeque::new(),
                 bytes_in_kernel: 0,
                 saw_fin: false,
+                saw_reset: false,
                 is_closed: false,
                 wire: Wire::new(key),
                 in_flight: VecDeque::new(),
@@ -450,7 +452,8 @@ impl Fabric {
         let connection = &mut self.connections[to.connection];
         let side = &mut connection.sides[to.side];
         side.bytes_in_kernel += segment.payload.len();
-        side.saw_fin |= segment.flags.fin;
+        side.saw_fin |= segment.flags.fin && !side.saw_reset;
+        side.saw_reset |= segment.flags.rst;
         if to.side == DIALER {
             segment.src_port = FRONT_DOOR;
         } else {

@@ -238,6 +238,9 @@ fn provenance(case: &Case, origin: &Origin) -> String {
                 counted(before, "choice")
             )
         }
+        (_, after) if matches!(origin, Origin::Search { .. }) && !case.record.events.is_empty() => {
+            format!("{found}; shrunk to {}", counted(after, "choice"))
+        }
         (_, after) => format!("{found}; {}", counted(after, "choice")),
     }
 }

@@ -145,9 +145,11 @@ impl Chooser for Mix {
         let soon = Trigger::Step(step + rng.heavy_tailed(4 * self.pilot.activity as u64) - 1);
         let delay = rng.heavy_tailed(u64::from(self.profile.max_stall()).max(1_000)) - 1;
         let idle = |at| Trigger::At(Position::Idle(at));
+        // With a fast heartbeat, a run that waits for the horizon costs as much as hundreds.
+        let is_affordable = rng.chance(10_000.0 / self.pilot.steps as f64);
         // Delays and other inputs move things about, so not every aim is at the plain run's polls.
         match (rng.below(20), spot) {
-            (0..3, _) => None,
+            (0..3, _) if is_affordable => None,
             (3..11, Some(spot)) => Some(Trigger::At(spot.position(rng))),
             (11..14, Some(spot)) => Some(Trigger::Step(spot.step)),
             (14..16, Some(spot)) => Some(idle(spot.at)),

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::engine::record::Record;
+use crate::engine::record::{Record, Step};
 use crate::plan::{Key, Position};
 use crate::rng::{Rng, fold};
 use crate::rules::Millis;
@@ -12,8 +12,10 @@ use crate::rules::Millis;
 /// The sweep covers the first so many moments, and so many places for each.
 const MAX_MOMENTS: usize = 64;
 const MAX_SPOTS: usize = 1 << 14;
-/// How many repeats of a heartbeat's places the sweep visits before it starts again.
-const ROUTINE_SPOTS: usize = 1_024;
+/// A late landing makes a long run. The sweep spends about this many steps on routine places.
+const ROUTINE_STEPS: u64 = 600_000;
+/// What a burst of polls counts for if it is still repeating at the horizon.
+const HEARTBEAT_WEIGHT: f64 = 0.1;
 
 /// A place in the plain run where a moment can land.
 #[derive(Clone, Copy)]
@@ -59,6 +61,8 @@ pub(super) struct Pilot {
     step_weights: FxHashMap<(Key, u32), f64>,
     /// How many steps there were, with repeats counting for little.
     pub(super) activity: f64,
+    /// How many there really were.
+    pub(super) steps: u64,
     first_lap: Vec<Landing>,
     fresh: Vec<Landing>,
     routine: Vec<Landing>,
@@ -91,8 +95,17 @@ impl Pilot {
             }
             windows.insert(window.moment, start..end.max(start));
         }
-        let (fresh, routine) = (spread(&fresh, seed), spread(&routine, seed));
-        let mut repeats = routine.iter().take(ROUTINE_SPOTS);
+        let (earliest, later) = routine.split_at(routine.len().min(16));
+        let (fresh, mut routine) = (
+            spread(&fresh, seed),
+            [earliest, &spread(later, seed)].concat(),
+        );
+        let mut cost = 0;
+        routine.retain(|&(_, index)| {
+            cost += spots[index].step;
+            cost <= ROUTINE_STEPS
+        });
+        let mut repeats = routine.iter();
         let mut first_lap = Vec::new();
         for some in fresh.chunks(16) {
             first_lap.extend(some);
@@ -101,6 +114,7 @@ impl Pilot {
         first_lap.extend(repeats);
         Self {
             activity: step_weights.values().sum::<f64>().max(1.0),
+            steps: plain.step_count,
             spots,
             running_weight,
             windows,
@@ -152,15 +166,44 @@ impl Pilot {
     }
 }
 
+/// Bursts in which tasks from the same spawn sites are polled have the same shape.
+fn shape(plain: &Record, burst: &[Step]) -> u64 {
+    burst.iter().fold(0, |shape, poll| {
+        let site = plain.tasks[poll.task].site;
+        shape.wrapping_add(fold(site.file.len() as u64, site.line.into()))
+    })
+}
+
+/// The shapes that kept the plain run going until the horizon, and came twice in its second half.
+fn heartbeats(plain: &Record) -> FxHashSet<u64> {
+    let (mut once, mut twice) = (FxHashSet::default(), FxHashSet::default());
+    if let Some(horizon) = plain.met_horizon_at {
+        let from = plain
+            .steps
+            .last()
+            .map_or(0, |last| last.at.min(horizon) / 2);
+        for burst in plain.steps.chunk_by(|a, b| a.at == b.at) {
+            let shape = shape(plain, burst);
+            if (from..=horizon).contains(&burst[0].at) && !once.insert(shape) {
+                twice.insert(shape);
+            }
+        }
+    }
+    twice
+}
+
 fn spots(plain: &Record) -> Vec<Spot> {
     let mut spots: Vec<Spot> = Vec::new();
+    let heartbeats = heartbeats(plain);
     let mut repeats: FxHashMap<u64, f64> = FxHashMap::default();
     let mut step = 0;
     for burst in plain.steps.chunk_by(|a, b| a.at == b.at) {
-        let shape = burst.iter().fold(0u64, |shape, poll| {
-            let site = plain.tasks[poll.task].site;
-            shape.wrapping_add(fold(site.file.len() as u64, site.line.into()))
-        });
+        let shape = shape(plain, burst);
+        let worth = if heartbeats.contains(&shape) {
+            HEARTBEAT_WEIGHT
+        } else {
+            1.0
+        };
         let seen = repeats.entry(shape).or_default();
         *seen += 1.0;
         if let Some(&last) = spots.last() {
@@ -177,7 +220,7 @@ fn spots(plain: &Record) -> Vec<Spot> {
                 place: Place::Step(poll.position()),
                 step,
                 at: poll.at,
-                weight: 1.0 / (*seen * *seen),
+                weight: worth / (*seen * *seen),
             });
             step += 1;
         }

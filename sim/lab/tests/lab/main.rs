@@ -1,5 +1,16 @@
 //! The lab, tested as its users meet it. Each check has a faulty twin and a correct one.
 
+mod blocking;
+mod escapes;
+mod faults;
+mod kinds;
+mod pipes;
 mod planted;
+mod processes;
 mod races;
+mod reports;
+mod search;
+mod seeds;
+mod spawns;
 mod support;
+mod tcp;

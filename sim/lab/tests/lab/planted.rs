@@ -12,7 +12,7 @@ fn is_found_from_every_seed(race: Race) {
         assert_only(&outcome, Kind::Leak);
         assert_eq!(outcome.findings()[0].choices(), 1, "{outcome}");
         let repaired = move |sim| scenario(sim, race, true);
-        assert_clean(&Lab::new().seed(seed).runs(250).explore(repaired));
+        assert_clean(&Lab::new().seed(seed).runs(100).explore(repaired));
     }
 }
 

@@ -1,6 +1,8 @@
+use std::future::{Ready, ready};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use lastorders::{Kind, Lab, Outcome};
+use lastorders::{Finish, Kind, Lab, Outcome, Sim, Stop};
 
 pub(crate) fn lab() -> Lab {
     Lab::new().seed(1).runs(200)
@@ -35,4 +37,49 @@ pub(crate) fn assert_only(outcome: &Outcome, kind: Kind) -> String {
 pub(crate) fn assert_says(text: impl ToString, part: &str) {
     let text = text.to_string();
     assert!(text.contains(part), "expected {part:?} in:\n{text}");
+}
+
+/// A scenario that is one server and nothing else.
+pub(crate) fn server<F>(
+    body: impl Fn(Sim, Stop) -> F + Clone + Send + Sync + 'static,
+) -> impl Fn(Sim) -> Ready<()> + Clone + Send + Sync + 'static
+where
+    F: Future<Output: Finish> + Send + 'static,
+{
+    move |sim| {
+        sim.server("server", |stop| body(sim.clone(), stop));
+        ready(())
+    }
+}
+
+/// What the runs of a search saw, in no particular order.
+pub(crate) struct Seen<T>(Arc<Mutex<Vec<T>>>);
+
+impl<T: Ord + Clone> Seen<T> {
+    pub(crate) fn pair() -> (Self, Self) {
+        let seen = Self(Arc::default());
+        (seen.clone(), seen)
+    }
+
+    pub(crate) fn push(&self, item: T) {
+        self.0.lock().unwrap().push(item);
+    }
+
+    pub(crate) fn sorted(&self) -> Vec<T> {
+        let mut items = self.0.lock().unwrap().clone();
+        items.sort();
+        items
+    }
+
+    pub(crate) fn distinct(&self) -> Vec<T> {
+        let mut items = self.sorted();
+        items.dedup();
+        items
+    }
+}
+
+impl<T> Clone for Seen<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
 }
