@@ -4,7 +4,7 @@
 //! of tasks, stalls them, and lands the stop at each step in turn. A task that outlives its
 //! server, a hang, a panic or a broken promise is shrunk and reported with a replay line.
 //!
-//! ```
+//! ```test_harness
 //! use lastorders::Sim;
 //! use tokio::io::{AsyncWriteExt, copy, sink};
 //!
@@ -19,7 +19,6 @@
 //!     });
 //!     sim.client("client", async move { far.write_all(b"hello").await });
 //! }
-//! # fn main() {}
 //! ```
 //!
 //! It runs on Linux, and needs two lines in `.cargo/config.toml`:
@@ -54,7 +53,6 @@
     not(all(tokio_unstable, target_os = "linux", target_env = "gnu")),
     allow(dead_code)
 )]
-#![allow(clippy::test_attr_in_doctest)]
 
 #[cfg(feature = "hyper")]
 mod adapters;
@@ -92,3 +90,8 @@ pub use sim::{Finish, Moment, Node, PeerFault, Promise, Sim, Stop, Unreliable};
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/testing.md")]
+#[doc = include_str!("../../../docs/reproducing.md")]
+struct Manual;

@@ -152,6 +152,17 @@ impl Actors {
         }
     }
 
+    /// Whether `tokio::time::pause` has set some lane's clock apart from the lab's.
+    pub(super) fn has_a_paused_clock(&self) -> bool {
+        let now = std::time::Instant::now();
+        (0..self.all.len())
+            .filter_map(|lane| self.handle(lane))
+            .any(|lane| {
+                let _entered = lane.enter();
+                tokio::time::Instant::now().into_std() != now
+            })
+    }
+
     /// Closes the lanes of one node, or of all. Dropping the loops drops their tasks.
     pub(super) fn close_lanes(&mut self, node: Option<NodeId>) -> Vec<EventLoop> {
         let mut loops = Vec::with_capacity(self.all.len());

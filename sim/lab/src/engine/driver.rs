@@ -180,6 +180,10 @@ impl<'a> Driver<'a> {
         let run = self.run;
         let (checks, home) = run.with_world(|world| {
             world.current = 0;
+            if world.actors.has_a_paused_clock() {
+                let advice = "The lab's clock jumps over idle time by itself. Remove the call.";
+                world.escaped(0, "the scenario calls tokio::time::pause", advice);
+            }
             // After a panic, the state that they would check means nothing.
             let wanted = world.has_settled(ending) && !world.has_reportable_panic();
             match wanted && !world.at_end.is_empty() {

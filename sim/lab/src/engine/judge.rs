@@ -84,7 +84,7 @@ impl World {
         self.record.ends_search = Some("tasks spin");
         let record = &self.record;
         let recent = record.steps.iter().rev().take(256).map(|step| step.task);
-        let mut tasks: Vec<TaskId> = recent.chain([self.current]).collect();
+        let mut tasks: Vec<TaskId> = recent.collect();
         tasks.sort_by_key(|&task| (record.tasks[task].ended_at.is_some(), task));
         tasks.dedup();
         let headline = "tasks spin while time stands still".into();

@@ -9,7 +9,7 @@ use super::agenda::{ActorId, Due, Turn};
 use super::baton::Pause;
 use super::lanes::EventLoop;
 use super::moments::{MomentId, STOP};
-use super::record::{EventKind, NodeState, Record, Step, TaskId};
+use super::record::{EventKind, NodeState, Record, Role, Step, TaskId};
 use super::signal::Signal;
 use super::world::World;
 use crate::plan::{Choice, Lever, Position};
@@ -306,8 +306,9 @@ impl World {
                     window.from = window.to;
                 }
                 (self.stopped_at, self.moments.stop_held) = (Some(self.charged()), false);
-                let server = self.running_servers.keys().next();
-                let column = server.map_or(0, |&node| self.record.nodes[node].root);
+                let mut nodes = self.record.nodes.iter();
+                let server = nodes.find(|node| node.role == Role::Server);
+                let column = server.map_or(0, |server| server.root);
                 self.log(column, EventKind::Stop, |_| "STOP".into())
             } else {
                 self.current = moment.owner;

@@ -300,6 +300,12 @@ fn birth(record: &Record, id: TaskId) -> String {
 }
 
 fn waiting(record: &Record, fault: &Fault, id: TaskId, step: u64, sites: &[String]) -> Vec<String> {
+    if fault.id.tag == "spin" {
+        return sites
+            .iter()
+            .map(|site| format!("spins at    {site}"))
+            .collect();
+    }
     let watch = record.waits.iter().find(|(task, _)| *task == id);
     let has_wakers = watch.is_some_and(|(_, watch)| watch.live_wakers > 0);
     let ended_at = record.tasks[id].ended_at;
@@ -309,10 +315,6 @@ fn waiting(record: &Record, fault: &Fault, id: TaskId, step: u64, sites: &[Strin
         (sites, true) => sites
             .iter()
             .map(|site| format!("waiting at  {site}"))
-            .collect(),
-        _ if fault.id.tag == "spin" => sites
-            .iter()
-            .map(|site| format!("spins at    {site}"))
             .collect(),
         _ if ended_at.is_some() && !polls.any(|poll| poll.task == id) => {
             vec!["not started when its server returned".to_owned()]
@@ -330,7 +332,7 @@ fn waiting(record: &Record, fault: &Fault, id: TaskId, step: u64, sites: &[Strin
             )];
         }
     };
-    if let Some(last) = lines.last_mut().filter(|_| fault.id.tag != "spin") {
+    if let Some(last) = lines.last_mut() {
         *last += &match ended_at {
             Some(at) => format!("; it ends at {}", time(at)),
             None if record.quiet => ", and no timer or live task can wake it".to_owned(),

@@ -116,3 +116,18 @@ fn a_subscriber_that_hides_spawns() {
         "tracing subscriber",
     );
 }
+
+#[test]
+fn block_in_place_is_not_called_a_panic() {
+    let outcome = lab().explore(server(|_, _| async { tokio::task::block_in_place(|| {}) }));
+    assert_says(assert_only(&outcome, Kind::Uncontrolled), "block_in_place");
+}
+
+#[test]
+fn a_paused_clock() {
+    let outcome = lab().explore(|_| async {
+        tokio::time::pause();
+        tokio::time::sleep(ms(50)).await;
+    });
+    assert_says(assert_only(&outcome, Kind::Uncontrolled), "time::pause");
+}

@@ -204,6 +204,24 @@ fn a_bad_variable_is_named() {
 }
 
 #[test]
+#[ignore = "run by the other tests here"]
+fn child_that_replaces_the_panic_hook() {
+    for _ in 0..2 {
+        let outcome = lab()
+            .runs(1)
+            .explore(|_| async { assert_eq!(1, 2, "still heard") });
+        assert_says(outcome, "still heard");
+        std::panic::set_hook(Box::new(|_| {}));
+    }
+}
+
+#[test]
+fn a_replaced_panic_hook_is_put_back() {
+    let (passed, text) = Workspace::new().run("child_that_replaces", &[]);
+    assert!(passed && text.contains("1 passed"), "{text}");
+}
+
+#[test]
 fn a_global_subscriber_hears_the_runs() {
     Workspace::new().expect(true, &[("LOG", "1"), ("EDIT", "fix")], "accepted id=7");
 }

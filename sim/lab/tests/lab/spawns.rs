@@ -49,15 +49,17 @@ fn a_spawn_under_handle_enter() {
     });
 }
 
-#[lastorders::test(runs = 50)]
-async fn handles_can_be_entered_between_spawns(_: lastorders::Sim) {
-    let before = tokio::spawn(async {});
-    let under = {
-        let handle = Handle::current();
-        let _entered = handle.enter();
-        tokio::spawn(async {})
-    };
-    tokio::try_join!(before, under, tokio::spawn(async {})).unwrap();
+#[test]
+fn handles_can_be_entered_between_spawns() {
+    assert_clean(&lab().explore(|_| async {
+        let before = tokio::spawn(async {});
+        let under = {
+            let handle = Handle::current();
+            let _entered = handle.enter();
+            tokio::spawn(async {})
+        };
+        tokio::try_join!(before, under, tokio::spawn(async {})).unwrap();
+    }));
 }
 
 #[test]
