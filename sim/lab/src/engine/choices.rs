@@ -70,6 +70,7 @@ impl Choices {
     pub(super) fn pull(&mut self, point: Point, hint: u32) -> u32 {
         let limit = match point.lever {
             Lever::Hold | Lever::Preempt => u32::MAX,
+            Lever::Freeze if self.profile != Profile::Ci => 0,
             Lever::Stall | Lever::Freeze => self.profile.max_stall().min(self.stall_left),
             Lever::Latency => self.profile.max_latency(),
             Lever::Short => hint.saturating_sub(1),

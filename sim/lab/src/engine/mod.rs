@@ -24,6 +24,7 @@ mod schedule;
 pub(crate) mod signal;
 pub(crate) mod subscriber;
 pub(crate) mod supervisor;
+mod tokio_spans;
 pub(crate) mod waits;
 pub(crate) mod world;
 

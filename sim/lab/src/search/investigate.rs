@@ -13,6 +13,9 @@ use crate::text::time;
 /// A report describes this many of a fault's tasks.
 pub(crate) const TASKS_SHOWN: usize = 12;
 
+const CONFIRMING_REPLAYS: u64 = 12;
+const CONFIRMING_STEPS: u64 = 50_000;
+
 pub(crate) struct Case {
     pub(crate) fault: Fault,
     pub(crate) record: Arc<Record>,
@@ -100,9 +103,12 @@ fn prove(
         cases.push(unconfirmed(&fault, &record, detailed));
     } else if may_shrink && record.ends_search.is_none() {
         // A failure that comes and goes could have passed the shrinker and one replay by luck.
-        let again = Arc::new(bench.replay(&record.plan, Care::Fast)?);
-        if again.fault(id).is_none() {
-            cases = vec![unconfirmed(&fault, &record, again)];
+        let affordable = CONFIRMING_STEPS / record.step_count.max(1);
+        for _ in 0..affordable.clamp(1, CONFIRMING_REPLAYS) {
+            let again = Arc::new(bench.replay(&record.plan, Care::Fast)?);
+            if again.fault(id).is_none() {
+                return Ok(vec![unconfirmed(&fault, &record, again)]);
+            }
         }
     }
     Ok(cases)

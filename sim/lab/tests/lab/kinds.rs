@@ -265,6 +265,7 @@ fn a_failure_that_does_not_replay_is_nondeterministic() {
         |run| run == 7,
         |run| run % 2 == 0,
         |run| run % 2 == 1,
+        |run| run % 7 != 3,
     ] {
         assert_only(&leak_in_runs(flaky), Kind::Nondeterministic);
     }
