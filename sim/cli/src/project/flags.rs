@@ -1,0 +1,66 @@
+//! The project's own rustflags, as cargo itself works them out.
+//!
+//! Variables, config files, `cfg` tables and `--config` override each other by rules that change
+//! between releases. So we build an empty crate in the user's setting, and its build script
+//! repeats what cargo tells it.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use super::error::Error;
+
+pub(super) const SEPARATOR: &str = "\u{1f}";
+
+const PROBE: [(&str, &str); 3] = [
+    (
+        "Cargo.toml",
+        "[package]\nname = 'lastorders-flags'\nversion = '0.0.0'\nedition = '2021'\n\
+         [lib]\npath = 'lib.rs'\n[workspace]\n",
+    ),
+    ("lib.rs", "//! Empty.\n"),
+    (
+        "build.rs",
+        r#"//! Repeats the flags. The last character keeps cargo from trimming them.
+#![allow(warnings, unused)]
+fn main() {
+    let flags = std::env::var("CARGO_ENCODED_RUSTFLAGS").unwrap_or_default();
+    println!("cargo:rustc-env=FLAGS={flags}.");
+    println!("cargo:rerun-if-changed=build.rs");
+}
+"#,
+    ),
+];
+
+/// Returns the probe's manifest.
+pub(super) fn write_probe(folder: &Path) -> Result<PathBuf, Error> {
+    fs::create_dir_all(folder).map_err(Error::at("create", folder))?;
+    for (name, text) in PROBE {
+        let path = folder.join(name);
+        if fs::read(&path).is_ok_and(|old| old == text.as_bytes()) {
+            continue;
+        }
+        // Another copy of this command may be reading it.
+        let draft = path.with_extension(std::process::id().to_string());
+        let written = fs::write(&draft, text).and_then(|()| fs::rename(&draft, &path));
+        written.map_err(Error::at("write", &path))?;
+    }
+    Ok(folder.join("Cargo.toml"))
+}
+
+/// The flags of each target, from cargo's JSON messages about the probe.
+pub(super) fn from_messages(messages: &[u8]) -> Vec<Vec<String>> {
+    let messages = messages.split(|&byte| byte == b'\n');
+    let messages = messages.filter_map(|line| serde_json::from_slice::<Value>(line).ok());
+    let flags = messages.filter_map(|message| {
+        let flags = message["env"][0][1].as_str()?.strip_suffix('.')?;
+        Some(flags.split_terminator(SEPARATOR).map(Into::into).collect())
+    });
+    flags.collect()
+}
+
+pub(super) fn has_tokio_flag(flags: &[String]) -> bool {
+    flags.iter().any(|flag| flag == "--cfg=tokio_unstable")
+        || flags.windows(2).any(|w| w == ["--cfg", "tokio_unstable"])
+}

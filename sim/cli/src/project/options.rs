@@ -1,0 +1,193 @@
+//! The command lines of `test` and `replay`, which mix our options with cargo's.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+
+use super::cargo_args::takes_a_value;
+
+#[derive(Args, Debug)]
+#[command(
+    override_usage = "lastorders test [OPTIONS] [CARGO TEST ARGUMENTS]...",
+    after_help = "Exit status: that of `cargo test`; 2 if no lab test could run; 130 after Ctrl-C."
+)]
+pub(crate) struct TestOptions {
+    /// Runs for each search [default: the test's own, or as many as fit in --time]
+    #[arg(long, value_name = "N", value_parser = runs, allow_negative_numbers = true)]
+    pub(super) runs: Option<u64>,
+
+    /// Real time for all the searches together, such as 30s or 10m
+    #[arg(long, value_parser = time)]
+    pub(super) time: Option<Duration>,
+
+    /// The seed of every search [default: the test's own, or else a fresh one; 0 with --shard]
+    #[arg(long, value_name = "N", value_parser = seed, allow_negative_numbers = true)]
+    pub(super) seed: Option<u64>,
+
+    /// Threads for each search [default: one a core]. Cargo's own option is -j
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    pub(super) jobs: Option<u16>,
+
+    /// Make only this part of each search, such as 2/8
+    #[arg(long, value_name = "K/N", value_parser = shard)]
+    pub(super) shard: Option<String>,
+
+    #[command(flatten)]
+    pub(super) outputs: Outputs,
+
+    #[arg(last = true, hide = true)]
+    pub(super) cargo: Vec<OsString>,
+}
+
+#[derive(Args, Debug)]
+#[command(
+    override_usage = "lastorders replay [OPTIONS] [SOURCE]... [CARGO TEST OPTIONS]...",
+    after_help = "Exit status: 0 if the run now passes, 1 if it fails, 2 if it could not be replayed."
+)]
+pub(crate) struct ReplayOptions {
+    /// A token, a file of saved cases, a CI log, or text pasted from one [default: standard input]
+    #[arg(value_name = "SOURCE")]
+    pub(super) sources: Vec<OsString>,
+
+    /// Save the case under proptest-regressions/, so that `cargo test` tries it first
+    #[arg(long)]
+    pub(super) keep: bool,
+
+    #[command(flatten)]
+    pub(super) outputs: Outputs,
+
+    #[arg(last = true, hide = true)]
+    pub(super) cargo: Vec<OsString>,
+}
+
+#[derive(Args, Debug)]
+#[command(next_help_heading = "Output")]
+pub(super) struct Outputs {
+    /// Print the result as JSON, and send everything else to standard error
+    #[arg(long)]
+    pub(super) json: bool,
+
+    /// Write JUnit XML to this file
+    #[arg(long, value_name = "FILE")]
+    pub(super) junit: Option<PathBuf>,
+
+    /// Write each finding's page in this folder [default: target/lastorders/findings]
+    #[arg(long, value_name = "FOLDER")]
+    pub(super) html: Option<PathBuf>,
+
+    /// Print GitHub annotations [default: only under GitHub Actions]
+    #[arg(long)]
+    pub(super) github: bool,
+}
+
+/// Moves cargo's arguments behind a `--`, so that ours may stand anywhere among them.
+pub(crate) fn own_arguments_first(cli: &clap::Command, args: Vec<OsString>) -> Vec<OsString> {
+    let name = args.get(1).filter(|n| *n == "test" || *n == "replay");
+    let Some(command) = name.and_then(|name| cli.find_subcommand(name)) else {
+        return args;
+    };
+    let mut rest = args.into_iter();
+    let mut own: Vec<_> = rest.by_ref().take(2).collect();
+    let mut cargos = vec![OsString::from("--")];
+    while let Some(arg) = rest.next() {
+        let word = arg.to_string_lossy().into_owned();
+        let long = word.strip_prefix("--").and_then(|w| w.split('=').next());
+        let option = (command.get_arguments()).find(|o| long.is_some() && o.get_long() == long);
+        let is_source = command.get_name() == "replay"
+            && (word == "-" || !word.starts_with('-') || word.contains('\n'));
+        let (list, values) = match option {
+            Some(option) => {
+                let has_next = option.get_action().takes_values() && !word.contains('=');
+                (&mut own, usize::from(has_next))
+            }
+            None if word == "--" => (&mut cargos, usize::MAX),
+            // A pasted log may start with dashes, which clap would take for an option.
+            None if is_source && word.contains('\n') => {
+                own.push(format!("\n{word}").into());
+                continue;
+            }
+            None if is_source || word == "-h" || word == "--help" => (&mut own, 0),
+            None => (&mut cargos, usize::from(takes_a_value(&word))),
+        };
+        list.push(arg);
+        list.extend(rest.by_ref().take(values));
+    }
+    own.extend(cargos);
+    own
+}
+
+/// Takes `10_000` and `10,000` too, but not `1,5`, which could be a fraction.
+fn number(text: &str) -> Option<u64> {
+    let is_fraction = text.split(',').skip(1).any(|digits| digits.len() != 3);
+    let digits = text.trim().replace([',', '_'], "");
+    digits.parse().ok().filter(|_| !is_fraction)
+}
+
+fn runs(text: &str) -> Result<u64, &'static str> {
+    let runs = number(text).filter(|runs| (1..u64::MAX).contains(runs));
+    runs.ok_or("expected a whole number above 0; to search for a time instead, use --time")
+}
+
+fn seed(text: &str) -> Result<u64, &'static str> {
+    let hex = text.strip_prefix("0x").or(text.strip_prefix("0X"));
+    let seed = hex.map_or(number(text), |hex| u64::from_str_radix(hex, 16).ok());
+    seed.ok_or("expected a whole number below 2^64")
+}
+
+fn time(text: &str) -> Result<Duration, &'static str> {
+    const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
+    let seconds = number(text).map(Duration::from_secs);
+    let time = seconds.or(humantime::parse_duration(text).ok());
+    time.filter(|time| !time.is_zero() && *time <= YEAR)
+        .ok_or("expected a time above zero and under a year, such as 30s, 10m or 1h30m")
+}
+
+fn shard(text: &str) -> Result<String, &'static str> {
+    let parts: Vec<_> = text.split('/').map(|n| n.trim().parse::<u32>()).collect();
+    match parts[..] {
+        [Ok(part @ 1..), Ok(whole)] if part <= whole => Ok(format!("{part}/{whole}")),
+        _ => Err("expected K/N with K from 1 to N, such as 2/8"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    fn sorted(line: &str) -> String {
+        let args = line.split(' ').map(OsString::from).collect();
+        let args = own_arguments_first(&crate::Cli::command(), args);
+        args.join(" ".as_ref()).into_string().unwrap()
+    }
+
+    #[test]
+    fn our_options_may_stand_among_cargos() {
+        assert_eq!(
+            sorted("l test -p a --runs 5 name --json -j 2 --seed=1 -- --runs x"),
+            "l test --runs 5 --json --seed=1 -- -p a name -j 2 -- --runs x"
+        );
+        assert_eq!(
+            sorted("l replay -p a log --release --keep -"),
+            "l replay log --keep - -- -p a --release"
+        );
+        assert_eq!(sorted("l check --json -- a"), "l check --json -- a");
+    }
+
+    #[test]
+    fn values_are_read_as_typed_or_refused() {
+        assert_eq!((runs("10,000"), seed("0xff")), (Ok(10_000), Ok(255)));
+        assert_eq!(time("1m 30s"), time("90"));
+        assert_eq!(shard("2 / 8").unwrap(), "2/8");
+        assert!(["0", "-1", "1,5", "1.5"].iter().all(|n| runs(n).is_err()));
+        assert!(["0s", "soon", "9y"].iter().all(|t| time(t).is_err()));
+        assert!(
+            ["0/8", "9/8", "3", "1/2/3"]
+                .iter()
+                .all(|s| shard(s).is_err())
+        );
+    }
+}

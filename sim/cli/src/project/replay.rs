@@ -1,0 +1,84 @@
+//! `lastorders replay`.
+
+use std::fs;
+
+use super::cargo::Project;
+use super::cargo_args::CargoArgs;
+use super::error::{COULD_NOT_RUN, Error};
+use super::options::ReplayOptions;
+use super::output::Publisher;
+use super::paste::{self, Case};
+use super::reports::{ReportFolder, Search};
+use super::summary::Summary;
+use super::supervise::{Show, Supervisor};
+use super::{keep, locate};
+
+const STILL_FAILS: u8 = 1;
+
+pub(super) fn run(options: &ReplayOptions) -> Result<u8, Error> {
+    let found = paste::read(&options.sources)?;
+    let args = CargoArgs::new(&options.cargo);
+    let project = Project::find(&args)?;
+    let publisher = Publisher::new(&options.outputs, &project)?;
+    let mut supervisor = Supervisor::new(options.outputs.json)?;
+    let args = locate::narrow(args, &found.cases, &project, &mut supervisor)?;
+
+    let folder = ReportFolder::create(&project.own_folder)?;
+    let file = folder.path().join("cases.txt");
+    let tokens = Vec::from_iter(found.cases.iter().map(|case| case.token.text.as_str()));
+    fs::write(&file, tokens.join("\n")).map_err(Error::at("write", &file))?;
+    let mut cargo = project.cargo_test(&args);
+    cargo.env("LASTORDERS_REPLAY", &file);
+    let mut summary = Summary::of_replays(supervisor.run(cargo, folder, Show::ChosenTests)?);
+
+    summary.errors = found.damaged;
+    for case in &found.cases {
+        let mut searches = summary.rows.iter_mut().map(|row| &mut row.search);
+        match searches.find(|search| case.token.names(&search.binary, &search.title)) {
+            Some(search) if options.keep => {
+                let kept = keep_case(case, search, &project);
+                summary.errors.extend(kept.err().map(|why| why.to_string()));
+            }
+            None if !summary.is_interrupted => summary.errors.push(not_replayed(case)),
+            _ => {}
+        }
+    }
+    if !summary.is_interrupted {
+        let searches = || summary.rows.iter().map(|row| &row.search);
+        summary.status = if searches().any(|search| !search.findings.is_empty()) {
+            STILL_FAILS
+        } else if summary.errors.is_empty() && searches().all(|search| search.complete) {
+            0
+        } else {
+            COULD_NOT_RUN
+        };
+    }
+    publisher.publish(summary)
+}
+
+fn not_replayed(case: &Case) -> String {
+    let test = (case.test.as_ref()).map_or(String::new(), |test| format!(", from {test}"));
+    format!(
+        "no test replayed {}{test}. A token belongs to one test of one binary: check the commit \
+         and the features, and that the test is not renamed, ignored or failing before its search",
+        case.token.text
+    )
+}
+
+fn keep_case(case: &Case, search: &mut Search, project: &Project) -> Result<(), Error> {
+    let token = &case.token.text;
+    let findings = || search.findings.iter();
+    let is_erratic = findings().any(|f| f.kind == "uncontrolled" || f.kind == "nondeterministic");
+    if is_erratic || !search.complete {
+        return Err(Error::CannotRun(format!(
+            "{token} was not kept, since it does not replay faithfully"
+        )));
+    }
+    let own = findings().find(|finding| finding.token.as_ref() == Some(token));
+    let comment = own.map_or("kept from a replay".into(), |finding| finding.heading());
+    let path = project.root.join(&search.saved_file);
+    let is_new = keep::append(&path, token, &comment).map_err(Error::at("write", &path))?;
+    let verb = if is_new { "kept in" } else { "already in" };
+    (search.notes).push(format!("{verb} {}", search.saved_file.display()));
+    Ok(())
+}

@@ -1,0 +1,141 @@
+//! What a command found: each search with its verdict.
+
+use std::path::PathBuf;
+
+use super::reports::{Finding, Search};
+use super::supervise::Ended;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Verdict {
+    Pass,
+    /// It has findings, and its test passed: the test wants them.
+    Expected,
+    /// It has no finding, but did not make all its runs.
+    Incomplete,
+    Fail,
+}
+
+impl Verdict {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Pass => "pass",
+            Self::Expected => "expected",
+            Self::Incomplete => "incomplete",
+            Self::Fail => "fail",
+        }
+    }
+
+    fn of(search: &Search, has_test_passed: Option<bool>) -> Self {
+        let has_findings = !search.findings.is_empty() || search.error.is_some();
+        match has_test_passed {
+            Some(false) => Self::Fail,
+            Some(true) if has_findings => Self::Expected,
+            None if has_findings => Self::Fail,
+            _ if search.complete => Self::Pass,
+            _ => Self::Incomplete,
+        }
+    }
+}
+
+pub(super) struct Row {
+    pub(super) search: Search,
+    pub(super) verdict: Verdict,
+    /// One for each finding, once they are written.
+    pub(super) pages: Vec<PathBuf>,
+}
+
+impl Row {
+    /// Why the verdict is not a pass, where no finding says it.
+    pub(super) fn reason(&self) -> Option<String> {
+        let search = &self.search;
+        if !search.is_done() {
+            return Some(match search.suspects {
+                0 => "it ended before it could report".into(),
+                _ => "it ended before it could report, and some of its runs had failed".into(),
+            });
+        }
+        let has_no_cause = self.verdict == Verdict::Fail && search.findings.is_empty();
+        let elsewhere = has_no_cause.then(|| "the test failed, but not by this search".into());
+        let cut_short = (search.cut_short.as_ref()).map(|why| format!("cut short, because {why}"));
+        search.error.clone().or(elsewhere).or(cut_short)
+    }
+}
+
+pub(super) struct Summary {
+    /// `test` or `replay`.
+    pub(super) command: &'static str,
+    pub(super) status: u8,
+    pub(super) is_interrupted: bool,
+    pub(super) shard: Option<String>,
+    pub(super) rows: Vec<Row>,
+    /// Tests that failed and made no search.
+    pub(super) other_failures: Vec<String>,
+    /// Why the command failed, where no row says it.
+    pub(super) errors: Vec<String>,
+    /// The tokens whose reports cargo has printed.
+    shown: Vec<String>,
+}
+
+impl Summary {
+    /// A finding fails only if its test does.
+    pub(super) fn of_tests(ended: Ended) -> Self {
+        let is_searched = |(binary, test): &(Option<&str>, &str)| {
+            let mut searches = ended.searches.iter();
+            searches
+                .any(|s| s.test.as_deref() == Some(test) && binary.is_none_or(|b| b == s.binary))
+        };
+        let others = ended.transcript.failed().filter(|test| !is_searched(test));
+        let others = others.map(|(binary, test)| match binary {
+            Some(binary) => format!("{binary} {test}"),
+            None => test.to_owned(),
+        });
+        let other_failures = others.filter(|_| ended.status != 0).collect();
+        let mut summary = Self::new("test", ended, |ended, search| match ended.status {
+            0 => Some(true),
+            _ => (ended.transcript).has_passed(&search.binary, search.test.as_ref()?),
+        });
+        summary.other_failures = other_failures;
+        summary
+    }
+
+    /// A finding always fails. The test's own result means little when its other searches skip.
+    pub(super) fn of_replays(ended: Ended) -> Self {
+        Self::new("replay", ended, |_, _| None)
+    }
+
+    fn new(
+        command: &'static str,
+        mut ended: Ended,
+        has_passed: impl Fn(&Ended, &Search) -> Option<bool>,
+    ) -> Self {
+        let mut searches = std::mem::take(&mut ended.searches);
+        searches.retain(|search| !search.skipped);
+        searches.sort_by_cached_key(|search| (search.suite(), search.test.clone()));
+        let findings = searches.iter().flat_map(|search| &search.findings);
+        let tokens = findings.filter_map(|finding| finding.token.clone());
+        let shown = tokens.filter(|t| ended.transcript.has_shown(t)).collect();
+        let rows = searches.into_iter().map(|search| Row {
+            verdict: Verdict::of(&search, has_passed(&ended, &search)),
+            search,
+            pages: Vec::new(),
+        });
+        Self {
+            command,
+            status: ended.status,
+            is_interrupted: ended.is_interrupted,
+            shard: None,
+            rows: rows.collect(),
+            other_failures: Vec::new(),
+            errors: Vec::new(),
+            shown,
+        }
+    }
+
+    pub(super) fn rows_with(&self, verdict: Verdict) -> impl Iterator<Item = &Row> {
+        self.rows.iter().filter(move |row| row.verdict == verdict)
+    }
+
+    pub(super) fn was_shown(&self, finding: &Finding) -> bool {
+        (finding.token.as_ref()).is_some_and(|token| self.shown.contains(token))
+    }
+}

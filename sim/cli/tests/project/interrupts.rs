@@ -1,0 +1,74 @@
+use std::fs::{self, File};
+use std::os::unix::process::CommandExt;
+use std::process::Child;
+
+use rustix::process::{Pid, Signal, kill_process_group};
+
+use crate::scratch::{Ran, Scratch, target, wait_until};
+
+/// The command in a process group of its own, as a shell starts it.
+struct Job<'a>(Child, &'a Scratch);
+
+impl<'a> Job<'a> {
+    fn start(shop: &'a Scratch, line: &str) -> Self {
+        let mut command = shop.command(line);
+        command.stdout(File::create(shop.path("stdout")).unwrap());
+        command.stderr(File::create(shop.path("stderr")).unwrap());
+        Self(command.process_group(0).spawn().unwrap(), shop)
+    }
+
+    fn press_ctrl_c(&self) {
+        kill_process_group(Pid::from_child(&self.0), Signal::INT).unwrap();
+    }
+
+    fn finish(mut self) -> Ran {
+        wait_until(|| self.0.try_wait().unwrap().is_some());
+        Ran {
+            status: self.0.wait().unwrap().code(),
+            stdout: self.1.read("stdout"),
+            stderr: self.1.read("stderr"),
+        }
+    }
+}
+
+/// Whether the live report of a search with this many runs to make has a failing one.
+fn has_a_suspect(planned_runs: u64) -> bool {
+    let entries = |folder| fs::read_dir(folder).into_iter().flatten().flatten();
+    let files = entries(target().join("lastorders")).flat_map(|run| entries(run.path()));
+    let mut reports = files.filter_map(|file| {
+        serde_json::from_slice::<serde_json::Value>(&fs::read(file.path()).ok()?).ok()
+    });
+    reports.any(|report| report["planned_runs"] == planned_runs && report["suspects"] == 1)
+}
+
+#[test]
+#[ignore = "builds the scratch project"]
+fn ctrl_c_prints_what_was_found_so_far() {
+    let shop = Scratch::new();
+    let runs = 1_000_000_000 + u64::from(std::process::id());
+    let job = Job::start(&shop, &format!("test racy --runs {runs}"));
+    wait_until(|| has_a_suspect(runs));
+    job.press_ctrl_c();
+    let ran = job.finish().exits(130).says("task 4 spawned at");
+    ran.says("1 shop racy").says("lastorders test: interrupted");
+    assert!(
+        shop.read("proptest-regressions/shop/shop.racy.txt")
+            .contains("\nv1.")
+    );
+}
+
+#[test]
+#[ignore = "builds the scratch project"]
+fn a_second_ctrl_c_ends_a_search_that_cannot_stop() {
+    let shop = Scratch::new();
+    let job = Job::start(&shop, "test deaf -- --ignored");
+    wait_until(|| shop.read("deaf-pid").ends_with('\n'));
+    let status = format!("/proc/{}/status", shop.read("deaf-pid").trim());
+    let is_alive = || fs::read_to_string(&status).is_ok_and(|text| !text.contains("zombie"));
+    job.press_ctrl_c();
+    wait_until(|| shop.read("stdout").contains("Ctrl-C again"));
+    assert!(is_alive());
+    job.press_ctrl_c();
+    job.finish().exits(130).says("incomplete 0 0 shop deaf");
+    wait_until(|| !is_alive());
+}

@@ -1,0 +1,11 @@
+//! `lastorders test` and `lastorders replay`, driven from a scratch cargo project.
+//!
+//! Those that build it are ignored, since its cold build takes a minute. `.ci/trials/cli.sh` runs them.
+#![cfg(target_os = "linux")]
+
+mod interrupts;
+mod outputs;
+mod refusals;
+mod replay;
+mod scratch;
+mod sweep;
