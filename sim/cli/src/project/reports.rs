@@ -50,7 +50,6 @@ pub(super) struct Finding {
     pub(super) first_run: Option<u64>,
     pub(super) failing_runs: u64,
     pub(super) choices: u64,
-    pub(super) inputs: Vec<String>,
     pub(super) ended_ms: u64,
     pub(super) nodes: Vec<Node>,
     pub(super) tasks: Vec<Task>,

@@ -92,6 +92,8 @@ impl Summary {
         let other_failures = others.filter(|_| ended.status != 0).collect();
         let mut summary = Self::new("test", ended, |ended, search| match ended.status {
             0 => Some(true),
+            // A test that expects findings fails when Ctrl-C comes before them.
+            _ if ended.is_interrupted && !search.complete && search.findings.is_empty() => None,
             _ => (ended.transcript).has_passed(&search.binary, search.test.as_ref()?),
         });
         summary.other_failures = other_failures;

@@ -163,18 +163,27 @@ impl Run {
         let mut ticks = tokio::time::interval(TICK);
         ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         let (mut ticked, mut is_open) = (Instant::now(), true);
-        let (mut exited, mut interrupted, mut leave_at) = (None, None, None);
+        let (mut exited, mut interrupted) = (None, None);
+        let mut leave_at: Option<Instant> = None;
         // Tests go on starting after Ctrl-C, so only the searches of that moment are awaited.
         let mut awaited = Vec::new();
         while (is_open || exited.is_none()) && leave_at.is_none_or(|at| Instant::now() < at) {
             tokio::select! {
                 line = lines.recv(), if is_open => match line {
-                    Some(line) => self.relay(&line),
+                    Some(line) => {
+                        // A slow reader of our output must not use up the time to drain.
+                        let began = Instant::now();
+                        self.relay(&line);
+                        leave_at = leave_at.map(|at| at + began.elapsed());
+                    }
                     None => is_open = false,
                 },
                 status = interrupts.next() => {
-                    if interrupted.replace(status).is_some() {
-                        break;
+                    match interrupted {
+                        None => interrupted = Some((status, Instant::now())),
+                        // `timeout` sends each signal twice: to us, and to our group.
+                        Some((_, at)) if at.elapsed() < SETTLE => continue,
+                        Some(_) => break,
                     }
                     self.folder.ask_to_stop()?;
                     self.folder.refresh()?;
@@ -200,6 +209,7 @@ impl Run {
             self.relay(&line);
         }
         let own = exited.and_then(|status| u8::try_from(status.code()?).ok());
+        let interrupted = interrupted.map(|(status, _)| status);
         Ok((interrupted.or(own).unwrap_or(101), interrupted.is_some()))
     }
 

@@ -25,6 +25,7 @@ pub(super) fn run(options: &TestOptions) -> Result<u8, Error> {
     let only_looks = args.has("--no-run") || args.harness.iter().any(|arg| arg == "--list");
 
     let mut cargo = project.cargo_test(&args);
+    let mut failed_build = None;
     if let Some(time) = options.time.filter(|_| !only_looks) {
         // Nothing lists lab tests, so they are counted by a pass in which each skips at once.
         let mut count = project.cargo_test(&args);
@@ -35,6 +36,7 @@ pub(super) fn run(options: &TestOptions) -> Result<u8, Error> {
         cargo.env("LASTORDERS_TIME", format!("{}ms", each.as_millis()));
         cargo.env("LASTORDERS_RUNS", "unlimited");
         supervisor.time = Some(time);
+        failed_build = Some(counted).filter(|c| c.status != 0 && !c.transcript.has_tests());
     }
     let settings = [
         ("LASTORDERS_RUNS", options.runs.map(|n| n.to_string())),
@@ -44,7 +46,10 @@ pub(super) fn run(options: &TestOptions) -> Result<u8, Error> {
     ];
     cargo.envs(settings.iter().filter_map(|(k, v)| Some((k, v.as_ref()?))));
 
-    let ended = supervisor.run(cargo, folder()?, Show::Everything)?;
+    let ended = match failed_build {
+        Some(ended) => ended,
+        None => supervisor.run(cargo, folder()?, Show::Everything)?,
+    };
     if only_looks {
         return Ok(ended.status);
     }

@@ -97,6 +97,11 @@ impl Transcript {
         })
     }
 
+    /// False if cargo stopped before any test binary, as it does when the build fails.
+    pub(super) fn has_tests(&self) -> bool {
+        !self.blocks.is_empty()
+    }
+
     /// Whether the harness is printing the output of the tests that failed.
     pub(super) fn is_quoting(&self) -> bool {
         self.failure_list.is_some()

@@ -68,7 +68,10 @@ fn a_second_ctrl_c_ends_a_search_that_cannot_stop() {
     job.press_ctrl_c();
     wait_until(|| shop.read("stdout").contains("Ctrl-C again"));
     assert!(is_alive());
-    job.press_ctrl_c();
+    // One that follows the first too closely is taken for its echo.
+    wait_until(|| {
+        job.press_ctrl_c();
+        !is_alive()
+    });
     job.finish().exits(130).says("incomplete 0 0 shop deaf");
-    wait_until(|| !is_alive());
 }

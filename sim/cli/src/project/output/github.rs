@@ -38,9 +38,11 @@ fn repository(workspace: &Path) -> PathBuf {
 /// The fault's site. If that is in a dependency, the nearest of the user's own lines that led there.
 fn place(finding: &Finding, workspace: &Path, repository: &Path) -> Option<String> {
     let tasks = finding.culprits().flat_map(|task| finding.lineage(task));
-    let sites = [&finding.site].into_iter().chain(tasks.map(|t| &t.site));
-    { sites }.find_map(|site| {
-        let (file, line) = site.rsplit_once(':')?;
+    let sites = tasks.flat_map(|task| [&task.site].into_iter().chain(&task.waiting_at));
+    let sites = [&finding.site].into_iter().chain(sites);
+    sites.into_iter().find_map(|site| {
+        // A wait site goes on to say what the task waits on.
+        let (file, line) = site.split(" on ").next()?.rsplit_once(':')?;
         let file = Some(workspace.join(file)).filter(|file| file.is_file())?;
         let file = property(file.strip_prefix(repository).ok()?.to_str()?);
         Some(format!("file={file},line={},", line.parse::<u32>().ok()?))
@@ -72,9 +74,11 @@ mod tests {
         let site = "dep-1.0.0/src/lib.rs:9";
         let finding = json!({"site": site, "tasks": [task(0, "src/lib.rs:3"), task(1, site)]});
         let workspace = Path::new(env!("CARGO_MANIFEST_DIR"));
-        let finding = serde_json::from_value(finding).unwrap();
-        let place = place(&finding, workspace, workspace.parent().unwrap());
-        assert!(place.unwrap().ends_with("/src/lib.rs,line=3,"));
+        let mut finding: Finding = serde_json::from_value(finding).unwrap();
+        let place = |finding: &Finding| place(finding, workspace, workspace.parent().unwrap());
+        assert!(place(&finding).unwrap().ends_with("/src/lib.rs,line=3,"));
+        finding.tasks[1].waiting_at = vec![format!("src/lib.rs:5 on a timer in {site}")];
+        assert!(place(&finding).unwrap().ends_with("/src/lib.rs,line=5,"));
     }
 
     #[test]

@@ -9,7 +9,7 @@ use crate::project::text::counted;
 
 /// style.css has the same two sizes.
 const ROW_HEIGHT: f64 = 26.0;
-const LANE_WIDTH: f64 = 64.0;
+const LANE_WIDTH: f64 = 76.0;
 
 const KEY: &str = r#"<p class="key">
 <span><svg><path class="life" d="M2 7h22"/></svg>task</span>
@@ -104,7 +104,8 @@ fn rows(layout: &Layout<'_>) -> String {
 }
 
 fn caption(layout: &Layout<'_>, event: &Event) -> String {
-    let mut html = format!("<span>{}</span>", escaped(&event.text));
+    let sentence = subject(layout.finding, event).unwrap_or_default() + &event.text;
+    let mut html = format!("<span>{}</span>", escaped(&sentence));
     let spawned = event.target.filter(|_| event.kind == "spawn");
     if let Some(task) = spawned.and_then(|id| layout.finding.task(id)) {
         let _ = write!(html, " <code>{}</code>", escaped(&task.site));
@@ -114,6 +115,21 @@ fn caption(layout: &Layout<'_>, event: &Event) -> String {
         (true, 1) => html + " <mark>the one choice that matters</mark>",
         (true, _) => html + " <mark>a choice that matters</mark>",
     }
+}
+
+/// Who did it, for the events whose text leaves that to the column of a printed report.
+fn subject(finding: &Finding, event: &Event) -> Option<String> {
+    const BARE_VERBS: &str = "spawn send link return reached promise broken partition crash";
+    let is_bare = BARE_VERBS.split(' ').any(|kind| kind == event.kind);
+    let task = finding.task(
+        event
+            .task
+            .filter(|_| is_bare && !event.text.starts_with("task "))?,
+    )?;
+    Some(match task.parent {
+        Some(_) => format!("task {} ", task.id),
+        None => format!("{} ", finding.nodes.get(task.node)?.name),
+    })
 }
 
 fn last_caption(layout: &Layout<'_>) -> String {

@@ -94,6 +94,7 @@ fn chosen_tasks(finding: &Finding) -> Vec<&Task> {
     let actors = |only_choices: bool| {
         let events = finding.events.iter();
         let events = events.filter(move |event| event.choice || !only_choices);
+        let events = events.filter(|event| event.kind != "stop");
         events.filter_map(|event| finding.task(event.task?))
     };
     let role = |task: &Task| finding.nodes.get(task.node).map(|node| node.role.as_str());

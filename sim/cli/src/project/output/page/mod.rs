@@ -8,14 +8,13 @@ use std::fmt::Write;
 
 use indicatif::HumanCount;
 
-use self::markup::{escaped, time};
-use crate::project::reports::{Finding, Search, Task};
+use self::markup::escaped;
+use crate::project::reports::{Finding, Search};
 use crate::project::summary::Verdict;
 use crate::project::text::counted;
 use crate::project::token::digest;
 
 const STYLE: &str = include_str!("style.css");
-const CULPRITS_SHOWN: usize = 3;
 
 /// The same failure gets the same name, and shards that share a folder do not collide.
 pub(super) fn file_name(search: &Search, finding: &Finding) -> String {
@@ -33,8 +32,6 @@ pub(super) fn render(search: &Search, finding: &Finding, verdict: Verdict) -> St
     let report = Vec::from_iter(finding.text.lines().map(escaped)).join("\n");
     let origin = escaped(&origin(search, finding, verdict).join(" · "));
     let (facts, chart) = (facts(finding), chart::render(finding));
-    // With no run to draw, the report is all there is.
-    let open = if chart.is_empty() { " open" } else { "" };
     format!(
         r#"<!doctype html>
 <html lang="en">
@@ -48,7 +45,7 @@ pub(super) fn render(search: &Search, finding: &Finding, verdict: Verdict) -> St
 <p class="origin">{origin}</p>
 <dl>{facts}</dl>
 {chart}
-<details{open}><summary>The report as text</summary><pre>{report}</pre></details>
+<details><summary>The report as text</summary><pre>{report}</pre></details>
 </main>
 </html>
 "#
@@ -67,7 +64,7 @@ fn origin(search: &Search, finding: &Finding, verdict: Verdict) -> Vec<String> {
             HumanCount(first)
         ));
     }
-    if finding.token.is_some() {
+    if finding.choices > 0 {
         parts.push(format!("needs {}", counted(finding.choices, "choice")));
     }
     if verdict == Verdict::Expected {
@@ -76,53 +73,58 @@ fn origin(search: &Search, finding: &Finding, verdict: Verdict) -> Vec<String> {
     parts
 }
 
+/// The labelled lines that follow the report's heading. They say more than the JSON's fields do.
 fn facts(finding: &Finding) -> String {
     let mut html = String::new();
-    let mut fact = |label: &str, text: String| {
-        let _ = write!(html, "<dt>{label}</dt><dd>{text}</dd>");
-    };
-    if finding.culprits().all(|task| task.site != finding.site) {
-        fact("at", code(&finding.site));
-    }
-    for task in finding.culprits().take(CULPRITS_SHOWN) {
-        fact(&format!("task {}", task.id), story(finding, task));
-    }
-    // Only the report has the message of a panic. It follows its label there.
-    let lines = finding.text.lines().map(str::trim_start);
-    for (label, text) in lines.filter_map(|line| line.split_once(' ')) {
-        if ["message", "advice"].contains(&label) {
-            fact(label, escaped(text.trim()));
+    let lines = finding.text.lines().skip(2);
+    for line in lines.take_while(|line| !line.is_empty()) {
+        let line = line.strip_prefix("  ").unwrap_or(line);
+        let from = if line.starts_with("task ") { 5 } else { 0 };
+        let end = line[from..].find(' ').map_or(line.len(), |at| from + at);
+        let (label, text) = line.split_at(end);
+        if !label.is_empty() {
+            let _ = write!(html, "<dt>{}</dt>", escaped(label));
         }
-    }
-    for input in &finding.inputs {
-        fact("input", code(input));
+        let _ = write!(html, "<dd>{}</dd>", with_sites_marked(text.trim()));
     }
     if let Some(token) = &finding.token {
         let command = escaped(&format!("lastorders replay {token}"));
-        fact(
-            "replay",
-            format!(r#"<code class="command">{command}</code>"#),
+        let _ = write!(
+            html,
+            r#"<dt>replay</dt><dd><code class="command">{command}</code></dd>"#
         );
     }
     html
 }
 
-fn story(finding: &Finding, task: &Task) -> String {
-    let mut html = format!("spawned at {}", code(&task.site));
-    if let Some(parent) = task.parent {
-        let _ = write!(html, " by task {parent}");
-    }
-    if !task.waiting_at.is_empty() {
-        let sites = Vec::from_iter(task.waiting_at.iter().map(|site| code(site)));
-        let _ = write!(html, ", waiting at {}", sites.join(" and "));
-    }
-    let _ = match task.ended_ms {
-        Some(at) => write!(html, "; it ends at {}", time(at)),
-        None => write!(html, "; still alive at {}", time(finding.ended_ms)),
-    };
-    html
+fn with_sites_marked(text: &str) -> String {
+    let pieces = text.split_inclusive([' ', ',', ';', '(', ')']);
+    let marked = pieces.map(|piece| {
+        let word = piece.trim_end_matches([' ', ',', ';', '(', ')']);
+        match word.contains(".rs:") {
+            true => format!("<code>{}</code>{}", escaped(word), &piece[word.len()..]),
+            false => escaped(piece),
+        }
+    });
+    marked.collect()
 }
 
-fn code(text: &str) -> String {
-    format!("<code>{}</code>", escaped(text))
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn facts_keep_every_line_and_stop_at_the_timeline() {
+        let text =
+            "panic: x\n\n  task 12  at  a.rs:1, by <b>\n  message  one\n           two\n\n  time";
+        let finding = Finding {
+            text: text.into(),
+            ..Finding::default()
+        };
+        assert_eq!(
+            facts(&finding),
+            "<dt>task 12</dt><dd>at  <code>a.rs:1</code>, by &lt;b&gt;</dd>\
+             <dt>message</dt><dd>one</dd><dd>two</dd>"
+        );
+    }
 }
