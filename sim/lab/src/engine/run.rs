@@ -79,7 +79,7 @@ pub(crate) struct Run {
     pub(super) threads_alive: Arc<AtomicU32>,
     pub(super) starting_pool_thread: AtomicBool,
     pub(super) baton: Baton,
-    pub(super) waits: Option<Mutex<Waits>>,
+    pub(crate) waits: Option<Mutex<Waits>>,
     /// The panics of the current step, caught or not.
     pub(super) panics: Mutex<Vec<Panicked>>,
     pub(super) lab_thread: AtomicU32,

@@ -20,7 +20,7 @@ pub(crate) struct Watch {
     seen: u64,
 }
 
-pub(super) struct Waits {
+pub(crate) struct Waits {
     pub(super) watched: Vec<(TaskId, Watch)>,
     until_step: u64,
 }

@@ -39,7 +39,13 @@ fn operate<T>(
     operation: impl FnOnce(&mut Fabric, &mut Context<'_>) -> Poll<io::Result<T>>,
 ) -> Poll<io::Result<T>> {
     let budget = ready!(poll_proceed(cx));
-    let result = ready!(with_fabric(run, |fabric| operation(fabric, cx))?);
+    let Poll::Ready(result) = with_fabric(run, |fabric| operation(fabric, cx))? else {
+        if run.waits.is_some() {
+            // A socket keeps the waker of an earlier poll, and a report sees only fresh clones.
+            drop(cx.waker().clone());
+        }
+        return Poll::Pending;
+    };
     budget.made_progress();
     Poll::Ready(result)
 }

@@ -8,8 +8,9 @@ use crate::site::dependency_path;
 
 const OWN_SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src/");
 /// Crates through which a task waits, but in which the reason for a wait is never found.
-const PLUMBING: [&str; 16] = [
+const PLUMBING: [&str; 17] = [
     "alloc",
+    "atomic_waker",
     "core",
     "std",
     "futures",
@@ -112,8 +113,16 @@ fn frames(backtrace: &Backtrace) -> Vec<Frame> {
     frames
 }
 
-fn describe(backtrace: &Backtrace, workspace: &Path) -> Option<String> {
-    let frames = frames(backtrace);
+/// The line at which the task's outermost async body is suspended. It is at one line at a time,
+/// unlike a hand-written `poll`.
+fn await_point(frames: &[Frame]) -> Option<&str> {
+    let outermost = frames.iter().rfind(|frame| !frame.is_plumbing())?;
+    // Symbols call it `{{closure}}`, and debug info `{async_block#0}` or `{async_fn#0}`.
+    let is_async = outermost.function.ends_with('}');
+    outermost.place.as_deref().filter(|_| is_async)
+}
+
+fn describe(frames: &[Frame], workspace: &Path) -> Option<String> {
     let first = frames.iter().position(|frame| !frame.is_plumbing());
     let primitive = frames[..first.unwrap_or(frames.len())]
         .iter()
@@ -140,11 +149,19 @@ fn describe(backtrace: &Backtrace, workspace: &Path) -> Option<String> {
 /// last place at which it did wait.
 pub(super) fn of(watch: &Watch, workspace: &Path) -> Vec<String> {
     let mut sites = Vec::new();
+    let mut current = None;
     for backtrace in watch.captures.iter().rev() {
         if sites.len() == watch.live_wakers.clamp(1, 4) {
             break;
         }
-        sites.extend(describe(backtrace, workspace).filter(|site| !sites.contains(site)));
+        let frames = frames(backtrace);
+        // A channel or listener keeps the waker from a `select!` that the task has since left.
+        if let Some(point) = await_point(&frames)
+            && point != current.get_or_insert_with(|| point.to_owned())
+        {
+            continue;
+        }
+        sites.extend(describe(&frames, workspace).filter(|site| !sites.contains(site)));
     }
     sites
 }

@@ -12,5 +12,6 @@ mod reports;
 mod search;
 mod seeds;
 mod spawns;
+mod stale_waits;
 mod support;
 mod tcp;
