@@ -94,7 +94,11 @@ impl Summary {
             0 => Some(true),
             // A test that expects findings fails when Ctrl-C comes before them.
             _ if ended.is_interrupted && !search.complete && search.findings.is_empty() => None,
-            _ => (ended.transcript).has_passed(&search.binary, search.test.as_ref()?),
+            _ => (ended.transcript).has_passed(
+                search.package.as_deref(),
+                &search.binary,
+                search.test.as_ref()?,
+            ),
         });
         summary.other_failures = other_failures;
         summary

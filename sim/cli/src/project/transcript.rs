@@ -8,6 +8,8 @@ use std::path::Path;
 struct Block {
     /// Unknown under `--quiet`.
     binary: Option<String>,
+    /// Cargo names it only for a binary that fails, and only if there are several.
+    package: Option<String>,
     has_begun: bool,
     is_finished: bool,
     passed: BTreeSet<String>,
@@ -66,6 +68,8 @@ impl Transcript {
             }
         } else if let (Some(name), Some(binary)) = (line.strip_suffix(": test"), &block.binary) {
             self.listed.push((binary.clone(), name.into()));
+        } else if let Some(rerun) = line.strip_prefix("error: test failed, to rerun pass `-p ") {
+            block.package = rerun.split([' ', '@', '`']).next().map(Into::into);
         } else if line == "failures:" {
             self.failure_list = Some(Vec::new());
         } else if let (Some(list), Some(name)) = (&mut self.failure_list, line.strip_prefix("    "))
@@ -75,8 +79,17 @@ impl Transcript {
     }
 
     /// Whether the test passed, if the output shows it.
-    pub(super) fn has_passed(&self, binary: &str, test: &str) -> Option<bool> {
-        let is_its = |block: &&Block| block.binary.as_deref().is_none_or(|name| name == binary);
+    pub(super) fn has_passed(
+        &self,
+        package: Option<&str>,
+        binary: &str,
+        test: &str,
+    ) -> Option<bool> {
+        let is_its = |block: &&Block| {
+            let packages = block.package.as_deref().zip(package);
+            block.binary.as_deref().is_none_or(|name| name == binary)
+                && packages.is_none_or(|(its, wanted)| its == wanted)
+        };
         let blocks = || self.blocks.iter().filter(is_its);
         if blocks().any(|block| block.failed.contains(test)) {
             return Some(false);
@@ -153,19 +166,33 @@ mod tests {
              test bad ... FAILED\ntest twin - should panic ... ok\n{END}     \
              Running unittests src/lib.rs (t/b-0123456789abcdef)\nrunning 2 tests\ntest bad ... ok\n"
         ));
-        assert_eq!(transcript.has_passed("a", "bad"), Some(false));
-        assert_eq!(transcript.has_passed("a", "twin"), Some(true));
-        assert_eq!(transcript.has_passed("a", "some-thread"), None);
-        assert_eq!(transcript.has_passed("b", "bad"), Some(true));
-        assert_eq!(transcript.has_passed("b", "crashed"), None);
+        assert_eq!(transcript.has_passed(None, "a", "bad"), Some(false));
+        assert_eq!(transcript.has_passed(None, "a", "twin"), Some(true));
+        assert_eq!(transcript.has_passed(None, "a", "some-thread"), None);
+        assert_eq!(transcript.has_passed(None, "b", "bad"), Some(true));
+        assert_eq!(transcript.has_passed(None, "b", "crashed"), None);
         assert_eq!(Vec::from_iter(transcript.failed()), [(Some("a"), "bad")]);
+    }
+
+    #[test]
+    fn packages_may_share_the_names_of_a_binary_and_a_test() {
+        let start = "     Running tests/it.rs (t/it-0123456789abcdef)\nrunning 1 test\n";
+        let transcript = read(&format!(
+            "{start}test bad ... FAILED\n{END}error: test failed, to rerun pass `-p a --test it`\n\
+             {start}test bad ... ok\n"
+        ));
+        assert_eq!(transcript.has_passed(Some("a"), "it", "bad"), Some(false));
+        assert_eq!(transcript.has_passed(Some("b"), "it", "bad"), Some(true));
     }
 
     #[test]
     fn quiet_output_is_enough_unless_it_breaks_off() {
         let transcript = read(&format!("running 2 tests\n.F\n{END}"));
-        assert_eq!(transcript.has_passed("a", "bad"), Some(false));
-        assert_eq!(transcript.has_passed("a", "twin"), Some(true));
-        assert_eq!(read("running 2 tests\n.").has_passed("a", "twin"), None);
+        assert_eq!(transcript.has_passed(None, "a", "bad"), Some(false));
+        assert_eq!(transcript.has_passed(None, "a", "twin"), Some(true));
+        assert_eq!(
+            read("running 2 tests\n.").has_passed(None, "a", "twin"),
+            None
+        );
     }
 }

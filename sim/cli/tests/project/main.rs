@@ -1,6 +1,6 @@
 //! `lastorders test` and `lastorders replay`, driven from a scratch cargo project.
 //!
-//! Those that build it are ignored, since its cold build takes a minute. `.ci/trials/cli.sh` runs them.
+//! Those that build it are ignored, since its cold build is slow. `.ci/trials/cli.sh` runs them.
 #![cfg(target_os = "linux")]
 
 mod interrupts;
