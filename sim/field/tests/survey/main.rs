@@ -1,0 +1,5 @@
+//! How the latest releases of some popular crates stop. `docs/field-trials.md` judges each result.
+
+mod axum_server;
+mod subsystems;
+mod tonic_server;
