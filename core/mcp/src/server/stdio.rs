@@ -21,7 +21,7 @@ use crate::wire::{Invalid, LineDecoder, Message};
 const READ_BYTES: usize = 16 << 10;
 /// Reads come before writes, so that a cancellation that has arrived is seen. This keeps a flood of either from starving the rest.
 const STEPS_PER_TURN: usize = 48;
-/// How many replies may wait for a client that is not reading, before the server stops reading too.
+/// How many replies may wait for a client that is not reading, before the server takes no more requests.
 const UNREAD_REPLIES: usize = 4096;
 
 impl Server {
@@ -57,7 +57,12 @@ impl Server {
                 let disposed = disposed.poll_unpin(cx);
                 pump.poll_input(input.as_mut(), cx);
                 ready!(pump.poll_output(output.as_mut(), cx));
-                disposed
+                ready!(disposed);
+                if pump.unparsed.is_empty() {
+                    Poll::Ready(())
+                } else {
+                    Poll::Pending
+                }
             })
             .await;
             let _ = poll_fn(|cx| output.as_mut().poll_shutdown(cx)).await;
@@ -78,6 +83,8 @@ struct Pump<'a> {
     input_open: bool,
     output_open: bool,
     chunk: Vec<u8>,
+    /// Input that waits for the client to read its replies. Reading goes on meanwhile, since EOF may be behind it.
+    unparsed: VecDeque<u8>,
     lines: LineDecoder,
     ready: VecDeque<Message>,
     streams: SelectAll<BoxStream<'static, Message>>,
@@ -95,6 +102,7 @@ impl<'a> Pump<'a> {
             input_open: true,
             output_open: true,
             chunk: vec![0; READ_BYTES],
+            unparsed: VecDeque::new(),
             lines: LineDecoder::new(engine.services.limits.message_bytes),
             ready: VecDeque::new(),
             streams: SelectAll::new(),
@@ -124,7 +132,10 @@ impl<'a> Pump<'a> {
 
     fn poll_input(&mut self, mut input: Pin<&mut impl AsyncRead>, cx: &mut Context<'_>) {
         for _ in 0..STEPS_PER_TURN {
-            if !self.input_open || self.is_backed_up() {
+            if self.parse_some() {
+                continue;
+            }
+            if !self.input_open || self.unparsed.len() > self.engine.services.limits.message_bytes {
                 return;
             }
             let mut chunk = ReadBuf::new(&mut self.chunk);
@@ -132,18 +143,34 @@ impl<'a> Pump<'a> {
                 return;
             };
             let ended = read.is_err() || chunk.filled().is_empty();
-            self.lines.push(chunk.filled());
-            if ended {
-                self.lines.finish();
-            }
-            while let Some(message) = self.lines.next_message() {
-                self.receive(message);
-            }
+            self.unparsed
+                .extend(if ended { b"\n" } else { chunk.filled() });
+            self.parse_some();
             if ended {
                 self.stop(StopCause::InputClosed);
             }
         }
         cx.waker().wake_by_ref();
+    }
+
+    /// False if there is nothing to parse, or no room for the replies.
+    fn parse_some(&mut self) -> bool {
+        if self.unparsed.is_empty() || self.is_backed_up() {
+            return false;
+        }
+        let (oldest, _) = self.unparsed.as_slices();
+        let count = oldest.len().min(READ_BYTES);
+        self.lines.push(&oldest[..count]);
+        self.unparsed.drain(..count);
+        if self.unparsed.is_empty() {
+            // Back to the start of the buffer, so that the next read is one slice.
+            self.unparsed.clear();
+            self.unparsed.shrink_to(READ_BYTES);
+        }
+        while let Some(message) = self.lines.next_message() {
+            self.receive(message);
+        }
+        true
     }
 
     fn receive(&mut self, message: Result<Message, Invalid>) {
@@ -195,6 +222,7 @@ impl<'a> Pump<'a> {
             self.output_open = false;
             // Nobody can read these replies, so this cancels their calls with no drain.
             self.streams.clear();
+            self.unparsed.clear();
             self.stop(StopCause::OutputClosed);
         }
         Poll::Ready(())

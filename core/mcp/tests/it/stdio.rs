@@ -241,7 +241,9 @@ async fn bad_input_gets_an_error_and_other_work_goes_on() {
 #[tokio::test(start_paused = true)]
 async fn a_client_that_floods_without_reading_is_held_back_and_loses_nothing() {
     const FLOOD: usize = 20_000;
-    let (_running, stream) = serve(server(&Log::default()));
+    let mut limits = Limits::default();
+    limits.message_bytes = 1000;
+    let (_running, stream) = serve(server(&Log::default()).limits(limits));
     let (mut replies, mut requests) = tokio::io::split(stream);
     let flood = tokio::spawn(async move {
         requests.write_all(&b"x\n".repeat(FLOOD)).await.unwrap();
@@ -254,6 +256,18 @@ async fn a_client_that_floods_without_reading_is_held_back_and_loses_nothing() {
         .await
         .unwrap();
     assert_eq!(all.lines().count(), FLOOD);
+}
+
+#[tokio::test(start_paused = true)]
+async fn eof_is_seen_behind_a_flood_whose_replies_are_never_read() {
+    let (running, mut stream) = serve(server(&Log::default()));
+    let leave = async {
+        stream.write_all(&b"x\n".repeat(20_000)).await.unwrap();
+        stream.shutdown().await.unwrap();
+        running.task.await.unwrap()
+    };
+    let stopped = tokio::time::timeout(ms(2000), leave).await.unwrap();
+    assert_eq!(stopped.cause, StopCause::InputClosed);
 }
 
 #[tokio::test(start_paused = true)]
