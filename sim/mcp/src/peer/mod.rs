@@ -63,7 +63,7 @@ impl fmt::Debug for Peer {
     }
 }
 
-fn identity() -> Identity {
+pub(crate) fn identity() -> Identity {
     Identity::new("lastorders", env!("CARGO_PKG_VERSION"))
 }
 
@@ -114,6 +114,12 @@ impl Peer {
     /// The era of its requests.
     pub fn era(&self) -> Era {
         self.era
+    }
+
+    /// The same connection and ledger in another era, for when the server refuses the first.
+    #[must_use]
+    pub fn speaking(self, era: Era) -> Self {
+        Self { era, ..self }
     }
 
     /// Whether it speaks HTTP.
