@@ -26,7 +26,7 @@
 //! # Ok(()) }
 //! ```
 //!
-//! Start from [`Server`] or [`ClientBuilder`]. The README lists the promises, the limits and what is left out.
+//! Start from [`Server`] or [`ClientBuilder`]. The README lists the limits and what is left out.
 
 mod awake;
 mod client;

@@ -1,6 +1,7 @@
 //! `cargo lab`: searches real code, and checks that each verdict is the expected one.
 
 mod lifetime;
+mod mcp_table;
 mod register_after_sweep;
 mod trial;
 
@@ -17,12 +18,15 @@ use crate::trial::Trial;
 struct Options {
     /// Run only this scenario, and print all of its reports
     scenario: Option<String>,
-    /// How many runs to make of each
-    #[arg(long, default_value_t = 1_000, value_parser = clap::value_parser!(u64).range(1..))]
-    runs: u64,
+    /// How many runs to make of each [default: 1000, and 200 in the MCP table]
+    #[arg(long, value_parser = clap::value_parser!(u64).range(1..))]
+    runs: Option<u64>,
     /// The seed of every search
     #[arg(long, default_value_t = 1)]
     seed: u64,
+    /// Run only this column of the MCP table
+    #[arg(long, value_parser = mcp_table::SERVERS)]
+    server: Option<String>,
 }
 
 fn trials() -> Vec<Trial> {
@@ -38,26 +42,40 @@ fn trials() -> Vec<Trial> {
         Trial::new(name, "rmcp, repaired", None, rmcp(true)),
     ];
     trials.extend(lifetime::trials());
+    trials.extend(mcp_table::ci_hang_trials());
     trials
 }
 
 fn main() -> ExitCode {
     let options = Options::parse();
     let mut trials = trials();
+    let promises = mcp_table::scenarios(options.scenario.as_deref());
     if let Some(wanted) = &options.scenario {
         let mut names: Vec<_> = trials.iter().map(|trial| trial.scenario).collect();
         names.dedup();
+        names.extend(
+            mcp_table::scenarios(None)
+                .iter()
+                .map(|promise| promise.name()),
+        );
         trials.retain(|trial| trial.scenario == wanted);
-        if trials.is_empty() {
+        if trials.is_empty() && promises.is_empty() {
             eprintln!("there is no scenario {wanted:?}; try {}", names.join(", "));
             return ExitCode::from(2);
         }
     }
 
-    print_row(["scenario", "server", "runs", "verdict"]);
+    trials.retain(|_| options.server.is_none());
+    if !trials.is_empty() {
+        print_row(["scenario", "server", "runs", "verdict"]);
+    }
     let (mut reports, mut surprises, mut searched) = (Vec::new(), 0, 0);
     for trial in &trials {
-        let outcome = trial.run(Lab::new().runs(options.runs).seed(options.seed));
+        let outcome = trial.run(
+            Lab::new()
+                .runs(options.runs.unwrap_or(1_000))
+                .seed(options.seed),
+        );
         if outcome.runs() == 0 {
             // A replay token, or a shard, that has nothing for this trial.
             continue;
@@ -70,10 +88,18 @@ fn main() -> ExitCode {
         surprises += usize::from(!is_expected);
         let is_asked_for = trial.is_showcase || options.scenario.is_some();
         if !is_expected || is_asked_for && !outcome.findings().is_empty() {
-            reports.push(outcome);
+            reports.push(outcome.to_string());
         }
     }
-    for report in reports {
+    let table = mcp_table::print(
+        &promises,
+        options.server.as_deref(),
+        options.runs,
+        options.seed,
+    );
+    searched += table.searched;
+    surprises += table.surprises;
+    for report in reports.iter().chain(&table.reports) {
         println!("\n{report}");
     }
     match (searched, surprises) {
