@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::pilot::Pilot;
+use super::pilot::{Pilot, Spot};
 use crate::engine::choices::{Chooser, Trigger};
 use crate::plan::{Key, Lever, Point, Position};
 use crate::rng::{Rng, fold};
@@ -35,6 +35,8 @@ pub(super) struct Mix {
     short: f64,
     /// In a sweep, the one moment to land.
     landing: Option<(Key, Position)>,
+    /// Polls that came before this step of the plain run are not stalled.
+    stalls_from: u64,
     /// The next wake is of a task that was preempted.
     preempted: Option<(Key, u32)>,
 }
@@ -46,7 +48,12 @@ impl Mix {
         let polls = rng.pick(&[u32::MAX, u32::MAX, 2, 8]);
         let per_task = Order::PriorityPerTask { polls };
         let per_run = |times: f64| (times / pilot.activity).min(0.4);
-        let stalls = rng.pick(&[0.0, 0.0, 1.0, 2.0, 4.0]);
+        // A stall beats a rival that is any number of polls behind, so most runs have some. More
+        // than these would spend the profile's budget before the run's last polls.
+        let stalls = match profile {
+            Profile::Ci => rng.pick(&[0.0, 1.0, 2.0, 4.0]),
+            _ => rng.pick(&[0.0, 2.0, 5.0, 10.0]),
+        };
         Self {
             salt: rng.word(),
             order: rng.pick(&[
@@ -57,12 +64,13 @@ impl Mix {
                 per_task,
                 per_task,
             ]),
-            preempt: rng.pick(&[0.0, 0.1, 0.4, 0.7]),
+            preempt: rng.pick(&[0.0, 0.2, 0.5, 0.7]),
             stall: per_run(stalls),
-            freeze: per_run(stalls * rng.pick(&[0.0, 0.0, 0.5])),
+            freeze: per_run(stalls.min(4.0) * rng.pick(&[0.0, 0.0, 0.5])),
             latency: rng.pick(&[0.0, 0.0, 0.2, 1.0]),
             short: rng.pick(&[0.0, 0.0, 0.05, 0.4]),
             landing: None,
+            stalls_from: 0,
             preempted: None,
             rng,
             pilot,
@@ -70,16 +78,16 @@ impl Mix {
         }
     }
 
-    /// Lands just one moment, and varies only the order, so that its position keeps its meaning.
-    pub(super) fn landing(mut self, moment: Key, at: Position) -> Self {
-        (self.stall, self.freeze, self.latency, self.short) = (0.0, 0.0, 0.0, 0.0);
-        self.landing = Some((moment, at));
+    /// Lands just one moment, and delays nothing before it, so that its position keeps its meaning.
+    pub(super) fn landing(mut self, moment: Key, spot: Spot) -> Self {
+        (self.latency, self.short, self.stalls_from) = (0.0, 0.0, spot.step);
+        self.landing = Some((moment, spot.position(&mut self.rng)));
         self
     }
 
     fn hold(&mut self, point: Point, last_rank: u32) -> u32 {
         // A preemption shows nothing unless a rival gets into the gap.
-        if self.preempted == Some((point.key, point.nth)) && self.rng.chance(0.5) {
+        if self.preempted == Some((point.key, point.nth)) && self.rng.chance(0.75) {
             return last_rank.saturating_add(1_000);
         }
         match self.order {
@@ -99,16 +107,15 @@ impl Mix {
     }
 
     fn stall(&mut self, probability: f64, point: Point) -> u32 {
-        if !(self.rng.chance(probability)
-            && self.rng.chance(self.pilot.weight(point.key, point.nth)))
-        {
+        let weight = || self.pilot.weight(point.key, point.nth, self.stalls_from);
+        if !(self.rng.chance(probability) && self.rng.chance(weight())) {
             return 0;
         }
         let longest = u64::from(self.profile.max_stall());
         let (even, heavy) = (1 + self.rng.below(longest), self.rng.heavy_tailed(longest));
         match self.profile {
             Profile::Ci => self.rng.pick(&[even, heavy, heavy]) as u32,
-            _ => self.rng.pick(&[even, even, heavy, longest]) as u32,
+            _ => self.rng.pick(&[even, even, heavy, longest, longest]) as u32,
         }
     }
 }
@@ -122,7 +129,9 @@ impl Chooser for Mix {
             Lever::Preempt if self.rng.chance(self.preempt) => {
                 self.preempted = Some((point.key, point.nth + 1));
                 let far = self.rng.heavy_tailed(32) as u32;
-                self.rng.pick(&[1, 1, 2, 2, 3, far])
+                // A later poll mostly spends its first await on the one that it was woken from.
+                let first = if point.nth == 0 { 1 } else { 2 };
+                self.rng.pick(&[1, first, first, 2, 3, far])
             }
             Lever::Latency if self.rng.chance(self.latency) => {
                 1 + self.rng.below(self.profile.max_latency().into()) as u32

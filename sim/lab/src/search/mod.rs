@@ -190,14 +190,14 @@ impl Search<'_> {
             .is_multiple_of(2)
             .then(|| self.pilot.sweep(index / 2 - 1));
         if let Some((moment, spot, is_first_lap)) = landing.flatten() {
-            let at = spot.position(&mut rng);
             if is_first_lap {
+                let at = spot.position(&mut rng);
                 // The positions are those of the plain run's inputs.
                 seeds.input_seed = self.budget.seeds(0).input_seed;
                 seeds.choices.push(Choice::Land { moment, at });
                 return self.bench.replay(&seeds, Care::Fast);
             }
-            mix = mix.landing(moment, at);
+            mix = mix.landing(moment, spot);
         }
         self.bench.run(seeds, Box::new(mix), Care::Fast)
     }

@@ -58,7 +58,8 @@ pub(super) struct Pilot {
     /// The total weight of the spots before each one, and then of all.
     running_weight: Vec<f64>,
     windows: FxHashMap<Key, Range<usize>>,
-    step_weights: FxHashMap<(Key, u32), f64>,
+    /// The spot before each task's nth poll.
+    polls: FxHashMap<(Key, u32), Spot>,
     /// How many steps there were, with repeats counting for little.
     pub(super) activity: f64,
     /// How many there really were.
@@ -72,11 +73,11 @@ impl Pilot {
     pub(super) fn new(plain: &Record, seed: u64) -> Self {
         let spots = spots(plain);
         let mut running_weight = vec![0.0];
-        let mut step_weights = FxHashMap::default();
+        let mut polls = FxHashMap::default();
         for spot in &spots {
             running_weight.push(running_weight[running_weight.len() - 1] + spot.weight);
             if let Place::Step(Position::Before { key, nth }) = spot.place {
-                step_weights.insert((key, nth), spot.weight);
+                polls.insert((key, nth), *spot);
             }
         }
         let mut windows = FxHashMap::default();
@@ -113,12 +114,12 @@ impl Pilot {
         }
         first_lap.extend(repeats);
         Self {
-            activity: step_weights.values().sum::<f64>().max(1.0),
+            activity: f64::max(polls.values().map(|poll| poll.weight).sum(), 1.0),
             steps: plain.step_count,
             spots,
             running_weight,
             windows,
-            step_weights,
+            polls,
             first_lap,
             fresh,
             routine,
@@ -156,13 +157,13 @@ impl Pilot {
         Some(self.spots[(after - 1).clamp(start, end - 1)])
     }
 
-    /// How much a task's `nth` poll is worth disturbing.
-    pub(super) fn weight(&self, key: Key, nth: u32) -> f64 {
-        let unseen = (16.0 / f64::from(nth + 1)).min(1.0);
-        self.step_weights
-            .get(&(key, nth))
-            .copied()
-            .unwrap_or(unseen)
+    /// How much a task's `nth` poll is worth disturbing: nothing, if it came before step `from`.
+    pub(super) fn weight(&self, key: Key, nth: u32, from: u64) -> f64 {
+        match self.polls.get(&(key, nth)) {
+            Some(poll) if poll.step < from => 0.0,
+            Some(poll) => poll.weight,
+            None => (16.0 / f64::from(nth + 1)).min(1.0),
+        }
     }
 }
 
