@@ -6,7 +6,7 @@
 use std::cell::RefCell;
 use std::fmt::{self, Write};
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Waker};
 use std::time::Duration;
 
 pub(super) use tokio::runtime::event_loop::EventLoop;
@@ -57,9 +57,8 @@ pub(super) fn preempt_at(nth: u32) {
     const BUDGET: u32 = 128;
     let mut cx = Context::from_waker(Waker::noop());
     for _ in nth..=BUDGET {
-        if let Poll::Ready(unit) = coop::poll_proceed(&mut cx) {
-            unit.made_progress();
-        }
+        // Dropping the unit would give it back, and owns nothing else.
+        std::mem::forget(coop::poll_proceed(&mut cx));
     }
 }
 
