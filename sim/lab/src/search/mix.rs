@@ -27,10 +27,13 @@ pub(super) struct Mix {
     profile: Profile,
     salt: u64,
     order: Order,
+    /// The share of tasks that may be preempted or stalled. A race often needs its rival left alone.
+    victims: f64,
+    /// About how many times in the run each comes.
+    stalls: f64,
+    freezes: f64,
     /// The probability of each lever at each of its points.
     preempt: f64,
-    stall: f64,
-    freeze: f64,
     latency: f64,
     short: f64,
     /// In a sweep, the one moment to land.
@@ -47,12 +50,11 @@ impl Mix {
         let mut rng = Rng::new(seed);
         let polls = rng.pick(&[u32::MAX, u32::MAX, 2, 8]);
         let per_task = Order::PriorityPerTask { polls };
-        let per_run = |times: f64| (times / pilot.activity).min(0.4);
         // A stall beats a rival that is any number of polls behind, so most runs have some. More
         // than these would spend the profile's budget before the run's last polls.
-        let stalls = match profile {
+        let stalls: f64 = match profile {
             Profile::Ci => rng.pick(&[0.0, 1.0, 2.0, 4.0]),
-            _ => rng.pick(&[0.0, 2.0, 5.0, 10.0]),
+            _ => rng.pick(&[0.0, 2.0, 4.0, 8.0]),
         };
         Self {
             salt: rng.word(),
@@ -64,9 +66,10 @@ impl Mix {
                 per_task,
                 per_task,
             ]),
-            preempt: rng.pick(&[0.0, 0.2, 0.5, 0.7]),
-            stall: per_run(stalls),
-            freeze: per_run(stalls.min(4.0) * rng.pick(&[0.0, 0.0, 0.5])),
+            victims: rng.pick(&[1.0, 0.5, 0.5]),
+            stalls,
+            freezes: stalls.min(4.0) * rng.pick(&[0.0, 0.0, 0.5]),
+            preempt: rng.pick(&[0.0, 0.2, 0.7, 0.7]),
             latency: rng.pick(&[0.0, 0.0, 0.2, 1.0]),
             short: rng.pick(&[0.0, 0.0, 0.05, 0.4]),
             landing: None,
@@ -106,6 +109,19 @@ impl Mix {
         }
     }
 
+    fn is_victim(&self, task: Key) -> bool {
+        Rng::new(fold(!self.salt, task.0.into())).chance(self.victims)
+    }
+
+    /// With few victims, each gets an even share of the stalls, however many polls it takes.
+    fn stall_probability(&self, task: Key) -> f64 {
+        match self.victims {
+            1.0 => (self.stalls / self.pilot.activity).min(0.4),
+            _ if !self.is_victim(task) => 0.0,
+            share => (self.stalls / share * self.pilot.share_of_a_poll(task)).min(0.6),
+        }
+    }
+
     fn stall(&mut self, probability: f64, point: Point) -> u32 {
         let weight = || self.pilot.weight(point.key, point.nth, self.stalls_from);
         if !(self.rng.chance(probability) && self.rng.chance(weight())) {
@@ -124,9 +140,9 @@ impl Chooser for Mix {
     fn amount(&mut self, point: Point, hint: u32) -> u32 {
         match point.lever {
             Lever::Hold => self.hold(point, hint),
-            Lever::Stall => self.stall(self.stall, point),
-            Lever::Freeze => self.stall(self.freeze, point),
-            Lever::Preempt if self.rng.chance(self.preempt) => {
+            Lever::Stall => self.stall(self.stall_probability(point.key), point),
+            Lever::Freeze => self.stall((self.freezes / self.pilot.activity).min(0.1), point),
+            Lever::Preempt if self.rng.chance(self.preempt) && self.is_victim(point.key) => {
                 self.preempted = Some((point.key, point.nth + 1));
                 let far = self.rng.heavy_tailed(32) as u32;
                 // A later poll mostly spends its first await on the one that it was woken from.

@@ -64,6 +64,8 @@ pub(super) struct Pilot {
     pub(super) activity: f64,
     /// How many there really were.
     pub(super) steps: u64,
+    /// The same, for each task.
+    task_activity: FxHashMap<Key, f64>,
     first_lap: Vec<Landing>,
     fresh: Vec<Landing>,
     routine: Vec<Landing>,
@@ -74,10 +76,12 @@ impl Pilot {
         let spots = spots(plain);
         let mut running_weight = vec![0.0];
         let mut polls = FxHashMap::default();
+        let mut task_activity = FxHashMap::default();
         for spot in &spots {
             running_weight.push(running_weight[running_weight.len() - 1] + spot.weight);
             if let Place::Step(Position::Before { key, nth }) = spot.place {
                 polls.insert((key, nth), *spot);
+                *task_activity.entry(key).or_default() += spot.weight;
             }
         }
         let mut windows = FxHashMap::default();
@@ -120,6 +124,7 @@ impl Pilot {
             running_weight,
             windows,
             polls,
+            task_activity,
             first_lap,
             fresh,
             routine,
@@ -155,6 +160,13 @@ impl Pilot {
         let target = low + rng.fraction() * (high - low);
         let after = self.running_weight.partition_point(|&sum| sum <= target);
         Some(self.spots[(after - 1).clamp(start, end - 1)])
+    }
+
+    /// One poll's share of something that is split evenly between tasks.
+    pub(super) fn share_of_a_poll(&self, task: Key) -> f64 {
+        let tasks = self.task_activity.len().max(1) as f64;
+        let polls = self.task_activity.get(&task).copied();
+        1.0 / (tasks * polls.unwrap_or(self.activity / tasks).max(1.0))
     }
 
     /// How much a task's `nth` poll is worth disturbing: nothing, if it came before step `from`.
