@@ -9,7 +9,7 @@ use super::actors::Body;
 use super::baton::Pause;
 use super::hooks::LaneId;
 use super::idle::Ending;
-use super::lanes::EventLoop;
+use super::lanes::{EventLoop, shut_down};
 use super::record::{CaveatKind, EventKind, Fault, TaskId};
 use super::run::{NOBODY, Run};
 use super::schedule::Next;
@@ -222,7 +222,7 @@ impl<'a> Driver<'a> {
         let remains = lanes.first().map(|lane| lane.handle().clone());
         for lane in lanes {
             run.progress.fetch_add(1, Relaxed);
-            lane.shutdown_background();
+            shut_down(lane);
         }
         let entered = remains.as_ref().map(|handle| handle.enter());
         // A destructor's panic at this point says nothing of how the code shuts down.

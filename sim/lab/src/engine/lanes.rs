@@ -14,6 +14,7 @@ use tokio::runtime::{Builder, EnterGuard, Handle, RngSeed};
 use tokio::task::coop;
 
 use super::hooks::{LaneHooks, LaneId};
+use crate::os::without_broadcasts;
 
 pub(super) struct LaneFactory {
     builder: Builder,
@@ -49,6 +50,16 @@ impl LaneFactory {
             .on_work_available(move || woken.woken(lane))
             .build_event_loop()
             .expect("a loop without I/O needs nothing from the system")
+    }
+}
+
+/// Drops a lane and its tasks.
+pub(super) fn shut_down(lane: EventLoop) {
+    let is_empty = lane.handle().metrics().num_alive_tasks() == 0 && lane.next_sleep().is_none();
+    match is_empty {
+        // Only tokio's code runs then, and it tells threads that a lane never has waiting.
+        true => without_broadcasts(|| lane.shutdown_background()),
+        false => lane.shutdown_background(),
     }
 }
 

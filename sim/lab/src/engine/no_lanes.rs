@@ -37,6 +37,8 @@ impl LaneFactory {
     }
 }
 
+pub(super) fn shut_down(_: EventLoop) {}
+
 pub(super) fn preempt_at(_: u32) {}
 
 pub(super) fn enter(_: &Handle) {}

@@ -78,20 +78,20 @@ impl Bench {
             ..Run::default()
         });
         let (bench, own) = (self.clone(), run.clone());
-        std::thread::Builder::new()
-            .spawn(move || {
-                own.join(Part::Lab);
-                own.lab_thread.store(os::thread_id(), Relaxed);
-                os::set_host(Some(own.clone()));
-                let perform = || bench.perform(&own, seeds, chooser, &care);
-                let failure = catch_unwind(AssertUnwindSafe(perform)).err().map(|_| {
-                    let panic = own.last_panic();
-                    let site = panic.site.map(|site| site.to_string()).unwrap_or_default();
-                    Err(format!("the engine failed at {site}: {}", panic.message))
-                });
-                own.leave();
-                own.publish(failure, true);
-            })
+        let main = move || {
+            own.join(Part::Lab);
+            own.lab_thread.store(os::thread_id(), Relaxed);
+            os::set_host(Some(own.clone()));
+            let perform = || bench.perform(&own, seeds, chooser, &care);
+            let failure = catch_unwind(AssertUnwindSafe(perform)).err().map(|_| {
+                let panic = own.last_panic();
+                let site = panic.site.map(|site| site.to_string()).unwrap_or_default();
+                Err(format!("the engine failed at {site}: {}", panic.message))
+            });
+            own.leave();
+            own.publish(failure, true);
+        };
+        os::with_heap_signal_stack(|| std::thread::Builder::new().spawn(main))
             .map_err(|error| format!("cannot start a thread for the run: {error}"))?;
         self.watch(&run)
     }

@@ -3,6 +3,9 @@
 
 #![allow(unsafe_code)]
 
+#[path = "shortcuts.rs"]
+mod shortcuts;
+
 use std::cell::Cell;
 use std::ffi::{CStr, c_int, c_long, c_uint, c_void};
 use std::mem::{self, ManuallyDrop};
@@ -13,6 +16,8 @@ use std::time::Duration;
 
 use libc::{clockid_t, pthread_attr_t, pthread_t, timespec};
 
+use self::shortcuts::{is_skipped_broadcast, lends_signal_stack, on_heap_signal_stack};
+pub(crate) use self::shortcuts::{with_heap_signal_stack, without_broadcasts};
 use super::{Block, Host, Unblocked};
 
 pub(crate) const SUPPORTED: bool = true;
@@ -154,6 +159,7 @@ unsafe extern "C" fn syscall(
             });
             b
         }),
+        libc::SYS_futex if is_skipped_broadcast(b, c) => Some(0),
         // SAFETY: these are the caller's own arguments to a futex call.
         libc::SYS_futex => with_host(|host| unsafe { futex(host, a, b as c_int, c, d) }).flatten(),
         _ => None,
@@ -285,18 +291,23 @@ extern "C" fn abort() -> ! {
 
 type ThreadMain = unsafe extern "C" fn(*mut c_void) -> *mut c_void;
 
-struct CountedThread {
+struct WrappedThread {
     main: ThreadMain,
     argument: *mut c_void,
-    alive: Arc<AtomicU32>,
+    /// The count of a thread that a run starts, or `None` for the thread of a run itself.
+    alive: Option<Arc<AtomicU32>>,
 }
 
-unsafe extern "C" fn counted_main(thread: *mut c_void) -> *mut c_void {
+unsafe extern "C" fn wrapped_main(thread: *mut c_void) -> *mut c_void {
     // SAFETY: `pthread_create` below gave this thread the box, and its caller vouched for `main`.
     unsafe {
-        let thread = Box::from_raw(thread.cast::<CountedThread>());
-        let result = (thread.main)(thread.argument);
-        thread.alive.fetch_sub(1, Ordering::Release);
+        let thread = Box::from_raw(thread.cast::<WrappedThread>());
+        let main = || (thread.main)(thread.argument);
+        let Some(alive) = &thread.alive else {
+            return on_heap_signal_stack(main);
+        };
+        let result = main();
+        alive.fetch_sub(1, Ordering::Release);
         result
     }
 }
@@ -314,17 +325,20 @@ unsafe extern "C" fn pthread_create(
             c"pthread_create"
                 as fn(*mut pthread_t, *const pthread_attr_t, ThreadMain, *mut c_void) -> c_int
         );
-        let Some(alive) = with_host(|host| host.starting_thread()).flatten() else {
+        let alive = with_host(|host| host.starting_thread()).flatten();
+        if alive.is_none() && !lends_signal_stack() {
             return create(id, attributes, main, argument);
-        };
-        let thread = Box::into_raw(Box::new(CountedThread {
+        }
+        let thread = Box::into_raw(Box::new(WrappedThread {
             main,
             argument,
             alive,
         }));
-        let error = create(id, attributes, counted_main, thread.cast());
-        if error != 0 {
-            Box::from_raw(thread).alive.fetch_sub(1, Ordering::Release);
+        let error = create(id, attributes, wrapped_main, thread.cast());
+        if error != 0
+            && let Some(alive) = Box::from_raw(thread).alive
+        {
+            alive.fetch_sub(1, Ordering::Release);
         }
         error
     }

@@ -19,8 +19,10 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::time::Duration;
 
+#[cfg(tokio_unstable)]
+pub(crate) use interpose::without_broadcasts;
 pub(crate) use interpose::{
-    SUPPORTED, block_for_real, deprioritise, set_host, thread_id, unhosted,
+    SUPPORTED, block_for_real, deprioritise, set_host, thread_id, unhosted, with_heap_signal_stack,
 };
 
 /// A thread is about to sleep, or to wait until a futex word changes.

@@ -25,6 +25,14 @@ pub(crate) fn unhosted<R>(work: impl FnOnce() -> R) -> R {
     work()
 }
 
+pub(crate) fn without_broadcasts(work: impl FnOnce()) {
+    work();
+}
+
+pub(crate) fn with_heap_signal_stack<R>(spawn: impl FnOnce() -> R) -> R {
+    spawn()
+}
+
 pub(crate) fn block_for_real(_: Block) -> Unblocked {
     Unblocked::Woken
 }
