@@ -11,6 +11,10 @@ use crate::rules::{Millis, Profile};
 
 #[derive(Clone, Copy)]
 enum Order {
+    /// First in, first out, as in the plain run.
+    OldestFirst,
+    /// Last in, first out, so every tie goes the other way. The next wake gets this rank.
+    NewestFirst { rank: u32 },
     /// First in, first out, but for a task held back now and then.
     RareHolds,
     /// Every ready task is as likely as the next.
@@ -20,6 +24,8 @@ enum Order {
     /// A priority for each task, drawn again after so many of its polls.
     PriorityPerTask { polls: u32 },
 }
+
+const NEWEST_FIRST: Order = Order::NewestFirst { rank: 1 << 14 };
 
 pub(super) struct Mix {
     rng: Rng,
@@ -60,6 +66,7 @@ impl Mix {
             salt: rng.word(),
             order: rng.pick(&[
                 Order::RareHolds,
+                NEWEST_FIRST,
                 Order::Uniform,
                 Order::PriorityPerWake,
                 Order::PriorityPerWake,
@@ -81,6 +88,19 @@ impl Mix {
         }
     }
 
+    /// The first mixed runs each push one lever to its end. Between them they overturn most of what
+    /// code can assume from the plain order: who goes first, and that a ready await does not yield.
+    pub(super) fn opening(mut self, nth: u64) -> Self {
+        (self.order, self.preempt) = match nth {
+            0 => (NEWEST_FIRST, 0.0),
+            // Short of 1, so that a poll that needs several awaits to get anywhere still can.
+            1 => (Order::OldestFirst, 0.9),
+            _ => return self,
+        };
+        (self.victims, self.stalls, self.freezes) = (1.0, 0.0, 0.0);
+        self
+    }
+
     /// Lands just one moment, and delays nothing before it, so that its position keeps its meaning.
     pub(super) fn landing(mut self, moment: Key, spot: Spot) -> Self {
         (self.latency, self.short, self.stalls_from) = (0.0, 0.0, spot.step);
@@ -94,6 +114,11 @@ impl Mix {
             return last_rank.saturating_add(1_000);
         }
         match self.order {
+            Order::OldestFirst => 0,
+            Order::NewestFirst { ref mut rank } => {
+                *rank = rank.saturating_sub(1);
+                *rank
+            }
             Order::RareHolds => self.rng.chance((2.0 / self.pilot.activity).min(0.4)).into(),
             // Geometric waits have no memory, which is what makes each pick uniform.
             Order::Uniform => {

@@ -198,6 +198,8 @@ impl Search<'_> {
                 return self.bench.replay(&seeds, Care::Fast);
             }
             mix = mix.landing(moment, spot);
+        } else if index % 2 == 1 {
+            mix = mix.opening(index / 2);
         }
         self.bench.run(seeds, Box::new(mix), Care::Fast)
     }
