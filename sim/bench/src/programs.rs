@@ -1,0 +1,124 @@
+//! Builds each simulator's program when it is first needed, runs it, and times it from outside.
+
+use std::collections::BTreeMap;
+use std::error::Error;
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use lastorders_bench::{Job, Simulator, Work};
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
+use serde::de::DeserializeOwned;
+
+pub type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+/// A rate is the median of this many samples, each of about so many CPU seconds.
+pub const ROUNDS: usize = 5;
+const SAMPLE_SECONDS: f64 = 0.6;
+
+pub struct Timed<T> {
+    pub answer: T,
+    /// User and system time, over all threads, from the start of the process to its end.
+    pub cpu_seconds: f64,
+    pub wall_seconds: f64,
+}
+
+#[derive(Default)]
+pub struct Programs {
+    built: BTreeMap<&'static str, String>,
+}
+
+impl Programs {
+    pub fn run<T: DeserializeOwned>(&mut self, who: Simulator, job: Job) -> Result<Timed<T>> {
+        let mut command = Command::new(self.path(who)?);
+        // Every simulator takes settings from variables.
+        command.env_clear().arg(serde_json::to_string(&(who, job))?);
+        let (cpu_before, began) = (cpu_seconds_of_children()?, Instant::now());
+        let output = command.output()?;
+        if !output.status.success() {
+            let why = String::from_utf8_lossy(&output.stderr);
+            return Err(format!("{who} failed at {job:?} ({}):\n{why}", output.status).into());
+        }
+        Ok(Timed {
+            wall_seconds: began.elapsed().as_secs_f64(),
+            cpu_seconds: cpu_seconds_of_children()? - cpu_before,
+            answer: serde_json::from_slice(&output.stdout)?,
+        })
+    }
+
+    /// Answered by the peak memory, in KiB.
+    pub fn repeat(&mut self, who: Simulator, work: Work, runs: u64) -> Result<Timed<u64>> {
+        self.run(who, Job::Repeat { work, runs })
+    }
+
+    /// Runs a CPU second for each entry. They take turns, so that all meet the same machine.
+    pub fn rates(&mut self, entries: &[(Simulator, Work)]) -> Result<Vec<f64>> {
+        let sizes = entries
+            .iter()
+            .map(|&(who, work)| self.sample_size(who, work));
+        let sizes = sizes.collect::<Result<Vec<_>>>()?;
+        let mut samples = vec![Vec::new(); entries.len()];
+        for _ in 0..ROUNDS {
+            for ((&(who, work), &runs), samples) in entries.iter().zip(&sizes).zip(&mut samples) {
+                samples.push(runs as f64 / self.repeat(who, work, runs)?.cpu_seconds);
+            }
+        }
+        Ok(samples.into_iter().map(median).collect())
+    }
+
+    fn sample_size(&mut self, who: Simulator, work: Work) -> Result<u64> {
+        let mut runs = 1;
+        loop {
+            let seconds = self.repeat(who, work, runs)?.cpu_seconds;
+            if seconds > SAMPLE_SECONDS / 10.0 {
+                return Ok((runs as f64 * SAMPLE_SECONDS / seconds).ceil() as u64);
+            }
+            runs *= 4;
+        }
+    }
+
+    fn path(&mut self, who: Simulator) -> Result<&str> {
+        let (name, feature) = match who {
+            Simulator::Lab { .. } => ("lab", "lab"),
+            Simulator::LabOnRmcp => ("lab-on-rmcp", "lab"),
+            Simulator::Turmoil { .. } => ("turmoil", "turmoil"),
+            Simulator::Shuttle(_) => ("shuttle", "shuttle"),
+            Simulator::Madsim { .. } => ("madsim", "madsim"),
+        };
+        if !self.built.contains_key(name) {
+            self.built.insert(name, build(name, feature)?);
+        }
+        Ok(&self.built[name])
+    }
+}
+
+/// Returns the program's path.
+fn build(name: &str, feature: &str) -> Result<String> {
+    let flags = match feature {
+        "madsim" => "--cfg tokio_unstable --cfg madsim",
+        _ => "--cfg tokio_unstable",
+    };
+    let output = Command::new(env!("CARGO"))
+        .current_dir(env!("CARGO_MANIFEST_DIR"))
+        .env("RUSTFLAGS", flags)
+        .args(["build", "--release", "--bin", name, "--features", feature])
+        .arg("--message-format=json-render-diagnostics")
+        .stderr(Stdio::inherit())
+        .output()?;
+    let messages = serde_json::Deserializer::from_slice(&output.stdout);
+    let mut messages = messages
+        .into_iter::<serde_json::Value>()
+        .map_while(|next| next.ok());
+    let path = messages.find_map(|message| Some(message["executable"].as_str()?.to_owned()));
+    Ok(path.ok_or(format!("cannot build the {name} program"))?)
+}
+
+fn cpu_seconds_of_children() -> Result<f64> {
+    let usage = getrusage(UsageWho::RUSAGE_CHILDREN)?;
+    Ok((usage.user_time() + usage.system_time()).num_microseconds() as f64 / 1e6)
+}
+
+pub fn median(mut samples: Vec<f64>) -> f64 {
+    samples.sort_by(f64::total_cmp);
+    samples[samples.len() / 2]
+}

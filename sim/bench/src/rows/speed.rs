@@ -1,0 +1,80 @@
+//! Runs a CPU second, against the peers.
+
+use lastorders_bench::{Scheduler, Simulator, Work};
+
+use super::{LAB, LONG_ECHO, TURMOIL_WITHOUT_NETWORK};
+use crate::programs::{Programs, Result};
+use crate::report::{Report, figure};
+
+const MADSIM: [Simulator; 2] = [
+    Simulator::Madsim {
+        thread_per_run: true,
+    },
+    Simulator::Madsim {
+        thread_per_run: false,
+    },
+];
+
+pub fn tcp_long(programs: &mut Programs, report: &mut Report) -> Result<()> {
+    let title = "TCP, 30 virtual seconds";
+    let rates = compare(programs, report, title, LONG_ECHO, &networked(10_000))?;
+    against_default_turmoil(report, title, &rates, 1_000.0);
+    let measure = format!("{title}: runs a CPU second");
+    report.target(&measure, "3,000", figure(rates[0]), rates[0] >= 3_000.0);
+    Ok(())
+}
+
+pub fn tcp_short(programs: &mut Programs, report: &mut Report) -> Result<()> {
+    let (title, work) = ("TCP, 100 virtual ms", Work::Echo { millis: 100 });
+    let rates = compare(programs, report, title, work, &networked(50))?;
+    against_default_turmoil(report, title, &rates, 4.0);
+    Ok(())
+}
+
+pub fn tiny(programs: &mut Programs, report: &mut Report) -> Result<()> {
+    let mut peers = vec![
+        Simulator::Shuttle(Scheduler::Random),
+        Simulator::Shuttle(Scheduler::Pct { depth: 3 }),
+        TURMOIL_WITHOUT_NETWORK,
+    ];
+    peers.extend(MADSIM);
+    compare(programs, report, "A tiny program", Work::Tiny, &peers).map(drop)
+}
+
+/// 10 ms is turmoil's longest tick that keeps to the bound on latency. `coarse_tick` gives that
+/// up, and spans a client's whole pause.
+fn networked(coarse_tick: u64) -> Vec<Simulator> {
+    let turmoil = [1, 10, coarse_tick].map(|tick_millis| Simulator::Turmoil { tick_millis });
+    turmoil.into_iter().chain(MADSIM).collect()
+}
+
+fn against_default_turmoil(report: &mut Report, title: &str, rates: &[f64], target: f64) {
+    let (measure, ratio) = (
+        format!("{title}: against default turmoil"),
+        rates[0] / rates[1],
+    );
+    let (wanted, result) = (figure(target) + "x", figure(ratio) + "x");
+    report.target(&measure, &wanted, result, ratio >= target);
+}
+
+/// Returns the lab's rate, and then each peer's.
+fn compare(
+    programs: &mut Programs,
+    report: &mut Report,
+    title: &str,
+    work: Work,
+    peers: &[Simulator],
+) -> Result<Vec<f64>> {
+    let entries: Vec<_> = [LAB].iter().chain(peers).map(|&who| (who, work)).collect();
+    let rates = programs.rates(&entries)?;
+    let mut rows = vec![vec![LAB.to_string(), figure(rates[0]), String::new()]];
+    for (peer, &rate) in peers.iter().zip(&rates[1..]) {
+        let verdict = match rates[0] / rate {
+            ratio @ 1.0.. => format!("{}x faster", figure(ratio)),
+            ratio => format!("**{}x slower**", figure(1.0 / ratio)),
+        };
+        rows.push(vec![peer.to_string(), figure(rate), verdict]);
+    }
+    report.detail(&[title, "Runs a CPU second", "lastorders is"], &rows);
+    Ok(rates)
+}
