@@ -79,7 +79,7 @@ fails_saying 'rustflags = ["--cfg", "tokio_unstable"]' "${test[@]}"
 add_the_flag
 fails_saying 'RUSTFLAGS is set now' env RUSTFLAGS= "${test[@]}"
 fails_saying "$leak" "$packages/tools/bin/lastorders" test --test shutdown
-cargo add --quiet --dev "lastorders-sim-mcp@$version" "lastorders-lifetime@$version"
+printf '%s = "%s"\n' lastorders-sim-mcp "$version" lastorders-lifetime "$version" >>Cargo.toml
 cargo check --quiet --tests
 
 echo "From a git URL"

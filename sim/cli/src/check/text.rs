@@ -4,18 +4,7 @@ use std::borrow::Cow;
 use std::process::ExitStatus;
 use std::time::Duration;
 
-/// Escapes whatever a terminal would act on.
-pub(crate) fn printable(text: &str) -> String {
-    let mut shown = String::new();
-    for c in text.chars() {
-        if c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
-            shown.extend(c.escape_default());
-        } else {
-            shown.push(c);
-        }
-    }
-    shown
-}
+pub(crate) use crate::escape::printable;
 
 /// The start of `text`, on one line.
 pub(crate) fn excerpt(text: &str) -> String {
