@@ -40,7 +40,7 @@ impl Site {
             None => (pattern, Some(self.line)),
         };
         let needle = format!("/{}/", path.trim_matches('/'));
-        line == Some(self.line) && format!("/{}/", self.file).contains(&needle)
+        line == Some(self.line) && format!("/{}/", tidy(self.file)).contains(&needle)
     }
 }
 
@@ -61,9 +61,21 @@ pub(crate) fn dependency_path(file: &str) -> Option<&str> {
     file.split_once("/git/checkouts/").map(|(_, path)| path)
 }
 
+/// Resolves the `..` that a `#[path]` attribute leaves in a file's name.
+pub(crate) fn tidy(path: &str) -> String {
+    let mut parts = Vec::new();
+    for part in path.split('/') {
+        match parts.last() {
+            Some(&last) if part == ".." && !matches!(last, "" | "." | "..") => drop(parts.pop()),
+            _ => parts.push(part),
+        }
+    }
+    parts.join("/")
+}
+
 impl fmt::Display for Site {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let file = dependency_path(self.file).unwrap_or(self.file);
+        let file = tidy(dependency_path(self.file).unwrap_or(self.file));
         write!(f, "{file}:{}", self.line)
     }
 }
@@ -85,6 +97,7 @@ mod tests {
         for pattern in ["idle.rs", "src/idle.rs:40", "pool-1.2.0", &site.to_string()] {
             assert!(site.matches(pattern), "{pattern}");
         }
+        assert_eq!(tidy("../a/tests/../../b/c.rs"), "../b/c.rs");
         for pattern in ["dle.rs", "idle.rs:4", "pool-1.2", "idle.rs:x"] {
             assert!(!site.matches(pattern), "{pattern}");
         }

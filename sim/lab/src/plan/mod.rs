@@ -61,6 +61,13 @@ pub(crate) struct Point {
     pub(crate) nth: u32,
 }
 
+impl Point {
+    /// A stream numbers its reads 0, 2, 4 and its writes 1, 3, 5.
+    pub(crate) fn is_a_write(&self) -> bool {
+        self.nth % 2 == 1
+    }
+}
+
 /// Where in a run the stop, or another moment, can land.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Position {

@@ -1,5 +1,6 @@
 //! The timeline of a report: the few events that tell the story, in a column for each node.
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
 
 use crate::engine::record::{Event, EventKind, Fault, NodeId, Record, Role};
@@ -41,10 +42,13 @@ fn rank(event: &Event, record: &Record, fault: &Fault, is_full: bool) -> Option<
 
 /// The events to show, in order. Among equals, those nearest the essential ones win.
 fn select<'a>(record: &'a Record, fault: &Fault, is_full: bool) -> Vec<&'a Event> {
-    let ranks = record
-        .events
-        .iter()
-        .map(|event| rank(event, record, fault, is_full));
+    let mut seen = BTreeSet::new();
+    let ranks = record.events.iter().map(|event| {
+        let rank = rank(event, record, fault, is_full);
+        // A heartbeat would fill a short timeline with one line.
+        let is_repeat = !is_full && rank > Some(2) && !seen.insert((event.node, &event.text));
+        rank.filter(|_| !is_repeat)
+    });
     let mut ranked: Vec<(u8, usize)> = ranks.zip(0..).filter_map(|(r, i)| Some((r?, i))).collect();
     let anchors: Vec<usize> = ranked
         .iter()

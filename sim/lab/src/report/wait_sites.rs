@@ -4,7 +4,7 @@ use std::backtrace::Backtrace;
 use std::path::Path;
 
 use crate::engine::waits::Watch;
-use crate::site::dependency_path;
+use crate::site::{dependency_path, tidy};
 
 const OWN_SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src/");
 /// Crates through which a task waits, but in which the reason for a wait is never found.
@@ -85,6 +85,7 @@ impl Frame {
         let Some(place) = &self.place else {
             return format!("{} (no debug info)", self.function);
         };
+        let place = &tidy(place);
         let own = Path::new(place).strip_prefix(workspace).ok();
         let short = dependency_path(place).or(own.and_then(Path::to_str));
         short.unwrap_or(place).to_owned()

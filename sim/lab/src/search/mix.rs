@@ -48,6 +48,8 @@ pub(super) struct Mix {
     stalls_from: u64,
     /// The next wake is of a task that was preempted.
     preempted: Option<(Key, u32)>,
+    /// A stream whose last write was short, and whether the part before the cut has gone out.
+    split: Option<(Key, bool)>,
 }
 
 impl Mix {
@@ -78,10 +80,11 @@ impl Mix {
             freezes: stalls.min(4.0) * rng.pick(&[0.0, 0.0, 0.5]),
             preempt: rng.pick(&[0.0, 0.2, 0.7, 0.7]),
             latency: rng.pick(&[0.0, 0.0, 0.2, 1.0]),
-            short: rng.pick(&[0.0, 0.0, 0.05, 0.4]),
+            short: rng.pick(&[0.0, 0.0, 0.1, 0.6]),
             landing: None,
             stalls_from: 0,
             preempted: None,
+            split: None,
             rng,
             pilot,
             profile,
@@ -134,6 +137,24 @@ impl Mix {
         }
     }
 
+    fn latency(&mut self, stream: Key) -> u32 {
+        // A short write shows nothing unless the rest comes later, so that a reader waits mid-message.
+        let split = self.split.take_if(|(key, _)| *key == stream);
+        let longest = self.profile.max_latency();
+        match split {
+            Some((_, false)) => {
+                self.split = Some((stream, true));
+                return 0;
+            }
+            Some((_, true)) if self.rng.chance(0.75) => return longest,
+            _ => {}
+        }
+        match self.rng.chance(self.latency) {
+            true => 1 + self.rng.below(longest.into()) as u32,
+            false => 0,
+        }
+    }
+
     fn is_victim(&self, task: Key) -> bool {
         Rng::new(fold(!self.salt, task.0.into())).chance(self.victims)
     }
@@ -174,14 +195,15 @@ impl Chooser for Mix {
                 let first = if point.nth == 0 { 1 } else { 2 };
                 self.rng.pick(&[1, first, first, 2, 3, far])
             }
-            Lever::Latency if self.rng.chance(self.latency) => {
-                1 + self.rng.below(self.profile.max_latency().into()) as u32
-            }
+            Lever::Latency => self.latency(point.key),
             Lever::Short if self.rng.chance(self.short) => {
+                if point.is_a_write() && self.split.is_none_or(|(key, _)| key != point.key) {
+                    self.split = Some((point.key, false));
+                }
                 let anywhere = 1 + self.rng.below(hint.into()) as u32;
                 self.rng.pick(&[1, anywhere, anywhere, hint])
             }
-            Lever::Preempt | Lever::Latency | Lever::Short => 0,
+            Lever::Preempt | Lever::Short => 0,
         }
     }
 
@@ -200,6 +222,8 @@ impl Chooser for Mix {
         // Delays and other inputs move things about, so not every aim is at the plain run's polls.
         match (rng.below(20), spot) {
             (0..3, _) if is_affordable => None,
+            // The middle of a split message is a gap that the plain run does not have.
+            (3..11, Some(spot)) if self.short > 0.5 => Some(idle(spot.at)),
             (3..11, Some(spot)) => Some(Trigger::At(spot.position(rng))),
             (11..14, Some(spot)) => Some(Trigger::Step(spot.step)),
             (14..16, Some(spot)) => Some(idle(spot.at)),

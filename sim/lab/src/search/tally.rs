@@ -90,12 +90,17 @@ impl Tally {
     }
 
     /// The suspects in the order found. A task that leaks in some runs and ends late in others is
-    /// one bug, and the leak is the worse half.
+    /// one bug, and the leak is the worse half. But a late end that needs fewer choices than the
+    /// leak has a cause of its own.
     pub(crate) fn take_suspects(&mut self) -> Vec<(FaultId, Suspect)> {
         let mut suspects: Vec<_> = std::mem::take(&mut self.suspects).into_iter().collect();
+        let choices = |suspect: &Suspect| suspect.witnesses[0].1.plan.choices.len();
         let leaks = suspects.iter().filter(|(id, _)| id.kind == Kind::Leak);
-        let leaks: BTreeSet<_> = leaks.map(|(id, _)| id.site).collect();
-        suspects.retain(|(id, _)| id.kind != Kind::Outlived || !leaks.contains(&id.site));
+        let leaks: BTreeMap<_, _> = leaks.map(|(id, leak)| (id.site, choices(leak))).collect();
+        suspects.retain(|(id, suspect)| {
+            let leak = leaks.get(&id.site);
+            id.kind != Kind::Outlived || leak.is_none_or(|&leak| choices(suspect) < leak)
+        });
         suspects.sort_by_key(|(_, suspect)| suspect.first_run);
         suspects
     }

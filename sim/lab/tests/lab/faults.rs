@@ -180,3 +180,30 @@ fn a_partition_comes_and_heals() {
     assert_says(report, "is cut off from dialer");
     assert_clean(&lab().explore(scenario(true)));
 }
+
+#[test]
+fn a_read_is_interrupted_in_the_middle_of_one_write() {
+    let scenario = |keeps_what_it_read: bool| {
+        move |sim: Sim| async move {
+            let (mut near, mut far) = sim.pipe(64);
+            sim.client("client", async move { far.write_all(b"a frame!").await });
+            let (mut frame, mut kept) = ([0; 8], Vec::new());
+            if keeps_what_it_read {
+                sim.interrupt("the read", near.read_to_end(&mut kept)).await;
+                near.read_to_end(&mut kept).await.unwrap();
+            } else if sim
+                .interrupt("the read", near.read_exact(&mut frame))
+                .await
+                .is_none()
+            {
+                near.read_exact(&mut frame).await.unwrap();
+            }
+            assert!(frame == *b"a frame!" || kept == b"a frame!");
+        }
+    };
+    for seed in 0..5 {
+        let outcome = lab().seed(seed).runs(1_000).explore(scenario(false));
+        assert_only(&outcome, Kind::Panic);
+    }
+    assert_clean(&lab().explore(scenario(true)));
+}

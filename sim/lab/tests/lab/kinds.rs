@@ -294,3 +294,22 @@ fn allowed_faults_are_only_counted() {
         2
     );
 }
+
+#[test]
+fn a_rare_leak_does_not_hide_a_late_end_in_the_plain_run() {
+    let outcome = lab().explore(server(|_, stop| async move {
+        sleep(ms(5)).await;
+        let is_late = stop.is_set();
+        let worker = tokio::spawn(pending::<()>());
+        stop.await;
+        if !is_late {
+            worker.abort();
+        }
+    }));
+    let kinds: Vec<_> = outcome
+        .findings()
+        .iter()
+        .map(|found| found.kind())
+        .collect();
+    assert_eq!(kinds, [Kind::Outlived, Kind::Leak]);
+}
