@@ -72,9 +72,8 @@ mod self_test;
 mod session;
 mod sim;
 mod site;
+mod sync;
 mod text;
-
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 #[cfg(feature = "hyper")]
 pub use adapters::Connector;
@@ -85,11 +84,6 @@ pub use net::{Pipe, TcpListener, TcpStream};
 pub use report::{Finding, Outcome};
 pub use rules::Profile;
 pub use sim::{Finish, Moment, Node, PeerFault, Promise, Sim, Stop, Unreliable};
-
-/// Code under test panics all the time, and none of it runs under the lab's locks.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/testing.md")]

@@ -13,7 +13,8 @@ use crate::engine::supervisor::{Bench, Care};
 use crate::plan::{Key, Lever, Plan, Point};
 use crate::rules::Millis;
 use crate::site::Site;
-use crate::{env, lock, os};
+use crate::sync::lock;
+use crate::{env, os};
 
 const ADD_THE_FLAG: &str = r#"tokio was built without `--cfg tokio_unstable`, and the lab needs it.
 Add these two lines to .cargo/config.toml at the root of your workspace:

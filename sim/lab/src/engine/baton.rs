@@ -5,8 +5,8 @@
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
 use super::record::TaskId;
-use crate::lock;
 use crate::os::{Block, unhosted};
+use crate::sync::lock;
 
 /// Why a closure gave the baton back.
 #[derive(Clone, Copy)]

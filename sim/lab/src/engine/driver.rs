@@ -15,9 +15,9 @@ use super::run::{NOBODY, Run};
 use super::schedule::Next;
 use super::world::World;
 use crate::kind::Kind;
-use crate::lock;
 use crate::os::{Block, unhosted};
 use crate::rules::millis;
+use crate::sync::lock;
 
 /// How long a patient run gives a real thread to show that the verdict depends on it.
 const PATIENCE: Duration = Duration::from_secs(1);

@@ -15,12 +15,12 @@ use super::lanes;
 use super::record::{CaveatKind, TaskId};
 use super::run::{NOBODY, PART, Part, Run, set_current};
 use super::world::World;
-use crate::lock;
 use crate::os::{self, Block, Host, Unblocked};
 use crate::plan::Lever;
 use crate::rng::fold;
 use crate::rules::millis;
 use crate::site::Site;
+use crate::sync::lock;
 
 /// Far from zero, so that code can subtract from an `Instant`.
 const BOOT_TIME: Duration = Duration::from_secs(1 << 28);

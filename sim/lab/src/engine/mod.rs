@@ -25,7 +25,7 @@ pub(crate) mod signal;
 pub(crate) mod subscriber;
 pub(crate) mod supervisor;
 mod tokio_spans;
-pub(crate) mod waits;
+mod waits;
 pub(crate) mod world;
 
 pub(crate) use driver::THREAD_ADVICE;

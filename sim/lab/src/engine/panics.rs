@@ -5,9 +5,9 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::run::{Panicked, Run, with_current};
-use crate::lock;
 use crate::os::unhosted;
 use crate::site::Site;
+use crate::sync::lock;
 
 /// tokio's words when code asks a lane for what it does not have, and what to report instead.
 const REFUSALS: [(&str, &str, &str); 2] = [

@@ -1,8 +1,10 @@
 //! What a run leaves behind.
 
+use std::backtrace::Backtrace;
+use std::collections::VecDeque;
+
 use serde::Serialize;
 
-use super::waits::Watch;
 use crate::kind::Kind;
 use crate::plan::{Key, Plan, Position};
 use crate::rules::Millis;
@@ -198,6 +200,16 @@ pub(crate) enum CaveatKind {
     SharedLane,
     ScenarioUnfinished,
     EndlessRestarts,
+}
+
+/// Where one task has waited.
+#[derive(Default)]
+pub(crate) struct Watch {
+    /// Wakers that have been handed out, and neither used nor dropped.
+    pub(crate) live_wakers: usize,
+    /// Oldest first.
+    pub(crate) captures: VecDeque<Backtrace>,
+    pub(super) seen: u64,
 }
 
 pub(crate) struct Input {

@@ -14,9 +14,9 @@ use super::record::{NodeId, Record, Role, TaskId};
 use super::signal::Signal;
 use super::waits::Waits;
 use super::world::World;
-use crate::lock;
 use crate::rules::Millis;
 use crate::site::Site;
+use crate::sync::lock;
 
 pub(super) const NOBODY: usize = usize::MAX;
 

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Wake, Waker};
 
-use crate::lock;
+use crate::sync::lock;
 
 #[derive(Debug, Default)]
 pub(crate) struct Signal {

@@ -23,7 +23,8 @@ use crate::kind::Kind;
 use crate::plan::{Key, Plan};
 use crate::rules::{Rules, millis};
 use crate::site::Site;
-use crate::{lock, os, text};
+use crate::sync::lock;
+use crate::{os, text};
 
 const WATCHDOG_TICK: Duration = Duration::from_millis(100);
 

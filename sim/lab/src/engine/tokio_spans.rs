@@ -10,9 +10,9 @@ use tracing::{Event, Metadata};
 use super::lanes;
 use super::record::{CaveatKind, TaskId};
 use super::run::{NOBODY, Run};
-use crate::lock;
 use crate::os::unhosted;
 use crate::site::Site;
+use crate::sync::lock;
 
 /// The lab's span ids have these bits set, to keep clear of the user's subscriber's ids.
 const OURS: u64 = 0xFFFF_FFFF << 32;

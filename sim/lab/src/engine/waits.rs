@@ -1,24 +1,14 @@
 //! Where tasks wait: a backtrace from each time one of them hands out its waker.
 
 use std::backtrace::Backtrace;
-use std::collections::VecDeque;
 
-use super::record::TaskId;
+use super::record::{TaskId, Watch};
 
 /// A future that is polled again keeps its old waker, so the oldest captures are kept too.
 const OLDEST: usize = 4;
 const NEWEST: usize = 12;
 /// A long-lived task is captured for this many steps at each end of its life.
 const CAPTURE_STEPS: u64 = 2_000;
-
-#[derive(Default)]
-pub(crate) struct Watch {
-    /// Wakers that have been handed out, and neither used nor dropped.
-    pub(crate) live_wakers: usize,
-    /// Oldest first.
-    pub(crate) captures: VecDeque<Backtrace>,
-    seen: u64,
-}
 
 pub(crate) struct Waits {
     pub(super) watched: Vec<(TaskId, Watch)>,

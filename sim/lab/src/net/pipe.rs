@@ -11,9 +11,9 @@ use super::wire::{Wire, log_link};
 use crate::engine::run::Run;
 use crate::engine::signal::waker_that;
 use crate::engine::world::World;
-use crate::lock;
 use crate::plan::Key;
 use crate::rules::Millis;
+use crate::sync::lock;
 
 /// One end of a two-way byte stream, from [`Sim::pipe`](crate::Sim::pipe).
 ///

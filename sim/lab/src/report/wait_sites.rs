@@ -3,7 +3,7 @@
 use std::backtrace::Backtrace;
 use std::path::Path;
 
-use crate::engine::waits::Watch;
+use crate::engine::record::Watch;
 use crate::site::{dependency_path, tidy};
 
 const OWN_SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src/");

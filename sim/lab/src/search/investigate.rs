@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::shrink::{Shrunk, shrink};
 use super::tally::Suspect;
 use crate::engine::THREAD_ADVICE;
-use crate::engine::record::{CaveatKind, Fault, FaultId, Record, Step};
+use crate::engine::record::{CaveatKind, Fault, FaultId, Record, Step, Watch};
 use crate::engine::supervisor::{Bench, Care};
 use crate::kind::Kind;
 use crate::text::time;
@@ -86,7 +86,7 @@ fn prove(
     let mut cases = Vec::new();
     if let Some(same) = detailed.fault(id) {
         fault = same.clone();
-        let could_be_woken = |(_, watch): &(_, crate::engine::waits::Watch)| watch.live_wakers > 0;
+        let could_be_woken = |(_, watch): &(_, Watch)| watch.live_wakers > 0;
         if thread_may_matter && (id.kind != Kind::Leak || detailed.waits.iter().any(could_be_woken))
         {
             return Ok(vec![depends_on_a_thread(&fault, detailed)]);

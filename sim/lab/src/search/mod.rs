@@ -16,9 +16,9 @@ use self::tally::Tally;
 use crate::engine::record::Record;
 use crate::engine::supervisor::{Bench, Care};
 use crate::env::{Shard, UNLIMITED};
-use crate::lock;
 use crate::plan::{Choice, Plan};
 use crate::rng::{Rng, fold};
+use crate::sync::lock;
 
 /// How often the observer hears of progress.
 const PROGRESS_EVERY: Duration = Duration::from_millis(200);

@@ -7,7 +7,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::moment::Moment;
 use crate::engine::run::Run;
-use crate::lock;
+use crate::sync::lock;
 
 /// How a peer misbehaves. See [`Sim::unreliable`](crate::Sim::unreliable).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
