@@ -17,7 +17,10 @@ use crate::support::{assert_says, lab, ms};
 #[ignore = "run by the other tests here"]
 fn child_with_a_race() {
     if env::var_os("LOG").is_some() {
-        tracing_subscriber::fmt().with_test_writer().init();
+        tracing_subscriber::fmt()
+            .with_ansi(false)
+            .with_test_writer()
+            .init();
     }
     Lab::new().runs(100).check(|sim: Sim| async move {
         let edit = env::var("EDIT").unwrap_or_default();

@@ -100,6 +100,7 @@ impl io::Write for Log {
 fn the_users_events_and_spans_reach_their_subscriber() {
     let (seen, own) = Seen::pair();
     let subscriber = tracing_subscriber::fmt()
+        .with_ansi(false)
         .without_time()
         .with_writer(move || Log(own.clone()));
     let _scoped = tracing::subscriber::set_default(subscriber.finish());
