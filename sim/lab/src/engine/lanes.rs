@@ -3,15 +3,16 @@
 //! tokio will not let a hook choose the next task, so each task gets a whole event loop to itself,
 //! a lane, and the lab chooses which lane to tick. `self_test` checks all that this relies on.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::fmt::{self, Write};
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
-use std::task::{Context, Waker};
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 pub(super) use tokio::runtime::event_loop::EventLoop;
 use tokio::runtime::{Builder, EnterGuard, Handle, RngSeed};
-use tokio::task::coop;
+use tokio::task::coop::{self, RestoreOnPending};
 
 use super::hooks::{LaneHooks, LaneId};
 use crate::os::without_broadcasts;
@@ -66,10 +67,27 @@ pub(super) fn shut_down(lane: EventLoop) {
 /// Spends the running task's budget, so that it yields at its `nth` await on a tokio resource.
 pub(super) fn preempt_at(nth: u32) {
     const BUDGET: u32 = 128;
+    const BOOKMARKED: u32 = 4;
+    thread_local! {
+        /// Dropping a unit sets the budget back to what it was when the unit was taken. So one
+        /// that was taken near the end spares each later poll of the run most of the way there.
+        static BOOKMARK: Cell<Option<ManuallyDrop<RestoreOnPending>>> = const { Cell::new(None) };
+    }
+    let mut budget = BUDGET;
+    if nth <= BOOKMARKED
+        && let Some(bookmark) = BOOKMARK.take()
+    {
+        drop(ManuallyDrop::into_inner(bookmark));
+        budget = BOOKMARKED;
+    }
     let mut cx = Context::from_waker(Waker::noop());
-    for _ in nth..=BUDGET {
-        // Dropping the unit would give it back, and owns nothing else.
-        std::mem::forget(coop::poll_proceed(&mut cx));
+    for left in (nth..=budget).rev() {
+        if let Poll::Ready(unit) = coop::poll_proceed(&mut cx) {
+            let spent = ManuallyDrop::new(unit);
+            if left == BOOKMARKED {
+                BOOKMARK.set(Some(spent));
+            }
+        }
     }
 }
 
