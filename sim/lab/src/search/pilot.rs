@@ -92,6 +92,10 @@ impl Pilot {
                 Place::Step(_) => spot.step < window.to,
                 Place::Gap { .. } => spot.step <= window.to && window.from < window.to,
             });
+            // To land at the horizon is to make the plain run again, at its full cost.
+            let horizon = plain.met_horizon_at.unwrap_or(Millis::MAX);
+            let early = spots.partition_point(|spot| spot.at < horizon);
+            let end = if start < early { end.min(early) } else { end };
             let (repeats, others) = (start..end).partition(|&index| spots[index].is_routine());
             for (list, indexes) in [(&mut fresh, others), (&mut routine, repeats)] {
                 let indexes: Vec<usize> = indexes;

@@ -156,3 +156,17 @@ fn a_scenario_that_never_returns_is_noted() {
     assert_clean(&outcome);
     assert_says(&outcome, "never returns");
 }
+
+#[test]
+fn a_fast_heartbeat_makes_few_runs_last_until_the_horizon() {
+    let (seen, own) = Seen::pair();
+    assert_clean(&lab().horizon(secs(10)).explore(server(move |sim, stop| {
+        let seen = own.clone();
+        async move {
+            while tokio::time::timeout(ms(50), stop.clone()).await.is_err() {}
+            seen.push(sim.elapsed() >= secs(10));
+        }
+    })));
+    let full_length = seen.sorted().into_iter().filter(|&is_full| is_full).count();
+    assert!((1..40).contains(&full_length), "{full_length}");
+}
