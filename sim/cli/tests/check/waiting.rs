@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::harness::{expect, http, stdio, together};
+use crate::harness::{eventually, expect, http, stdio, together};
 
 #[test]
 fn correct_servers_and_replies() {
@@ -10,6 +10,7 @@ fn correct_servers_and_replies() {
         a_correct_server_passes_everything_and_only_the_named_tool_is_called,
         a_correct_http_server_passes_everything,
         replies_must_survive_eof_whole_and_single,
+        a_tool_that_returns_at_once_is_skipped,
         anything_sent_after_a_cancellation_is_caught,
     ]);
 }
@@ -141,11 +142,6 @@ fn replies_must_survive_eof_whole_and_single() {
             "in 1 of",
         ),
         (
-            case("eof-in-flight,cancel --call echo", ""),
-            "skip",
-            "slower",
-        ),
-        (
             case("eof-in-flight,cancel --call endless --reply-timeout 2", ""),
             "pass",
             "",
@@ -156,6 +152,20 @@ fn replies_must_survive_eof_whole_and_single() {
             "not finished",
         ),
     ]);
+}
+
+/// On a busy machine even an instant call can still be in flight, and then the check rightly passes.
+fn a_tool_that_returns_at_once_is_skipped() {
+    for id in ["eof-in-flight", "cancel"] {
+        eventually(|| {
+            let run = stdio(&format!("--era legacy --only {id} --call echo"), "").run();
+            let was_in_flight = run.ids("pass") == id;
+            if !was_in_flight {
+                run.is("skip", "slower");
+            }
+            !was_in_flight
+        });
+    }
 }
 
 fn anything_sent_after_a_cancellation_is_caught() {
