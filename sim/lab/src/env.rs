@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::plan::saved;
-use crate::plan::token::{Token, looks_like_token};
+use crate::saved;
 use crate::text::{clipped, printable};
+use crate::token::{Token, looks_like_token};
 
 /// Stands for `LASTORDERS_RUNS=unlimited`.
 pub(crate) const UNLIMITED: u64 = u64::MAX;

@@ -5,8 +5,9 @@
 use std::cell::Cell;
 use std::path::PathBuf;
 
+use lastorders_format::hash::scenario_code;
+
 use crate::env::Env;
-use crate::rng::{fold, hash};
 
 const FOLDER: &str = "proptest-regressions";
 
@@ -42,12 +43,12 @@ impl Identity {
         };
         let binary = binary_name();
         let ordinal = name.map_or(CHECKS_PASSED.get(), |_| 0);
-        let code = fold(hash(format!("{binary} {title}").as_bytes()), ordinal);
+        let code = scenario_code(&binary, &title, ordinal);
         Self {
             binary,
             test: test.map(str::to_owned),
             title,
-            code: (code >> 36) as u32,
+            code,
         }
     }
 

@@ -63,7 +63,6 @@ mod kind;
 mod lab;
 mod net;
 mod os;
-mod plan;
 mod report;
 mod rng;
 mod rules;
@@ -73,7 +72,8 @@ mod session;
 mod sim;
 mod site;
 mod sync;
-mod text;
+
+use lastorders_format::{plan, saved, text, token};
 
 #[cfg(feature = "hyper")]
 pub use adapters::Connector;

@@ -1,25 +1,6 @@
 //! The lab's one source of pseudo-randomness: SplitMix64.
-//!
-//! Tokens depend on these exact words, so no dependency's release may be able to change them.
 
-pub(crate) const GOLDEN_GAMMA: u64 = 0x9E37_79B9_7F4A_7C15;
-
-pub(crate) fn scramble(mut word: u64) -> u64 {
-    word = (word ^ (word >> 30)).wrapping_mul(0xBF58_476D_1CE4_E5B9);
-    word = (word ^ (word >> 27)).wrapping_mul(0x94D0_49BB_1331_11EB);
-    word ^ (word >> 31)
-}
-
-/// Folds `next` into `state`. The order of the two matters.
-pub(crate) fn fold(state: u64, next: u64) -> u64 {
-    scramble(scramble(state.wrapping_add(GOLDEN_GAMMA)) ^ next)
-}
-
-pub(crate) fn hash(bytes: &[u8]) -> u64 {
-    bytes
-        .iter()
-        .fold(0, |state, &byte| fold(state, byte.into()))
-}
+pub(crate) use lastorders_format::hash::{GOLDEN_GAMMA, fold, hash, scramble};
 
 pub(crate) struct Rng(u64);
 

@@ -10,7 +10,7 @@ use tracing::level_filters::{LevelFilter, STATIC_MAX_LEVEL};
 use crate::engine::choices::{Chooser, Trigger};
 use crate::engine::subscriber;
 use crate::engine::supervisor::{Bench, Care};
-use crate::plan::{Key, Lever, Plan, Point};
+use crate::plan::{Decision, Key, Plan, Point};
 use crate::rules::Millis;
 use crate::site::Site;
 use crate::sync::lock;
@@ -53,8 +53,8 @@ fn self_test() -> Result<(), String> {
     drop(proptest::test_runner::Config::default());
     match lost_power([
         observe(None)?,
-        observe(Some(Lever::Hold))?,
-        observe(Some(Lever::Preempt))?,
+        observe(Some(Decision::Hold))?,
+        observe(Some(Decision::Preempt))?,
     ]) {
         None => Ok(()),
         Some(power) => Err(format!(
@@ -97,11 +97,11 @@ fn lost_power([plain, held, preempted]: [Seen; 3]) -> Option<&'static str> {
 const NAP: Duration = Duration::from_secs(100);
 
 /// Pulls one lever, at the first poll of the scenario's first child.
-struct FirstChild(Option<Lever>);
+struct FirstChild(Option<Decision>);
 
 impl Chooser for FirstChild {
-    fn amount(&mut self, Point { lever, key, nth }: Point, _: u32) -> u32 {
-        (Some(lever) == self.0 && key == Key::SCENARIO.child(0) && nth == 0).into()
+    fn amount(&mut self, Point { decision, key, nth }: Point, _: u32) -> u32 {
+        (Some(decision) == self.0 && key == Key::SCENARIO.child(0) && nth == 0).into()
     }
 
     fn trigger(&mut self, _: Key, _: u64, _: Millis) -> Option<Trigger> {
@@ -109,7 +109,7 @@ impl Chooser for FirstChild {
     }
 }
 
-fn observe(lever: Option<Lever>) -> Result<Seen, String> {
+fn observe(decision: Option<Decision>) -> Result<Seen, String> {
     let seen = Arc::new(Mutex::new(Seen::default()));
     let shared = seen.clone();
     let bench = Bench {
@@ -118,7 +118,7 @@ fn observe(lever: Option<Lever>) -> Result<Seen, String> {
         site: Site::caller(),
         dispatch: subscriber::for_search(false),
     };
-    let record = bench.run(Plan::default(), Box::new(FirstChild(lever)), Care::Fast)?;
+    let record = bench.run(Plan::default(), Box::new(FirstChild(decision)), Care::Fast)?;
     let mut seen = lock(&seen).clone();
     (seen.tasks, seen.is_faultless) = (record.tasks.len(), record.faults.is_empty());
     Ok(seen)
@@ -151,8 +151,8 @@ mod tests {
 
     #[test]
     fn each_lost_power_is_named() {
-        let levers = [None, Some(Lever::Hold), Some(Lever::Preempt)];
-        let healthy = levers.map(|lever| observe(lever).unwrap());
+        let decisions = [None, Some(Decision::Hold), Some(Decision::Preempt)];
+        let healthy = decisions.map(|decision| observe(decision).unwrap());
         assert_eq!(lost_power(healthy.clone()), None);
         let damaged = |damage: fn(&mut [Seen; 3])| {
             let mut seen = healthy.clone();

@@ -6,14 +6,14 @@ use crate::engine::record::Fault;
 use crate::engine::supervisor::{Bench, Care};
 use crate::env::Env;
 use crate::kind::Kind;
-use crate::plan::saved;
-use crate::plan::token::Token;
 use crate::report::live::LiveReport;
 use crate::report::{Context, Finding, Origin, Outcome, token_for};
+use crate::saved;
 use crate::search::investigate::investigate;
 use crate::search::tally::Tally;
 use crate::search::{Budget, search};
 use crate::text::{counted, printable};
+use crate::token::Token;
 
 /// More distinct faults than this are counted, but not shrunk or reported.
 const MAX_FINDINGS: usize = 16;
@@ -162,7 +162,7 @@ impl Session<'_> {
         outcome: &mut Outcome,
     ) -> Result<Option<Misfit>, String> {
         let mut record = self.bench.replay(&token.plan, Care::Fast)?;
-        let is_same = |record: &_| token_for(self.context.identity, record).course == token.course;
+        let is_same = |record: &_| token_for(self.context.identity, record).digest == token.digest;
         if !is_same(&record) && record.ends_search.is_none() {
             // A process's first run initialises lazy statics, which can shift its hash order.
             record = self.bench.replay(&token.plan, Care::Fast)?;

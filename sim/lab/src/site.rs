@@ -5,8 +5,6 @@ use std::fmt;
 use std::panic::Location;
 use std::sync::Mutex;
 
-use serde::Serialize;
-
 use crate::sync::lock;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -77,12 +75,6 @@ impl fmt::Display for Site {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let file = tidy(dependency_path(self.file).unwrap_or(self.file));
         write!(f, "{file}:{}", self.line)
-    }
-}
-
-impl Serialize for Site {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
     }
 }
 

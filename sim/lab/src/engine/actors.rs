@@ -8,7 +8,7 @@ use super::agenda::ActorId;
 use super::lanes::{EventLoop, LaneFactory};
 use super::record::{NodeId, TaskId};
 use crate::os::Block;
-use crate::plan::{Key, Lever, Point};
+use crate::plan::{Decision, Key, Point};
 use crate::rules::Millis;
 
 /// A lane carries its `select!` seed from task to task, which upsets shrinking. So lanes are only
@@ -39,9 +39,9 @@ pub(super) enum Body {
 }
 
 impl Actor {
-    pub(super) fn point(&self, lever: Lever) -> Point {
+    pub(super) fn point(&self, decision: Decision) -> Point {
         Point {
-            lever,
+            decision,
             key: self.key,
             nth: self.turns,
         }

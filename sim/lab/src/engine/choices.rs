@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::plan::{Choice, Key, Lever, Plan, Point, Position};
+use crate::plan::{Choice, Decision, Key, Plan, Point, Position};
 use crate::rules::{Millis, Profile};
 
 /// When a moment fires. One with no trigger fires when all is quiet.
@@ -31,7 +31,7 @@ impl Script {
         let mut script = Self::default();
         for choice in &plan.choices {
             match *choice {
-                Choice::Pull { point, amount } => drop(script.amounts.insert(point, amount)),
+                Choice::Depart { point, amount } => drop(script.amounts.insert(point, amount)),
                 Choice::Land { moment, at } => drop(script.positions.insert(moment, at)),
             }
         }
@@ -68,20 +68,20 @@ impl Choices {
     }
 
     pub(super) fn pull(&mut self, point: Point, hint: u32) -> u32 {
-        let limit = match point.lever {
-            Lever::Hold | Lever::Preempt => u32::MAX,
-            Lever::Freeze if self.profile != Profile::Ci => 0,
-            Lever::Stall | Lever::Freeze => self.profile.max_stall().min(self.stall_left),
-            Lever::Latency => self.profile.max_latency(),
-            Lever::Short => hint.saturating_sub(1),
+        let limit = match point.decision {
+            Decision::Hold | Decision::Preempt => u32::MAX,
+            Decision::Freeze if self.profile != Profile::Ci => 0,
+            Decision::Stall | Decision::Freeze => self.profile.max_stall().min(self.stall_left),
+            Decision::Latency => self.profile.max_latency(),
+            Decision::Short => hint.saturating_sub(1),
         };
         if limit == 0 {
             return 0;
         }
         let amount = self.chooser.amount(point, hint).min(limit);
         if amount > 0 {
-            self.made.push(Choice::Pull { point, amount });
-            if matches!(point.lever, Lever::Stall | Lever::Freeze) {
+            self.made.push(Choice::Depart { point, amount });
+            if matches!(point.decision, Decision::Stall | Decision::Freeze) {
                 self.stall_left -= amount;
             }
         }

@@ -16,7 +16,7 @@ use super::record::{CaveatKind, TaskId};
 use super::run::{NOBODY, PART, Part, Run, set_current};
 use super::world::World;
 use crate::os::{self, Block, Host, Unblocked};
-use crate::plan::Lever;
+use crate::plan::Decision;
 use crate::rng::fold;
 use crate::rules::millis;
 use crate::site::Site;
@@ -121,7 +121,7 @@ impl LaneHooks for Run {
             let task = world.current;
             self.running.store(task, Relaxed);
             world.home_lane(task).map(lanes::enter);
-            let point = world.actors.all[world.polling].point(Lever::Preempt);
+            let point = world.actors.all[world.polling].point(Decision::Preempt);
             world.pull(task, point, 0)
         });
         if let Some(nth @ 1..) = preempt_at {

@@ -25,7 +25,7 @@ pub(crate) struct Record {
     pub(crate) steps: Vec<Step>,
     pub(crate) step_count: u64,
     /// A digest of the whole run.
-    pub(crate) course: u64,
+    pub(crate) digest: u64,
     /// When each moment was waiting to fire. The stop is first.
     pub(crate) windows: Vec<Window>,
     pub(crate) reached: Vec<String>,
@@ -220,9 +220,8 @@ pub(crate) struct Input {
     pub(crate) exhausted: bool,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub(crate) struct Event {
-    #[serde(rename = "at_ms")]
     pub(crate) at: Millis,
     pub(crate) step: u64,
     pub(crate) node: NodeId,
@@ -231,10 +230,8 @@ pub(crate) struct Event {
     pub(crate) text: String,
     /// It is a departure from the plain run.
     pub(crate) choice: bool,
-    #[serde(rename = "lasts_ms", skip_serializing_if = "Option::is_none")]
     pub(crate) lasts: Option<Millis>,
     /// The task that was spawned, or the node that a message goes to.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) target: Option<usize>,
 }
 

@@ -12,7 +12,7 @@ use super::moments::{MomentId, STOP};
 use super::record::{EventKind, NodeState, Record, Role, Step, TaskId};
 use super::signal::Signal;
 use super::world::World;
-use crate::plan::{Choice, Lever, Position};
+use crate::plan::{Choice, Decision, Position};
 use crate::rng::fold;
 use crate::rules::{Millis, millis};
 
@@ -74,10 +74,11 @@ impl World {
         let actor = &mut self.actors.all[id];
         (actor.queued, actor.offered) = (true, false);
         let (task, node) = (actor.task, actor.node);
-        let [hold, stall, freeze] = [Lever::Hold, Lever::Stall, Lever::Freeze].map(|lever| {
-            let point = self.actors.all[id].point(lever);
-            self.pull(task, point, self.last_rank)
-        });
+        let [hold, stall, freeze] =
+            [Decision::Hold, Decision::Stall, Decision::Freeze].map(|decision| {
+                let point = self.actors.all[id].point(decision);
+                self.pull(task, point, self.last_rank)
+            });
         let turn = Turn {
             rank: hold,
             ordinary: !by_moment,
@@ -235,7 +236,7 @@ impl World {
         (self.polling, self.current, self.last_rank) = (turn.actor, step.task, turn.rank);
         let record = &mut self.record;
         record.step_count += 1;
-        record.course = fold(record.course, u64::from(step.key.0) ^ step.at << 28);
+        record.digest = fold(record.digest, u64::from(step.key.0) ^ step.at << 28);
         if record.steps.len() < Record::MAX_STEPS {
             record.steps.push(step);
         }

@@ -16,7 +16,7 @@ pub(crate) use super::moments::MomentId;
 use super::moments::{Moments, Pending, STOP};
 use super::record::{Caveat, CaveatKind, Event, EventKind, NodeId, Record, TaskId, Window};
 use super::signal::Signal;
-use crate::plan::{Key, Lever, Plan, Point};
+use crate::plan::{Decision, Key, Plan, Point};
 use crate::rules::{Millis, Rules};
 use crate::site::Site;
 use crate::text;
@@ -242,17 +242,20 @@ impl World {
         if amount > 0 && self.detailed {
             let who = self.record.task_name(task);
             let time = text::time(amount.into());
-            let (kind, text) = match point.lever {
-                Lever::Hold => (EventKind::Hold, format!("{who} lets others go first")),
-                Lever::Stall => (EventKind::Stall, format!("{who} stalls for {time}")),
-                Lever::Freeze => (EventKind::Freeze, format!("the node freezes for {time}")),
-                Lever::Preempt => (EventKind::Preempt, format!("{who} yields at an await")),
-                Lever::Latency => (EventKind::Latency, format!("delivery takes {time}")),
-                Lever::Short => (EventKind::Short, format!("moves {amount} of {hint} bytes")),
+            let (kind, text) = match point.decision {
+                Decision::Hold => (EventKind::Hold, format!("{who} lets others go first")),
+                Decision::Stall => (EventKind::Stall, format!("{who} stalls for {time}")),
+                Decision::Freeze => (EventKind::Freeze, format!("the node freezes for {time}")),
+                Decision::Preempt => (EventKind::Preempt, format!("{who} yields at an await")),
+                Decision::Latency => (EventKind::Latency, format!("delivery takes {time}")),
+                Decision::Short => (EventKind::Short, format!("moves {amount} of {hint} bytes")),
             };
             if let Some(event) = self.log(task, kind, |_| text) {
                 event.choice = true;
-                let timed = matches!(point.lever, Lever::Stall | Lever::Freeze | Lever::Latency);
+                let timed = matches!(
+                    point.decision,
+                    Decision::Stall | Decision::Freeze | Decision::Latency
+                );
                 event.lasts = timed.then_some(amount.into());
             }
         }

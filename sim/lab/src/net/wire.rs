@@ -2,7 +2,7 @@
 
 use crate::engine::record::{EventKind, NodeId};
 use crate::engine::world::World;
-use crate::plan::{Key, Lever, Point};
+use crate::plan::{Decision, Key, Point};
 use crate::rules::Millis;
 use crate::text::{clipped, counted};
 
@@ -49,22 +49,22 @@ impl Wire {
     fn size(&mut self, world: &mut World, end: usize, wanted: usize) -> usize {
         let nth = self.transfers[end].wrapping_mul(2) + end as u32;
         self.transfers[end] = self.transfers[end].wrapping_add(1);
-        match self.pull(world, Lever::Short, nth, wanted.min(1 << 30) as u32) {
+        match self.pull(world, Decision::Short, nth, wanted.min(1 << 30) as u32) {
             0 => wanted,
             size => size as usize,
         }
     }
 
-    fn pull(&self, world: &mut World, lever: Lever, nth: u32, hint: u32) -> u32 {
+    fn pull(&self, world: &mut World, decision: Decision, nth: u32, hint: u32) -> u32 {
         let key = self.key;
-        world.pull(world.current, Point { lever, key, nth }, hint)
+        world.pull(world.current, Point { decision, key, nth }, hint)
     }
 
     /// When something sent now arrives. Only what the peer can notice is worth delaying.
     pub(super) fn arrival(&mut self, world: &mut World, is_noticeable: bool) -> Millis {
         let mut latency = 0;
         if is_noticeable {
-            latency = self.pull(world, Lever::Latency, self.deliveries, 0);
+            latency = self.pull(world, Decision::Latency, self.deliveries, 0);
             self.deliveries = self.deliveries.wrapping_add(1);
         }
         self.last_arrival = self.last_arrival.max(world.now + u64::from(latency));

@@ -1,17 +1,16 @@
 use std::fmt::{self, Write};
 use std::path::Path;
 
+use lastorders_format::report;
 use serde::Serialize;
 
 use super::{timeline, wait_sites};
-use crate::engine::record::{Event, Fault, NodeId, Record, Role, TaskId};
+use crate::engine::record::{Fault, Record, TaskId};
 use crate::identity::Identity;
 use crate::kind::Kind;
-use crate::plan::token::Token;
-use crate::rules::Millis;
 use crate::search::investigate::{Case, TASKS_SHOWN};
-use crate::site::Site;
 use crate::text::{clipped, counted, grouped, printable, time};
+use crate::token::Token;
 
 const MESSAGE_LINES: usize = 40;
 const LINE_WIDTH: usize = 2_000;
@@ -20,46 +19,7 @@ const TASKS_LISTED: usize = 2_000;
 
 /// One distinct fault. Its `Display` form is the report.
 #[derive(Clone)]
-pub struct Finding(pub(super) Data);
-
-/// The JSON form, which `docs/reports.md` describes.
-#[derive(Clone, Serialize)]
-pub(super) struct Data {
-    kind: Kind,
-    pub(super) headline: String,
-    site: Site,
-    text: String,
-    token: Option<String>,
-    replay: Option<String>,
-    first_run: Option<u64>,
-    failing_runs: u64,
-    choices: usize,
-    pub(super) inputs: Vec<String>,
-    ended_ms: Millis,
-    nodes: Vec<NodeData>,
-    tasks: Vec<TaskData>,
-    events: Vec<Event>,
-}
-
-#[derive(Clone, Serialize)]
-struct NodeData {
-    name: String,
-    role: Role,
-    task: TaskId,
-}
-
-#[derive(Clone, Serialize)]
-struct TaskData {
-    id: TaskId,
-    node: NodeId,
-    parent: Option<TaskId>,
-    site: Site,
-    blocking: bool,
-    started_ms: Millis,
-    ended_ms: Option<Millis>,
-    at_fault: bool,
-    waiting_at: Vec<String>,
-}
+pub struct Finding(pub(super) report::Finding, Kind);
 
 /// What every finding of one search has in common.
 pub(crate) struct Context<'a> {
@@ -84,7 +44,7 @@ pub(crate) enum Origin {
 pub(crate) fn token_for(identity: &Identity, record: &Record) -> Token {
     Token {
         scenario: identity.code,
-        course: record.course as u16,
+        digest: record.digest as u16,
         plan: record.plan.clone(),
     }
 }
@@ -92,7 +52,7 @@ pub(crate) fn token_for(identity: &Identity, record: &Record) -> Token {
 impl Finding {
     /// The kind of fault.
     pub fn kind(&self) -> Kind {
-        self.0.kind
+        self.1
     }
 
     /// The value of `LASTORDERS_REPLAY` that repeats the failing run, if there is such a run.
@@ -119,7 +79,7 @@ impl Finding {
     pub(crate) fn without_a_run(fault: &Fault) -> Self {
         let mut text = format!("{}: {}\n\n", fault.id.kind, printable(&fault.headline));
         write_facts(&mut text, fault);
-        Self(Data::new(fault, &Record::default(), text))
+        Self(json_form(fault, &Record::default(), &text), fault.id.kind)
     }
 
     pub(crate) fn new(case: &Case, origin: &Origin, context: &Context<'_>) -> Self {
@@ -147,7 +107,7 @@ impl Finding {
         let replay = format!("LASTORDERS_REPLAY={token} {}", context.command);
         let _ = write!(text, "\n  replay:  {replay}");
 
-        let mut data = Data::new(fault, record, text);
+        let mut data = json_form(fault, record, &text);
         (data.token, data.replay, data.failing_runs) = (Some(token), Some(replay), 1);
         if let Origin::Search {
             first_run,
@@ -162,53 +122,63 @@ impl Finding {
                 task.waiting_at = sites;
             }
         }
-        Self(data)
+        Self(data, fault.id.kind)
     }
 }
 
-impl Data {
-    fn new(fault: &Fault, record: &Record, text: String) -> Self {
-        let shown = &fault.tasks[..fault.tasks.len().min(TASKS_LISTED)];
-        let tasks = record.tasks.iter().enumerate();
-        let tasks = tasks.filter(|(id, _)| *id < TASKS_LISTED || shown.contains(id));
-        let nodes = record.nodes.iter().map(|node| NodeData {
-            name: node.name.clone(),
-            role: node.role,
-            task: node.root,
-        });
-        Self {
-            kind: fault.id.kind,
-            headline: fault.headline.clone(),
-            site: fault.id.site,
-            text: text.trim_end().to_owned(),
-            token: None,
-            replay: None,
-            first_run: None,
-            failing_runs: 0,
-            choices: record.plan.choices.len(),
-            inputs: record
-                .inputs
-                .iter()
-                .map(|input| input.value.clone())
-                .collect(),
-            ended_ms: record.ended_at,
-            nodes: nodes.collect(),
-            tasks: tasks
-                .map(|(id, task)| TaskData {
-                    id,
-                    node: task.node,
-                    parent: task.parent,
-                    site: task.site,
-                    blocking: task.blocking,
-                    started_ms: task.started_at,
-                    ended_ms: task.ended_at,
-                    at_fault: shown.contains(&id),
-                    waiting_at: Vec::new(),
-                })
-                .collect(),
-            events: record.events.clone(),
-        }
-    }
+fn json_form(fault: &Fault, record: &Record, text: &str) -> report::Finding {
+    let shown = &fault.tasks[..fault.tasks.len().min(TASKS_LISTED)];
+    let tasks = record.tasks.iter().enumerate();
+    let tasks = tasks.filter(|(id, _)| *id < TASKS_LISTED || shown.contains(id));
+    let tasks = tasks.map(|(id, task)| {
+        let mut json = report::Task::default();
+        json.id = id;
+        json.node = task.node;
+        json.parent = task.parent;
+        json.site = task.site.to_string();
+        json.blocking = task.blocking;
+        json.started_ms = task.started_at;
+        json.ended_ms = task.ended_at;
+        json.at_fault = shown.contains(&id);
+        json
+    });
+    let nodes = record.nodes.iter().map(|node| {
+        let mut json = report::Node::default();
+        json.name = node.name.clone();
+        json.role = variant_name(node.role);
+        json.task = node.root;
+        json
+    });
+    let events = record.events.iter().map(|event| {
+        let mut json = report::Event::default();
+        json.at_ms = event.at;
+        json.step = event.step;
+        json.node = event.node;
+        json.task = event.task;
+        json.kind = variant_name(event.kind);
+        json.text = event.text.clone();
+        json.choice = event.choice;
+        json.lasts_ms = event.lasts;
+        json.target = event.target;
+        json
+    });
+    let mut json = report::Finding::default();
+    json.kind = fault.id.kind.to_string();
+    json.headline = fault.headline.clone();
+    json.site = fault.id.site.to_string();
+    json.text = text.trim_end().to_owned();
+    json.choices = record.plan.choices.len();
+    json.inputs = record.inputs.iter().map(|i| i.value.clone()).collect();
+    json.ended_ms = record.ended_at;
+    json.nodes = nodes.collect();
+    json.tasks = tasks.collect();
+    json.events = events.collect();
+    json
+}
+
+fn variant_name(variant: impl Serialize) -> String {
+    let name = serde_json::json!(variant);
+    name.as_str().unwrap_or_default().to_owned()
 }
 
 fn provenance(case: &Case, origin: &Origin) -> String {

@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use serde_json::{Value, json};
+use lastorders_format::report;
 
 use super::finding::Finding;
 use crate::engine::record::{Caveat, CaveatKind};
@@ -9,8 +9,6 @@ use crate::identity::Identity;
 use crate::kind::Kind;
 use crate::search::tally::Tally;
 use crate::text::{clipped, counted, grouped, printable};
-
-pub(super) const JSON_VERSION: u32 = 1;
 
 /// The result of a search. Its `Display` form is a summary line, any notes, and every report.
 #[derive(Clone)]
@@ -95,29 +93,28 @@ impl Outcome {
 
     /// The whole outcome as versioned JSON, with every finding's tasks and timeline.
     pub fn to_json(&self) -> String {
-        self.json().to_string()
+        serde_json::json!(self.json_form()).to_string()
     }
 
-    pub(super) fn json(&self) -> Value {
-        let findings: Vec<_> = self.findings.iter().map(|finding| &finding.0).collect();
-        json!({
-            "version": JSON_VERSION,
-            "title": self.identity.title,
-            "test": self.identity.test,
-            "binary": self.identity.binary,
-            // A string, since JavaScript would round it.
-            "seed": self.seed.map(|seed| seed.to_string()),
-            "runs": self.runs,
-            "complete": self.is_complete(),
-            "cut_short": self.cut_short,
-            "skipped": self.skipped,
-            "error": self.error,
-            "notes": self.notes,
-            "allowed": self.allowed,
-            "reached": self.reached,
-            "must_reach": self.must_reach,
-            "findings": findings,
-        })
+    pub(super) fn json_form(&self) -> report::Search {
+        let allowed = self.allowed.iter();
+        let mut json = report::Search::default();
+        json.version = report::VERSION;
+        json.title = self.identity.title.clone();
+        json.test = self.identity.test.clone();
+        json.binary = self.identity.binary.clone();
+        json.seed = self.seed.map(|seed| seed.to_string());
+        json.runs = self.runs;
+        json.complete = self.is_complete();
+        json.cut_short = self.cut_short.clone();
+        json.skipped = self.skipped;
+        json.error = self.error.clone();
+        json.notes = self.notes.clone();
+        json.allowed = allowed.map(|(kind, &n)| (kind.to_string(), n)).collect();
+        json.reached = self.reached.clone();
+        json.must_reach = self.must_reach.clone();
+        json.findings = self.findings.iter().map(|f| f.0.clone()).collect();
+        json
     }
 
     /// Each finding's token, with the comment for its line in a file of saved cases.

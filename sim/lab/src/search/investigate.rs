@@ -99,7 +99,7 @@ fn prove(
         }
         cases.push(case);
     }
-    if cases.is_empty() || detailed.course != record.course {
+    if cases.is_empty() || detailed.digest != record.digest {
         cases.push(unconfirmed(&fault, &record, detailed));
     } else if may_shrink && record.ends_search.is_none() {
         // A failure that comes and goes could have passed the shrinker and one replay by luck.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::pilot::{Pilot, Spot};
 use crate::engine::choices::{Chooser, Trigger};
-use crate::plan::{Key, Lever, Point, Position};
+use crate::plan::{Decision, Key, Point, Position};
 use crate::rng::{Rng, fold};
 use crate::rules::{Millis, Profile};
 
@@ -184,26 +184,26 @@ impl Mix {
 
 impl Chooser for Mix {
     fn amount(&mut self, point: Point, hint: u32) -> u32 {
-        match point.lever {
-            Lever::Hold => self.hold(point, hint),
-            Lever::Stall => self.stall(self.stall_probability(point.key), point),
-            Lever::Freeze => self.stall((self.freezes / self.pilot.activity).min(0.1), point),
-            Lever::Preempt if self.rng.chance(self.preempt) && self.is_victim(point.key) => {
+        match point.decision {
+            Decision::Hold => self.hold(point, hint),
+            Decision::Stall => self.stall(self.stall_probability(point.key), point),
+            Decision::Freeze => self.stall((self.freezes / self.pilot.activity).min(0.1), point),
+            Decision::Preempt if self.rng.chance(self.preempt) && self.is_victim(point.key) => {
                 self.preempted = Some((point.key, point.nth + 1));
                 let far = self.rng.heavy_tailed(32) as u32;
                 // A later poll mostly spends its first await on the one that it was woken from.
                 let first = if point.nth == 0 { 1 } else { 2 };
                 self.rng.pick(&[1, first, first, 2, 3, far])
             }
-            Lever::Latency => self.latency(point.key),
-            Lever::Short if self.rng.chance(self.short) => {
+            Decision::Latency => self.latency(point.key),
+            Decision::Short if self.rng.chance(self.short) => {
                 if point.is_a_write() && self.split.is_none_or(|(key, _)| key != point.key) {
                     self.split = Some((point.key, false));
                 }
                 let anywhere = 1 + self.rng.below(hint.into()) as u32;
                 self.rng.pick(&[1, anywhere, anywhere, hint])
             }
-            Lever::Preempt | Lever::Short => 0,
+            Decision::Preempt | Decision::Short => 0,
         }
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::engine::record::{FaultId, Record};
 use crate::engine::supervisor::{Bench, Care};
-use crate::plan::{Choice, Key, Lever, Plan, Point};
+use crate::plan::{Choice, Decision, Key, Plan, Point};
 
 /// The budget is in steps, not seconds, so that one seed always gives one report.
 const STEP_BUDGET: u64 = 1_500_000;
@@ -100,10 +100,10 @@ impl Shrinker<'_> {
         if self.attempt_without(|_, _| true)? {
             return Ok(());
         }
-        self.attempt_without(|_, choice| matches!(choice, Choice::Pull { .. }))?;
-        for lever in Lever::ALL.into_iter().rev() {
+        self.attempt_without(|_, choice| matches!(choice, Choice::Depart { .. }))?;
+        for decision in Decision::ALL.into_iter().rev() {
             self.attempt_without(
-                |_, choice| matches!(choice, Choice::Pull { point, .. } if point.lever == lever),
+                |_, choice| matches!(choice, Choice::Depart { point, .. } if point.decision == decision),
             )?;
         }
         let mut size = self.choices().len().div_ceil(2);
@@ -130,18 +130,30 @@ impl Shrinker<'_> {
     /// Makes each lever milder, and each amount smaller.
     fn soften_choices(&mut self) -> Result<(), String> {
         for index in 0..self.choices().len() {
-            for (from, to) in [(Lever::Freeze, Lever::Stall), (Lever::Stall, Lever::Hold)] {
-                if let Some(&Choice::Pull { point, amount }) = self.choices().get(index)
-                    && point.lever == from
+            for (from, to) in [
+                (Decision::Freeze, Decision::Stall),
+                (Decision::Stall, Decision::Hold),
+            ] {
+                if let Some(&Choice::Depart { point, amount }) = self.choices().get(index)
+                    && point.decision == from
                 {
-                    self.attempt_pull(index, Point { lever: to, ..point }, amount)?;
+                    self.attempt_pull(
+                        index,
+                        Point {
+                            decision: to,
+                            ..point
+                        },
+                        amount,
+                    )?;
                 }
             }
-            let Some(&Choice::Pull { point, amount }) = self.choices().get(index) else {
+            let Some(&Choice::Depart { point, amount }) = self.choices().get(index) else {
                 continue;
             };
             let (mut passes, mut fails) = (0, amount);
-            while fails - passes > 1 && !matches!(point.lever, Lever::Preempt | Lever::Short) {
+            while fails - passes > 1
+                && !matches!(point.decision, Decision::Preempt | Decision::Short)
+            {
                 let tried = if passes == 0 {
                     1
                 } else {
@@ -158,11 +170,11 @@ impl Shrinker<'_> {
 
     fn attempt_pull(&mut self, index: usize, point: Point, amount: u32) -> Result<bool, String> {
         let mut choices = self.choices().to_vec();
-        let same_turn = |old: &Choice| matches!(old, Choice::Pull { point: old, .. } if (old.key, old.nth) == (point.key, point.nth));
+        let same_turn = |old: &Choice| matches!(old, Choice::Depart { point: old, .. } if (old.key, old.nth) == (point.key, point.nth));
         let Some(choice) = choices.get_mut(index).filter(|old| same_turn(old)) else {
             return Ok(false);
         };
-        *choice = Choice::Pull { point, amount };
+        *choice = Choice::Depart { point, amount };
         self.attempt(choices)
     }
 
@@ -229,7 +241,7 @@ impl Shrinker<'_> {
             .enumerate()
             .find_map(|(index, choice)| match choice {
                 Choice::Land { moment, .. } => Some((index, *moment)),
-                Choice::Pull { .. } => None,
+                Choice::Depart { .. } => None,
             });
         let Some((index, moment)) = landing else {
             return Ok(false);

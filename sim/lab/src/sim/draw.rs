@@ -31,7 +31,7 @@ pub(super) fn draw<S: Strategy>(run: &Run, strategy: &S, site: Site) -> S::Value
     let drawn = tree.current();
     let value = format!("{drawn:?}");
     run.with_world(|world| {
-        world.record.course = fold(world.record.course, hash(value.as_bytes()));
+        world.record.digest = fold(world.record.digest, hash(value.as_bytes()));
         world.record.inputs.push(Input {
             key,
             site,

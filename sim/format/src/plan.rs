@@ -4,29 +4,28 @@
 //! Departures from it are keyed by who they happen to, never by a global step number, so that
 //! removing one leaves the others meaning what they did.
 
-pub(crate) mod saved;
-pub(crate) mod token;
-
-use crate::rng::fold;
-use crate::rules::Millis;
+use crate::Millis;
+use crate::hash::fold;
 
 /// Names a task, stream, moment or input by its ancestry, which a new schedule leaves alone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Key(pub(crate) u32);
+pub struct Key(pub u32);
 
 impl Key {
-    pub(crate) const STOP: Self = Self(0);
-    pub(crate) const SCENARIO: Self = Self(1);
+    /// The moment at which servers are told to stop.
+    pub const STOP: Self = Self(0);
+    /// The root task.
+    pub const SCENARIO: Self = Self(1);
 
     /// 28 bits, which fill four bytes of a token.
-    pub(crate) fn child(self, nth: u32) -> Self {
+    pub fn child(self, nth: u32) -> Self {
         Self((fold(self.0.into(), nth.into()) >> 36) as u32)
     }
 }
 
 /// A way to depart from the plain run. An amount of 0 always means "do not".
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Lever {
+pub enum Decision {
     /// A woken task waits behind every ready task with a smaller amount.
     Hold,
     /// A woken task waits this many milliseconds.
@@ -41,9 +40,9 @@ pub(crate) enum Lever {
     Short,
 }
 
-impl Lever {
+impl Decision {
     /// In the order of their codes in a token.
-    pub(crate) const ALL: [Self; 6] = [
+    pub const ALL: [Self; 6] = [
         Self::Hold,
         Self::Stall,
         Self::Freeze,
@@ -53,51 +52,76 @@ impl Lever {
     ];
 }
 
-/// One chance to pull a lever: the `nth` turn of the task or stream `key`.
+/// One chance to depart from the plain run: the `nth` turn of the task or stream `key`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Point {
-    pub(crate) lever: Lever,
-    pub(crate) key: Key,
-    pub(crate) nth: u32,
+pub struct Point {
+    /// What is decided.
+    pub decision: Decision,
+    /// The task or stream.
+    pub key: Key,
+    /// Its turn, from 0.
+    pub nth: u32,
 }
 
 impl Point {
     /// A stream numbers its reads 0, 2, 4 and its writes 1, 3, 5.
-    pub(crate) fn is_a_write(&self) -> bool {
+    pub fn is_a_write(&self) -> bool {
         self.nth % 2 == 1
     }
 }
 
 /// Where in a run the stop, or another moment, can land.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Position {
+pub enum Position {
     /// Just before the `nth` poll of a task.
-    Before { key: Key, nth: u32 },
+    Before {
+        /// The task.
+        key: Key,
+        /// Its poll, from 0.
+        nth: u32,
+    },
     /// At this time, once no task is ready.
     Idle(Millis),
 }
 
+/// One way in which a run differs from the plain run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Choice {
-    Pull { point: Point, amount: u32 },
-    Land { moment: Key, at: Position },
+pub enum Choice {
+    /// A decision goes otherwise than in the plain run.
+    Depart {
+        /// Which decision, and when.
+        point: Point,
+        /// By how much.
+        amount: u32,
+    },
+    /// The stop, or another moment, comes early.
+    Land {
+        /// Which moment.
+        moment: Key,
+        /// Where it lands.
+        at: Position,
+    },
 }
 
 /// How far proptest has shrunk one drawn value: `true` simplifies, `false` complicates.
-pub(crate) type ShrinkPath = Vec<bool>;
+pub type ShrinkPath = Vec<bool>;
 
+/// All that it takes to make a run again.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Plan {
+pub struct Plan {
     /// Seeds `select!`, hash order, OS randomness and the wall clock.
-    pub(crate) entropy: u64,
+    pub entropy: u64,
     /// Seeds the values drawn from proptest strategies.
-    pub(crate) input_seed: u64,
-    pub(crate) shrunk_inputs: Vec<(Key, ShrinkPath)>,
-    pub(crate) choices: Vec<Choice>,
+    pub input_seed: u64,
+    /// How far each drawn value has been shrunk.
+    pub shrunk_inputs: Vec<(Key, ShrinkPath)>,
+    /// In the order made.
+    pub choices: Vec<Choice>,
 }
 
 impl Plan {
-    pub(crate) fn with_choices(&self, choices: Vec<Choice>) -> Self {
+    /// The same seeds and inputs, with other choices.
+    pub fn with_choices(&self, choices: Vec<Choice>) -> Self {
         Self {
             entropy: self.entropy,
             input_seed: self.input_seed,

@@ -4,8 +4,8 @@ use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
 use std::path::Path;
 
-use super::token::Token;
 use crate::text::{clipped, printable};
+use crate::token::Token;
 
 const HEADER: &str = "\
 # Failures that lastorders found, one replay token a line. They run before every search.
@@ -13,7 +13,7 @@ const HEADER: &str = "\
 ";
 
 /// The cases in `path`, each with its line number.
-pub(crate) fn read(path: &Path) -> Result<Vec<(usize, Token)>, String> {
+pub fn read(path: &Path) -> Result<Vec<(usize, Token)>, String> {
     let place = printable(&path.display().to_string());
     let bytes = fs::read(path).map_err(|error| format!("cannot read {place}: {error}"))?;
     let mut cases = Vec::new();
@@ -31,7 +31,7 @@ pub(crate) fn read(path: &Path) -> Result<Vec<(usize, Token)>, String> {
 }
 
 /// Adds a case to `path`, unless it is there already.
-pub(crate) fn append(path: &Path, token: &str, comment: &str) -> io::Result<()> {
+pub fn append(path: &Path, token: &str, comment: &str) -> io::Result<()> {
     if let Some(folder) = path.parent() {
         fs::create_dir_all(folder)?;
     }
@@ -82,7 +82,7 @@ mod tests {
     fn token(scenario: u32) -> Token {
         Token {
             scenario,
-            course: 0,
+            digest: 0,
             plan: Plan::default(),
         }
     }

@@ -1,22 +1,27 @@
 //! Small formatters shared by every message.
 
-use crate::rules::Millis;
+use crate::Millis;
 
 /// `1234567` as `1,234,567`.
-pub(crate) fn grouped(number: u64) -> String {
+pub fn grouped(number: u64) -> String {
     match number {
         0..1000 => number.to_string(),
         _ => format!("{},{:03}", grouped(number / 1000), number % 1000),
     }
 }
 
-/// `1 run`, `2 runs`.
-pub(crate) fn counted(number: u64, noun: &str) -> String {
-    let plural = if number == 1 { "" } else { "s" };
+/// `1 run`, `2,000 runs`, `2 searches`.
+pub fn counted(number: u64, noun: &str) -> String {
+    let plural = match number {
+        1 => "",
+        _ if noun.ends_with("ch") => "es",
+        _ => "s",
+    };
     format!("{} {noun}{plural}", grouped(number))
 }
 
-pub(crate) fn time(at: Millis) -> String {
+/// `250 ms`, `2 s`, `2.500 s`.
+pub fn time(at: Millis) -> String {
     match (at / 1000, at % 1000) {
         (0, ms) => format!("{ms} ms"),
         (seconds, 0) => format!("{seconds} s"),
@@ -24,11 +29,14 @@ pub(crate) fn time(at: Millis) -> String {
     }
 }
 
-/// Escapes whatever a terminal would act on, line breaks and direction overrides included.
-pub(crate) fn printable(text: &str) -> String {
+/// Escapes whatever a terminal would act on, line breaks and direction overrides included, and
+/// what XML cannot hold.
+pub fn printable(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     for c in text.chars() {
-        if c.is_control() || matches!(c, '\u{2028}'..='\u{202E}' | '\u{2066}'..='\u{2069}') {
+        if c.is_control()
+            || matches!(c, '\u{2028}'..='\u{202E}' | '\u{2066}'..='\u{2069}' | '\u{FFFE}' | '\u{FFFF}')
+        {
             safe.extend(c.escape_default());
         } else {
             safe.push(c);
@@ -38,7 +46,7 @@ pub(crate) fn printable(text: &str) -> String {
 }
 
 /// At most `width` characters of `text`.
-pub(crate) fn clipped(text: &str, width: usize) -> String {
+pub fn clipped(text: &str, width: usize) -> String {
     if text.chars().count() <= width {
         return text.to_owned();
     }
@@ -47,7 +55,7 @@ pub(crate) fn clipped(text: &str, width: usize) -> String {
 }
 
 /// `word` as one argument of a POSIX shell.
-pub(crate) fn shell_word(word: &str) -> String {
+pub fn shell_word(word: &str) -> String {
     let plain = |c: char| c.is_alphanumeric() || "_-:./".contains(c);
     if !word.is_empty() && word.chars().all(plain) {
         return word.to_owned();

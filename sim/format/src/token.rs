@@ -1,14 +1,14 @@
 //! The replay token: `v1.` and then base32, of LEB128 numbers and a 16-bit checksum.
 //!
-//! The numbers are the scenario, the course, the entropy and the input seed, then tagged items.
+//! The numbers are the scenario, the digest, the entropy and the input seed, then tagged items.
 
 use std::fmt;
 use std::str::FromStr;
 
 use data_encoding::BASE32_DNSSEC as BASE32;
 
-use super::{Choice, Key, Lever, Plan, Point, Position};
-use crate::rng::hash;
+use crate::hash::hash;
+use crate::plan::{Choice, Decision, Key, Plan, Point, Position};
 
 const PREFIX: &str = "v1.";
 const LAND_BEFORE: u64 = 16;
@@ -16,13 +16,15 @@ const LAND_IDLE: u64 = 17;
 const SHRUNK_INPUT: u64 = 18;
 const DAMAGED: &str = "it is cut short or mistyped";
 
+/// One run of one scenario. It prints and parses as the text that reports show.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Token {
+pub struct Token {
     /// Which lab test it belongs to.
-    pub(crate) scenario: u32,
+    pub scenario: u32,
     /// A digest of the failing run, to tell when the code has changed under the token.
-    pub(crate) course: u16,
-    pub(crate) plan: Plan,
+    pub digest: u16,
+    /// The run.
+    pub plan: Plan,
 }
 
 impl fmt::Display for Token {
@@ -30,14 +32,14 @@ impl fmt::Display for Token {
         let plan = &self.plan;
         let mut numbers = vec![
             self.scenario.into(),
-            self.course.into(),
+            self.digest.into(),
             plan.entropy,
             plan.input_seed,
         ];
         for choice in &plan.choices {
             match *choice {
-                Choice::Pull { point, amount } => numbers
-                    .extend([point.lever as u32, point.key.0, point.nth, amount].map(u64::from)),
+                Choice::Depart { point, amount } => numbers
+                    .extend([point.decision as u32, point.key.0, point.nth, amount].map(u64::from)),
                 Choice::Land { moment, at } => match at {
                     Position::Before { key, nth } => {
                         numbers.extend([LAND_BEFORE, moment.0.into(), key.0.into(), nth.into()]);
@@ -87,7 +89,7 @@ impl FromStr for Token {
 }
 
 /// Whether `text` starts as a token of any version does.
-pub(crate) fn looks_like_token(text: &str) -> bool {
+pub fn looks_like_token(text: &str) -> bool {
     text.strip_prefix(['v', 'V'])
         .and_then(|rest| rest.split_once('.'))
         .is_some_and(|(version, _)| version.parse::<u32>().is_ok())
@@ -113,7 +115,7 @@ impl Numbers<'_> {
     }
 
     fn token(mut self) -> Option<Token> {
-        let (scenario, course) = (self.next()?, self.next()?);
+        let (scenario, digest) = (self.next()?, self.next()?);
         let mut plan = Plan {
             entropy: self.next()?,
             input_seed: self.next()?,
@@ -129,7 +131,7 @@ impl Numbers<'_> {
         }
         Some(Token {
             scenario,
-            course,
+            digest,
             plan,
         })
     }
@@ -142,10 +144,10 @@ impl Numbers<'_> {
             },
             LAND_IDLE => Position::Idle(self.next()?),
             _ => {
-                let lever = *Lever::ALL.get(usize::try_from(tag).ok()?)?;
+                let decision = *Decision::ALL.get(usize::try_from(tag).ok()?)?;
                 let (nth, amount) = (self.next()?, self.next()?);
-                let point = Point { lever, key, nth };
-                return Some(Choice::Pull { point, amount });
+                let point = Point { decision, key, nth };
+                return Some(Choice::Depart { point, amount });
             }
         };
         Some(Choice::Land { moment: key, at })
@@ -172,19 +174,23 @@ mod tests {
 
     fn sample() -> Token {
         let key = Key::SCENARIO.child(3);
-        let pull = |lever| Choice::Pull {
-            point: Point { lever, key, nth: 2 },
+        let depart = |decision| Choice::Depart {
+            point: Point {
+                decision,
+                key,
+                nth: 2,
+            },
             amount: 300,
         };
         let land = |at| Choice::Land {
             moment: Key::STOP,
             at,
         };
-        let mut choices = Lever::ALL.map(pull).to_vec();
+        let mut choices = Decision::ALL.map(depart).to_vec();
         choices.extend([Position::Before { key, nth: 1 }, Position::Idle(25)].map(land));
         Token {
             scenario: 77,
-            course: 9,
+            digest: 9,
             plan: Plan {
                 entropy: u64::MAX,
                 input_seed: 5,
