@@ -1,0 +1,175 @@
+//! The one trait through which a thread's calls reach the lab, and the thread-local that holds it.
+
+use std::any::Any;
+use std::cell::Cell;
+use std::mem::ManuallyDrop;
+use std::rc::Rc;
+use std::time::Duration;
+
+use crate::call::{Call, Errno, Reply};
+use crate::platform::Futex;
+
+/// The clocks that a host keeps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Clock {
+    /// Time since boot.
+    Monotonic,
+    /// Time since 1970.
+    Wall,
+}
+
+/// A signal's number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Signal(pub i32);
+
+impl Signal {
+    /// SIGINT, which Ctrl-C sends.
+    pub const INTERRUPT: Self = Self(2);
+    /// SIGTERM.
+    pub const TERMINATE: Self = Self(15);
+}
+
+/// How a process is about to end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Death {
+    /// It calls `abort`.
+    Abort,
+    /// It calls `exit` with this status.
+    Exit(i32),
+    /// A thread has run off the end of its stack.
+    StackOverflow,
+    /// This signal has no handler.
+    Signal(i32),
+}
+
+/// What an atomic operation does, as far as the order of two of them can matter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operation {
+    /// A load, or a compare-and-swap that fails.
+    Read,
+    /// Any other change.
+    Write,
+    /// A compare-and-swap on a word of a lock's size that takes it from 0 to 1.
+    Lock,
+    /// A reference count goes up, or down but not to zero. Two of these commute.
+    Count,
+}
+
+/// An atomic operation that has been carried out.
+#[derive(Clone, Copy, Debug)]
+pub struct Access {
+    /// Where the atomic is.
+    pub address: usize,
+    /// Its size in bytes.
+    pub size: u8,
+    /// What was done to it.
+    pub operation: Operation,
+    /// Its value before.
+    pub old: u64,
+    /// Its value after.
+    pub new: u64,
+}
+
+/// Runs first on a new thread. It gives the thread its host, and returns when the thread may run.
+pub type ThreadStart = Box<dyn FnOnce() + Send>;
+
+/// Answers one thread's calls. Whatever it calls itself goes straight to libc.
+pub trait Host: Any {
+    /// Reads a clock.
+    fn now(&self, clock: Clock) -> Duration;
+    /// Stands in for the system's randomness.
+    fn fill_random(&self, bytes: &mut [u8]);
+    /// Blocks for `time`.
+    fn sleep(&self, time: Duration);
+    /// Lets others run.
+    fn yield_now(&self);
+    /// Blocks until a wake of `address`. Returns false if `timeout` passed first. A wait that a
+    /// thread with no host could end has its `futex`.
+    fn wait(&self, address: usize, futex: Option<&Futex<'_>>, timeout: Option<Duration>) -> bool;
+    /// Wakes up to `count` waiters, and says how many there were.
+    fn wake(&self, address: usize, count: u32) -> u32;
+    /// A wake has also reached a thread that was waiting in the real kernel.
+    fn woke_a_stranger(&self);
+    /// The thread is about to start another.
+    fn starting_thread(&self) -> ThreadStart;
+    /// It has, and the new thread has this `pthread_t`; or it could not.
+    fn started_thread(&self, thread: Option<usize>);
+    /// Blocks until that thread has ended, if it is one of the host's.
+    fn join(&self, thread: usize);
+    /// The thread has run its last destructor, and has no host once this returns.
+    fn thread_ended(&self);
+    /// Carries out a call on descriptors or names, and blocks if the call should.
+    fn call(&self, call: Call<'_>) -> Result<Reply, Errno>;
+    /// Takes bytes meant for stdout or stderr. Returns false to let them through.
+    fn printed(&self, bytes: &[u8]) -> bool;
+    /// The thread sets or raises a signal's handler, which is kept and never installed.
+    fn uses_signal(&self, signal: Signal);
+    /// A call that cannot be simulated has been refused.
+    fn refused(&self, call: &str);
+    /// The process ends if this returns.
+    fn dying(&self, death: Death);
+    /// Calls `operate`, which does one atomic operation. `code` tells apart the places that do so,
+    /// and `stack` is the stack pointer there.
+    fn atomic(&self, code: usize, stack: usize, operate: &mut dyn FnMut() -> Access);
+}
+
+// None has a destructor, so all can be read at any point of a thread's life without allocating.
+thread_local! {
+    static HOST: Cell<Option<ManuallyDrop<Rc<dyn Host>>>> = const { Cell::new(None) };
+    /// Calls go to the host: there is one, and the code now running is not its own.
+    static IS_HOSTED: Cell<bool> = const { Cell::new(false) };
+    static WATCHES_ATOMICS: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Gives the calling thread a host, or takes it away. Only [`hosted`] code reaches it.
+pub fn set_host(host: Option<Rc<dyn Host>>) {
+    let old = HOST.replace(host.map(ManuallyDrop::new));
+    drop(old.map(ManuallyDrop::into_inner));
+}
+
+/// Whether the calling thread's atomic operations go to its host, in an instrumented build.
+pub fn watch_atomics(watches: bool) {
+    WATCHES_ATOMICS.set(watches);
+}
+
+#[allow(dead_code, reason = "only some targets have the hooks")]
+pub(crate) fn watches_atomics() -> bool {
+    WATCHES_ATOMICS.get()
+}
+
+/// Returns whether the thread was hosted before.
+pub(crate) fn set_hosted(is_hosted: bool) -> bool {
+    IS_HOSTED.replace(is_hosted)
+}
+
+struct Restore(bool);
+
+impl Drop for Restore {
+    fn drop(&mut self) {
+        set_hosted(self.0);
+    }
+}
+
+/// Runs code under test: its calls go to the thread's host.
+pub fn hosted<R>(work: impl FnOnce() -> R) -> R {
+    let _restore = Restore(set_hosted(true));
+    work()
+}
+
+/// Runs the lab's own code: its calls go to libc.
+pub fn unhosted<R>(work: impl FnOnce() -> R) -> R {
+    let _restore = Restore(set_hosted(false));
+    work()
+}
+
+/// Asks the host, [`unhosted`], if the caller is [`hosted`].
+pub fn with_host<R>(ask: impl FnOnce(&dyn Host) -> R) -> Option<R> {
+    if !IS_HOSTED.get() {
+        return None;
+    }
+    let slot = HOST.take();
+    let host = slot.as_deref().cloned();
+    HOST.set(slot);
+    let _restore = Restore(set_hosted(false));
+    Some(ask(&*host?))
+}

@@ -1,0 +1,49 @@
+//! What the threads of a `lastorders` run see of the operating system.
+//!
+//! This crate defines libc's functions again, so that the linker prefers its own. On a thread with
+//! a [`Host`], each asks the host. On every other thread it calls libc unchanged.
+//!
+//! It holds all of the lab's `unsafe`, and knows nothing of tasks or findings. Its API is not
+//! stable, so the lab pins its exact version.
+
+#![allow(unsafe_code)]
+
+mod call;
+mod host;
+mod lend;
+#[cfg_attr(
+    all(
+        tokio_unstable,
+        target_os = "linux",
+        target_env = "gnu",
+        not(target_feature = "crt-static"),
+        any(target_arch = "x86_64", target_arch = "aarch64")
+    ),
+    path = "linux/mod.rs"
+)]
+#[cfg_attr(
+    not(all(
+        tokio_unstable,
+        target_os = "linux",
+        target_env = "gnu",
+        not(target_feature = "crt-static"),
+        any(target_arch = "x86_64", target_arch = "aarch64")
+    )),
+    path = "unsupported.rs"
+)]
+mod platform;
+
+pub use call::{
+    Address, Call, EpollChange, Errno, Family, Fd, Polled, Readiness, Reply, Sink, SocketKind,
+    SocketOption,
+};
+pub use host::{
+    Access, Clock, Death, Host, Operation, Signal, ThreadStart, hosted, set_host, unhosted,
+    watch_atomics, with_host,
+};
+pub use lend::Lent;
+pub use platform::{
+    Channel, Futex, Gate, Process, SUPPORTED, ThreadLocals, ThreadSlot, catch_crashes, deliver,
+    deprioritise, exit_at_once, fork, has_handler, spawn_thread, stack_id, thread_id,
+    trap_raw_system_calls,
+};

@@ -1,0 +1,170 @@
+//! The functions that LLVM's `tsan` pass calls in place of every atomic operation.
+//!
+//! This file goes through that pass too, so it does its own atomic operations in assembly.
+
+use std::arch::{asm, naked_asm};
+
+use crate::host::{Access, Operation, watches_atomics, with_host};
+
+const RELAXED: i32 = 0;
+const RELEASE: i32 = 3;
+
+trait Word: Copy + Eq + Into<u64> {
+    /// `at` must be an atomic of this size.
+    unsafe fn load(at: *mut Self) -> Self;
+    /// As `load`. Returns the value that was there.
+    unsafe fn swap_if(at: *mut Self, expected: Self, new: Self) -> Self;
+}
+
+/// Applies `change` atomically, under the host's eye if it is watching. Returns the old value.
+#[inline(always)]
+unsafe fn update<W: Word>(
+    at: *mut W,
+    caller: usize,
+    change: impl Fn(W) -> Option<W>,
+    classify: impl Fn(u64, u64) -> Operation,
+) -> W {
+    // SAFETY: the compiler passes the address of an atomic of this size.
+    let apply = || unsafe {
+        loop {
+            let old = W::load(at);
+            match change(old) {
+                Some(new) if W::swap_if(at, old, new) != old => {}
+                new => return (old, new),
+            }
+        }
+    };
+    let mut result = None;
+    if watches_atomics() {
+        let (code, stack) = (
+            caller.wrapping_sub(fence as *const () as usize),
+            &raw const result,
+        );
+        with_host(|host| {
+            host.atomic(code, stack.addr(), &mut || {
+                let (before, after) = apply();
+                result = Some(before);
+                let (old, new) = (before.into(), after.unwrap_or(before).into());
+                Access {
+                    address: at.addr(),
+                    size: size_of::<W>() as u8,
+                    operation: if after.is_some() {
+                        classify(old, new)
+                    } else {
+                        Operation::Read
+                    },
+                    old,
+                    new,
+                }
+            });
+        });
+    }
+    result.unwrap_or_else(|| apply().0)
+}
+
+fn write(_: u64, _: u64) -> Operation {
+    Operation::Write
+}
+
+/// `Arc` counts up with `Relaxed` and down with `Release`, one at a time, and never from zero.
+fn count_if<W>(is_arcs_ordering: bool) -> impl Fn(u64, u64) -> Operation {
+    move |old, new| {
+        let is_count = size_of::<W>() == 8 && old.abs_diff(new) == 1 && old.min(new) > 0;
+        if is_count && is_arcs_ordering {
+            Operation::Count
+        } else {
+            Operation::Write
+        }
+    }
+}
+
+/// Exports `$body` with the caller's address as a sixth argument, which Rust has no other way to get.
+macro_rules! hook {
+    ($bits:literal, $name:literal, |$at:ident: $type:ty, $a:ident: $first:ty, $b:ident: $second:ty, $caller:ident| $body:expr) => {
+        const _: () = {
+            unsafe extern "C" fn body(
+                $at: *mut $type,
+                $a: $first,
+                $b: $second,
+                _: usize,
+                _: usize,
+                $caller: usize,
+            ) -> $type {
+                // SAFETY: the compiler passes the address of an atomic of this size.
+                unsafe { $body }
+            }
+
+            #[unsafe(naked)]
+            #[unsafe(export_name = concat!("__tsan_atomic", $bits, "_", $name))]
+            unsafe extern "C" fn entry() {
+        naked_asm!(".cfi_startproc", "mov r9, [rsp]", "jmp {}", ".cfi_endproc", sym body)
+            }
+        };
+    };
+}
+
+macro_rules! hooks {
+    ($type:ty, $bits:literal, $class:ident, $operand:literal, $accumulator:tt) => {
+        impl Word for $type {
+            #[inline(always)]
+            unsafe fn load(at: *mut Self) -> Self {
+                let value;
+                // SAFETY: on x86-64 an aligned load is atomic.
+                unsafe {
+                    asm!(concat!("mov ", $operand, ", [{1}]"), out($class) value, in(reg) at, options(nostack));
+                }
+                value
+            }
+
+            #[inline(always)]
+            unsafe fn swap_if(at: *mut Self, mut expected: Self, new: Self) -> Self {
+                // SAFETY: the caller vouches for the address.
+                unsafe {
+                    asm!(
+                        concat!("lock cmpxchg [{1}], ", $operand),
+                        in($class) new,
+                        in(reg) at,
+                        inout($accumulator) expected,
+                        options(nostack),
+                    );
+                }
+                expected
+            }
+        }
+
+        hook!($bits, "load", |at: $type, _order: i32, _none: usize, by| update(at, by, |_| None, write));
+        hook!($bits, "store", |at: $type, new: $type, _order: i32, by| update(at, by, |_| Some(new), write));
+        hook!($bits, "exchange", |at: $type, new: $type, _order: i32, by| update(at, by, |_| Some(new), write));
+        hook!($bits, "fetch_add", |at: $type, step: $type, order: i32, by| {
+            update(at, by, |old| Some(old.wrapping_add(step)), count_if::<$type>(order == RELAXED))
+        });
+        hook!($bits, "fetch_sub", |at: $type, step: $type, order: i32, by| {
+            update(at, by, |old| Some(old.wrapping_sub(step)), count_if::<$type>(order == RELEASE))
+        });
+        hook!($bits, "fetch_and", |at: $type, bits: $type, _order: i32, by| update(at, by, |old| Some(old & bits), write));
+        hook!($bits, "fetch_or", |at: $type, bits: $type, _order: i32, by| update(at, by, |old| Some(old | bits), write));
+        hook!($bits, "fetch_xor", |at: $type, bits: $type, _order: i32, by| update(at, by, |old| Some(old ^ bits), write));
+        hook!($bits, "fetch_nand", |at: $type, bits: $type, _order: i32, by| update(at, by, |old| Some(!(old & bits)), write));
+        hook!($bits, "compare_exchange_val", |at: $type, expected: $type, new: $type, by| {
+            let classify = |old, new| match (old, new, size_of::<$type>()) {
+                (0, 1, 1 | 4) => Operation::Lock,
+                _ => Operation::Write,
+            };
+            update(at, by, |old| (old == expected).then_some(new), classify)
+        });
+    };
+}
+
+hooks!(u8, "8", reg_byte, "{0}", "al");
+hooks!(u16, "16", reg, "{0:x}", "ax");
+hooks!(u32, "32", reg, "{0:e}", "eax");
+hooks!(u64, "64", reg, "{0:r}", "rax");
+
+#[unsafe(export_name = "__tsan_atomic_thread_fence")]
+extern "C" fn fence(_order: i32) {
+    // SAFETY: a fence touches no memory of its own.
+    unsafe { asm!("lock or qword ptr [rsp], 0") };
+}
+
+#[unsafe(export_name = "__tsan_atomic_signal_fence")]
+extern "C" fn compiler_fence(_order: i32) {}

@@ -1,0 +1,131 @@
+//! The overrides for Linux and glibc. Each file takes one family of calls.
+//!
+//! An override has the contract of the libc function that it replaces, and that contract is the
+//! reason for each use of the caller's pointers here.
+
+/// libc's own definition of a function, which must have the type given.
+macro_rules! real {
+    ($name:ident as fn($($argument:tt)*) -> $output:ty) => {{
+        static ADDRESS: std::sync::atomic::AtomicPtr<std::ffi::c_void> =
+            std::sync::atomic::AtomicPtr::new(std::ptr::null_mut());
+        let name = concat!(stringify!($name), "\0");
+        std::mem::transmute::<*mut std::ffi::c_void, unsafe extern "C-unwind" fn($($argument)*) -> $output>(
+            crate::platform::next_definition(&ADDRESS, name),
+        )
+    }};
+}
+
+/// Defines libc functions again. A body gives `Some(result)`, or `None` to call libc's own, which
+/// it can also name as `$real`.
+macro_rules! overrides {
+    ($real:ident; $(fn $name:ident($($argument:ident: $type:ty),*) -> $output:ty $body:block)*) => {$(
+        #[unsafe(no_mangle)]
+        #[allow(clippy::redundant_closure_call, reason = "it lets a body use `?`")]
+        pub(super) unsafe extern "C-unwind" fn $name($($argument: $type),*) -> $output {
+            // SAFETY: the type is libc's, and the caller keeps libc's contract for the function.
+            unsafe {
+                let $real = real!($name as fn($($type),*) -> $output);
+                (|| -> Option<$output> { $body })().unwrap_or_else(|| $real($($argument),*))
+            }
+        }
+    )*};
+}
+
+mod addresses;
+#[cfg(target_arch = "x86_64")]
+mod atomics;
+mod descriptors;
+mod futex;
+mod image;
+mod names;
+mod options;
+mod process;
+mod pthread;
+mod raw;
+mod readiness;
+mod signals;
+mod sockets;
+mod threads;
+mod time;
+
+use std::ffi::{c_int, c_void};
+use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+
+pub use self::futex::{Futex, Gate};
+pub use self::image::{ThreadLocals, ThreadSlot, stack_id};
+pub use self::process::{Channel, Process, exit_at_once, fork};
+pub use self::raw::trap_raw_system_calls;
+pub use self::signals::{catch_crashes, deliver, has_handler};
+pub use self::threads::{deprioritise, spawn_thread, thread_id};
+use crate::call::{Call, Errno, Fd, Reply};
+use crate::host::with_host;
+
+/// Whether this build has the overrides.
+pub const SUPPORTED: bool = true;
+
+#[inline]
+fn next_definition(cache: &AtomicPtr<c_void>, name: &str) -> *mut c_void {
+    let known = cache.load(Relaxed);
+    if known.is_null() {
+        look_up(cache, name)
+    } else {
+        known
+    }
+}
+
+#[cold]
+fn look_up(cache: &AtomicPtr<c_void>, name: &str) -> *mut c_void {
+    // SAFETY: `name` ends with a zero byte, and so does the version.
+    let address = unsafe {
+        // Before glibc 2.36, a plain lookup finds the condition variables of 2002.
+        let current = name.starts_with("pthread_cond_").then(|| {
+            libc::dlvsym(
+                libc::RTLD_NEXT,
+                name.as_ptr().cast(),
+                c"GLIBC_2.3.2".as_ptr(),
+            )
+        });
+        let current = current.filter(|address| !address.is_null());
+        current.unwrap_or_else(|| libc::dlsym(libc::RTLD_NEXT, name.as_ptr().cast()))
+    };
+    assert!(!address.is_null(), "libc defines {name}");
+    cache.store(address, Relaxed);
+    address
+}
+
+fn errno() -> c_int {
+    // SAFETY: libc gives each thread a valid errno.
+    unsafe { *libc::__errno_location() }
+}
+
+fn fail<T: From<i8>>(errno: c_int) -> T {
+    // SAFETY: libc gives each thread a valid errno.
+    unsafe { *libc::__errno_location() = errno };
+    T::from(-1)
+}
+
+/// `None` if the thread has no host.
+fn ask(call: Call<'_>) -> Option<Result<Reply, Errno>> {
+    with_host(|host| host.call(call))
+}
+
+/// As `ask`, of a simulated descriptor. One that has left its run is like a network that is down.
+fn ask_of_simulated(call: Call<'_>) -> Result<Reply, Errno> {
+    ask(call).unwrap_or(Err(Errno::NetworkDown))
+}
+
+fn simulated(fd: c_int) -> Option<Fd> {
+    (fd >= Fd::FIRST).then_some(Fd(fd))
+}
+
+fn status(reply: Result<Reply, Errno>) -> c_int {
+    reply.map_or_else(
+        |errno| fail(errno as c_int),
+        |reply| reply.number() as c_int,
+    )
+}
+
+/// Fails a call of a hosted thread, and tells the host. `None` on other threads.
+fn refuse<T: From<i8>>(call: &str) -> Option<T> {
+    with_host(|host| host.refused(call)).map(|()| fail(libc::EPERM))
+}

@@ -1,0 +1,190 @@
+//! Signals. A handler that a run sets is kept and never installed, so a real Ctrl-C still works.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::ffi::{c_int, c_void};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::{mem, ptr};
+
+use libc::{SIG_DFL, SIG_IGN, pid_t, sighandler_t, siginfo_t};
+
+use super::exit_at_once;
+use crate::host::{Death, Signal, unhosted, with_host};
+
+/// These come from the code's own instructions, so their handlers must be real.
+const FAULTS: [c_int; 4] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE];
+/// Room for the lab's own account of a crash.
+const SIGNAL_STACK_BYTES: usize = 120 << 10;
+/// A fault this far below the start of a thread's stack is taken for an overflow.
+const LARGEST_STACK: usize = 64 << 20;
+
+type Handler = extern "C" fn(c_int, *mut siginfo_t, *mut c_void);
+
+static KEPT: Mutex<BTreeMap<c_int, libc::sigaction>> = Mutex::new(BTreeMap::new());
+static CATCHES_CRASHES: AtomicBool = AtomicBool::new(false);
+
+thread_local! {
+    static IS_DELIVERING: Cell<bool> = const { Cell::new(false) };
+    static STACK_START: Cell<usize> = const { Cell::new(0) };
+    static SIGNAL_STACK: RefCell<Option<SignalStack>> = const { RefCell::new(None) };
+}
+
+pub(super) fn kept() -> MutexGuard<'static, BTreeMap<c_int, libc::sigaction>> {
+    KEPT.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The action that a run has set, or else the real one.
+fn action_for(signal: c_int) -> libc::sigaction {
+    unhosted(|| {
+        let kept = kept().get(&signal).copied();
+        // SAFETY: a zeroed action is valid, and this call only reads the real one into it.
+        kept.unwrap_or_else(|| unsafe {
+            let mut action = mem::zeroed();
+            libc::sigaction(signal, ptr::null(), &mut action);
+            action
+        })
+    })
+}
+
+/// Whether [`deliver`] has anything to call.
+pub fn has_handler(signal: Signal) -> bool {
+    ![SIG_DFL, SIG_IGN].contains(&action_for(signal.0).sa_sigaction)
+}
+
+/// Calls the signal's handler on this thread, as the kernel would.
+pub fn deliver(signal: Signal) {
+    if !has_handler(signal) {
+        return;
+    }
+    IS_DELIVERING.set(true);
+    // SAFETY: whoever set the handler vouched for it. One that takes only the number ignores the rest.
+    unsafe {
+        let mut info: siginfo_t = mem::zeroed();
+        info.si_signo = signal.0;
+        let handler = mem::transmute::<sighandler_t, Handler>(action_for(signal.0).sa_sigaction);
+        handler(signal.0, &mut info, ptr::null_mut());
+    }
+    IS_DELIVERING.set(false);
+}
+
+pub(super) fn is_delivering() -> bool {
+    IS_DELIVERING.get()
+}
+
+/// Keeps `new` if the thread is hosted, and returns the action before.
+fn keep(signal: c_int, new: Option<libc::sigaction>) -> Option<libc::sigaction> {
+    let is_keepable = !FAULTS.contains(&signal) && (1..=64).contains(&signal);
+    with_host(|host| {
+        let old = is_keepable.then(|| action_for(signal))?;
+        if let Some(new) = new {
+            kept().insert(signal, new);
+            if ![SIG_DFL, SIG_IGN].contains(&new.sa_sigaction) {
+                host.uses_signal(Signal(signal));
+            }
+        }
+        Some(old)
+    })?
+}
+
+fn raise_in_a_run(signal: c_int) -> Option<c_int> {
+    with_host(|host| match action_for(signal).sa_sigaction {
+        SIG_DFL if ![0, libc::SIGCHLD, libc::SIGWINCH, libc::SIGURG].contains(&signal) => {
+            host.dying(Death::Signal(signal));
+        }
+        _ => host.uses_signal(Signal(signal)),
+    })?;
+    deliver(Signal(signal));
+    Some(0)
+}
+
+overrides! {
+    real;
+
+    fn sigaction(signal: c_int, new: *const libc::sigaction, old: *mut libc::sigaction) -> c_int {
+        let before = keep(signal, new.as_ref().copied())?;
+        if !old.is_null() {
+            old.write(before);
+        }
+        Some(0)
+    }
+
+    fn signal(signal: c_int, handler: sighandler_t) -> sighandler_t {
+        let new = libc::sigaction { sa_sigaction: handler, ..mem::zeroed() };
+        keep(signal, Some(new)).map(|old| old.sa_sigaction)
+    }
+
+    fn raise(signal: c_int) -> c_int {
+        raise_in_a_run(signal)
+    }
+
+    fn kill(process: pid_t, signal: c_int) -> c_int {
+        match process == libc::getpid() {
+            true => raise_in_a_run(signal),
+            false => super::refuse("kill, on another process"),
+        }
+    }
+}
+
+pub(super) fn install(signal: c_int, handler: Handler, flags: c_int) {
+    // SAFETY: the action is complete, and the handler has the type that `SA_SIGINFO` asks for.
+    unhosted(|| unsafe {
+        let mut action: libc::sigaction = mem::zeroed();
+        (action.sa_sigaction, action.sa_flags) = (handler as usize, libc::SA_SIGINFO | flags);
+        libc::sigaction(signal, &action, ptr::null_mut());
+    });
+}
+
+/// From now on, a fault on a hosted thread goes to [`Host::dying`](crate::Host::dying).
+pub fn catch_crashes() {
+    extern "C" fn crashed(signal: c_int, info: *mut siginfo_t, _: *mut c_void) {
+        // SAFETY: the kernel passes a description of the fault.
+        let address = unsafe { (*info).si_addr().addr() };
+        let depth = STACK_START.get().wrapping_sub(address);
+        let death = match signal == libc::SIGSEGV && depth < LARGEST_STACK {
+            true => Death::StackOverflow,
+            false => Death::Signal(signal),
+        };
+        crate::hosted(|| with_host(|host| host.dying(death)));
+        exit_at_once(128 + signal);
+    }
+    CATCHES_CRASHES.store(true, Relaxed);
+    for signal in FAULTS {
+        install(signal, crashed, libc::SA_ONSTACK);
+    }
+}
+
+struct SignalStack(Vec<u8>);
+
+impl SignalStack {
+    fn set(&mut self, ss_flags: c_int) {
+        let (ss_sp, ss_size) = (self.0.as_mut_ptr().cast(), self.0.capacity());
+        // SAFETY: the memory has that size, and is not freed until the stack has been disabled.
+        unsafe {
+            libc::sigaltstack(
+                &libc::stack_t {
+                    ss_sp,
+                    ss_flags,
+                    ss_size,
+                },
+                ptr::null_mut(),
+            )
+        };
+    }
+}
+
+impl Drop for SignalStack {
+    fn drop(&mut self) {
+        self.set(libc::SS_DISABLE);
+    }
+}
+
+/// Call first on a new thread. The handler of an overflow cannot run on the stack that is full.
+pub(super) fn lend_signal_stack() {
+    if CATCHES_CRASHES.load(Relaxed) {
+        let mut stack = SignalStack(Vec::with_capacity(SIGNAL_STACK_BYTES));
+        STACK_START.set((&raw const stack).addr());
+        stack.set(0);
+        SIGNAL_STACK.set(Some(stack));
+    }
+}

@@ -1,0 +1,153 @@
+//! Stands in where the lab cannot run, so that it compiles and can say why. No run ever starts.
+
+#![allow(missing_docs, reason = "see the module for Linux")]
+
+use std::convert::Infallible;
+use std::io::{self, ErrorKind::Unsupported, Read, Write};
+use std::marker::PhantomData;
+use std::process::Command;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use crate::host::{Death, Signal};
+
+pub const SUPPORTED: bool = false;
+
+pub struct Futex<'a>(Infallible, PhantomData<&'a ()>);
+
+impl Futex<'_> {
+    pub fn may_be_a_lock(&self) -> bool {
+        match self.0 {}
+    }
+
+    pub fn wait_for_real(&self, _: Option<Duration>) -> bool {
+        match self.0 {}
+    }
+
+    pub fn watched<R>(&self, _: &Arc<AtomicBool>, _: impl FnOnce() -> R) -> R {
+        match self.0 {}
+    }
+}
+
+#[derive(Default)]
+pub struct Gate;
+
+impl Gate {
+    pub fn open(&self) {}
+
+    pub fn pass(&self, _: Option<Duration>) -> bool {
+        true
+    }
+}
+
+pub struct ThreadLocals(pub Vec<u8>);
+
+impl ThreadLocals {
+    pub fn snapshot() -> Self {
+        Self(Vec::new())
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct ThreadSlot<const SIZE: usize>(Infallible);
+
+impl<const SIZE: usize> ThreadSlot<SIZE> {
+    pub fn find(_: &[ThreadLocals], _: usize, _: impl Fn(&[[u8; SIZE]]) -> bool) -> Option<Self> {
+        None
+    }
+
+    pub fn within(self, _: &ThreadLocals) -> [u8; SIZE] {
+        match self.0 {}
+    }
+
+    pub fn get(self) -> [u8; SIZE] {
+        match self.0 {}
+    }
+
+    pub fn replace(self, _: [u8; SIZE]) -> [u8; SIZE] {
+        match self.0 {}
+    }
+}
+
+pub struct Channel(Infallible);
+
+impl Channel {
+    pub fn pair() -> io::Result<(Self, Self)> {
+        Err(Unsupported.into())
+    }
+
+    pub fn from_stdin() -> io::Result<Self> {
+        Err(Unsupported.into())
+    }
+
+    pub fn set_timeout(&self, _: Option<Duration>) -> io::Result<()> {
+        match self.0 {}
+    }
+
+    pub fn close_all_but(_: &[Self]) {}
+}
+
+impl Read for &Channel {
+    fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
+        match self.0 {}
+    }
+}
+
+impl Write for &Channel {
+    fn write(&mut self, _: &[u8]) -> io::Result<usize> {
+        match self.0 {}
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        match self.0 {}
+    }
+}
+
+pub struct Process(Infallible);
+
+impl Process {
+    pub fn start(_: Command, _: Channel) -> io::Result<Self> {
+        Err(Unsupported.into())
+    }
+
+    pub fn wait(self, _: Duration) -> Option<Death> {
+        match self.0 {}
+    }
+
+    pub fn without_blocking(work: impl FnOnce()) {
+        work();
+    }
+}
+
+pub fn fork(_: impl FnOnce()) -> io::Result<Process> {
+    Err(Unsupported.into())
+}
+
+pub fn spawn_thread(_: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    Err(Unsupported.into())
+}
+
+pub fn exit_at_once(status: i32) -> ! {
+    std::process::exit(status)
+}
+
+pub fn deliver(_: Signal) {}
+
+pub fn has_handler(_: Signal) -> bool {
+    false
+}
+
+pub fn catch_crashes() {}
+
+pub fn trap_raw_system_calls() {}
+
+pub fn deprioritise(_: u32) {}
+
+pub fn thread_id() -> u32 {
+    0
+}
+
+pub fn stack_id() -> u32 {
+    0
+}
