@@ -91,13 +91,9 @@ impl Project {
 
 fn own_flags(args: &CargoArgs, folder: PathBuf) -> Result<Vec<String>, Error> {
     let mut command = cargo("check");
-    command.args([
-        "--message-format=json-render-diagnostics",
-        "--manifest-path",
-    ]);
-    command.arg(flags::write_probe(&folder)?);
-    command.arg("--target-dir").arg(folder.join("target"));
+    command.arg("--message-format=json-render-diagnostics");
     command.args(args.only(SETTING).chain(args.only("--target")));
+    command.args(flags::write_probe(&folder)?);
     let mut lists = flags::from_messages(&output(command, "work out the project's rustflags")?);
     lists.dedup();
     let why = match <[_; 1]>::try_from(lists) {

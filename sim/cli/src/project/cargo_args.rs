@@ -3,14 +3,26 @@
 use std::ffi::{OsStr, OsString};
 
 const WITH_A_VALUE: &str = "-p --package --exclude --bin --example --test --bench -F --features \
-    -j --profile --target --target-dir --manifest-path --lockfile-path --message-format --color \
-    --config -Z";
+    -j --profile --target --target-dir -m --manifest-path --lockfile-path --message-format \
+    --color --config -Z";
 const PACKAGE_CHOICES: &str = "-p --package --workspace --all";
 const TARGET_CHOICES: &str = "--lib --bin --bins --example --examples --test --tests --bench \
     --benches --all-targets --doc";
 
+/// Whether the next argument is this one's value.
 pub(super) fn takes_a_value(option: &str) -> bool {
-    WITH_A_VALUE.split_whitespace().any(|name| name == option)
+    let last = std::iter::successors(Some(option.to_owned()), |option| {
+        first_of_a_cluster(option).map(|(_, others)| others)
+    });
+    let last = last.last().unwrap_or_default();
+    WITH_A_VALUE.split_whitespace().any(|name| name == last)
+}
+
+/// Splits `-rm` into `-r` and `-m`.
+fn first_of_a_cluster(word: &str) -> Option<(String, String)> {
+    let (flag, others) = word.split_at_checked(2)?;
+    let is_cluster = matches!(flag, "-q" | "-r" | "-v") && others.starts_with(char::is_alphabetic);
+    is_cluster.then(|| (flag.into(), format!("-{others}")))
 }
 
 #[derive(Clone, Debug, Default)]
@@ -25,7 +37,11 @@ impl CargoArgs {
     pub(super) fn new(args: &[OsString]) -> Self {
         let mut rest = args.iter().cloned();
         let mut options = Vec::new();
-        while let Some(arg) = rest.next().filter(|arg| arg != "--") {
+        while let Some(mut arg) = rest.next().filter(|arg| arg != "--") {
+            while let Some((flag, others)) = arg.to_str().and_then(first_of_a_cluster) {
+                options.push((flag.into(), None));
+                arg = others.into();
+            }
             let word = arg.to_str().unwrap_or_default();
             let joined = match word.starts_with("--") {
                 true => word.split_once('='),
@@ -37,6 +53,10 @@ impl CargoArgs {
                 Some((name, value)) if takes_a_value(name) => (name.into(), Some(value.into())),
                 _ => (arg, None),
             });
+        }
+        // Only cargo 1.97 and later know the short form.
+        for (name, _) in options.iter_mut().filter(|(name, _)| name == "-m") {
+            *name = "--manifest-path".into();
         }
         let harness = rest.collect();
         Self { options, harness }
@@ -110,5 +130,14 @@ mod tests {
             words.join(" ".as_ref()),
             "-q -p a --config a=b name -- --test-threads=3 --lib"
         );
+    }
+
+    #[test]
+    fn short_options_may_be_joined() {
+        for line in ["-r -m a", "-r -ma", "-r -m=a", "-rm a", "-rma"] {
+            let args = CargoArgs::new(&Vec::from_iter(line.split(' ').map(OsString::from)));
+            assert_eq!(args.words(), ["-r", "--manifest-path", "a", "--"], "{line}");
+        }
+        assert!(takes_a_value("-vvm") && !takes_a_value("-vv") && !takes_a_value("-rma"));
     }
 }

@@ -4,8 +4,9 @@
 //! between releases. So we build an empty crate in the user's setting, and its build script
 //! repeats what cargo tells it.
 
+use std::ffi::OsString;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde_json::Value;
 
@@ -13,9 +14,17 @@ use super::error::Error;
 
 pub(super) const SEPARATOR: &str = "\u{1f}";
 
-const PROBE: [(&str, &str); 3] = [
+const MANIFEST: &str = "Cargo.toml";
+const CONFIG: &str = ".cargo/config.toml";
+
+const PROBE: [(&str, &str); 4] = [
+    // The user's setting may name their own lockfile and build folder, which cargo would write to.
     (
-        "Cargo.toml",
+        CONFIG,
+        "resolver.lockfile-path = 'Cargo.lock'\nbuild.build-dir = 'target'\n",
+    ),
+    (
+        MANIFEST,
         "[package]\nname = 'lastorders-flags'\nversion = '0.0.0'\nedition = '2021'\n\
          [lib]\npath = 'lib.rs'\n[workspace]\n",
     ),
@@ -33,9 +42,11 @@ fn main() {
     ),
 ];
 
-/// Returns the probe's manifest.
-pub(super) fn write_probe(folder: &Path) -> Result<PathBuf, Error> {
-    fs::create_dir_all(folder).map_err(Error::at("create", folder))?;
+/// Returns the options that make cargo build the probe and write only in `folder`. They must come
+/// after the user's, since the last `--config` wins.
+pub(super) fn write_probe(folder: &Path) -> Result<Vec<OsString>, Error> {
+    let config = folder.join(CONFIG);
+    fs::create_dir_all(config.with_file_name("")).map_err(Error::at("create", folder))?;
     for (name, text) in PROBE {
         let path = folder.join(name);
         if fs::read(&path).is_ok_and(|old| old == text.as_bytes()) {
@@ -46,7 +57,14 @@ pub(super) fn write_probe(folder: &Path) -> Result<PathBuf, Error> {
         let written = fs::write(&draft, text).and_then(|()| fs::rename(&draft, &path));
         written.map_err(Error::at("write", &path))?;
     }
-    Ok(folder.join("Cargo.toml"))
+    Ok(vec![
+        "--manifest-path".into(),
+        folder.join(MANIFEST).into(),
+        "--target-dir".into(),
+        folder.join("target").into(),
+        "--config".into(),
+        config.into(),
+    ])
 }
 
 /// The flags of each target, from cargo's JSON messages about the probe.

@@ -3,6 +3,7 @@
 //! Those that build it are ignored, since its cold build is slow. `.ci/trials/cli.sh` runs them.
 #![cfg(target_os = "linux")]
 
+mod cargo_settings;
 mod interrupts;
 mod outputs;
 mod refusals;
