@@ -1,7 +1,6 @@
 //! The `lastorders` command. This library only lets its two binaries share code, and has no stable API.
 
 mod check;
-mod escape;
 mod project;
 
 use std::ffi::OsString;

@@ -31,8 +31,13 @@ pub fn hash(bytes: &[u8]) -> u64 {
 /// `title` is the test's name, and then `/name` if the scenario has one. `ordinal` tells apart the
 /// unnamed searches of one test, from 0.
 pub fn scenario_code(binary: &str, title: &str, ordinal: u64) -> u32 {
+    scenario_codes(binary, title)(ordinal)
+}
+
+/// [`scenario_code`] by ordinal, with the name hashed only once.
+pub fn scenario_codes(binary: &str, title: &str) -> impl Fn(u64) -> u32 + use<> {
     let name = hash(format!("{binary} {title}").as_bytes());
-    (fold(name, ordinal) >> 36) as u32
+    move |ordinal| (fold(name, ordinal) >> 36) as u32
 }
 
 #[cfg(test)]

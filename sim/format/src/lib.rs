@@ -3,7 +3,10 @@
 //!
 //! The formats are stable. This crate's Rust API is not, so its users pin its exact version.
 
+pub mod decode;
 pub mod hash;
+mod lineage;
+pub mod pasted;
 pub mod plan;
 pub mod report;
 pub mod saved;

@@ -4,6 +4,9 @@ use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
 use std::path::Path;
 
+use encoding_rs::{Encoding, UTF_8};
+
+use crate::decode::decode;
 use crate::text::{clipped, printable};
 use crate::token::Token;
 
@@ -18,7 +21,7 @@ pub fn read(path: &Path) -> Result<Vec<(usize, Token)>, String> {
     let bytes = fs::read(path).map_err(|error| format!("cannot read {place}: {error}"))?;
     let mut cases = Vec::new();
     for (line, number) in decode(&bytes).lines().zip(1..) {
-        let word = line.split('#').next().unwrap_or_default().trim();
+        let word = case(line);
         if !word.is_empty() {
             let token = word.parse().map_err(|why| {
                 let word = printable(&clipped(word, 60));
@@ -38,7 +41,7 @@ pub fn append(path: &Path, token: &str, comment: &str) -> io::Result<()> {
     let mut file = OpenOptions::new().append(true).create(true).open(path)?;
     let bytes = fs::read(path)?;
     let text = decode(&bytes);
-    if text.lines().any(|line| line.trim().starts_with(token)) {
+    if lists(&text, token) {
         return Ok(());
     }
     let lead = match text.chars().last() {
@@ -47,31 +50,25 @@ pub fn append(path: &Path, token: &str, comment: &str) -> io::Result<()> {
         Some(_) => "\n",
     };
     let entry = format!("{lead}{token} # {}\n", printable(comment));
-    if is_utf16(&bytes) {
+    // UTF-8 cannot be added to UTF-16.
+    if Encoding::for_bom(&bytes).is_some_and(|(encoding, _)| encoding != UTF_8) {
         return fs::write(path, text + &entry);
     }
     file.write_all(entry.as_bytes())
 }
 
-fn is_utf16(bytes: &[u8]) -> bool {
-    matches!(bytes, [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..])
+/// Whether `path` has this case.
+pub fn holds(path: &Path, token: &str) -> bool {
+    fs::read(path).is_ok_and(|bytes| lists(&decode(&bytes), token))
 }
 
-/// Reads the text as editors and shells save it: any line ending, a BOM, or UTF-16.
-fn decode(bytes: &[u8]) -> String {
-    let text = if is_utf16(bytes) {
-        let unit = match bytes[0] {
-            0xFF => u16::from_le_bytes,
-            _ => u16::from_be_bytes,
-        };
-        let units = bytes.chunks_exact(2).map(|pair| unit([pair[0], pair[1]]));
-        String::from_utf16_lossy(&units.collect::<Vec<_>>())
-    } else {
-        String::from_utf8_lossy(bytes).into_owned()
-    };
-    text.replace('\u{FEFF}', "")
-        .replace("\r\n", "\n")
-        .replace('\r', "\n")
+fn lists(text: &str, token: &str) -> bool {
+    text.lines()
+        .any(|line| case(line).eq_ignore_ascii_case(token))
+}
+
+fn case(line: &str) -> &str {
+    line.split('#').next().unwrap_or_default().trim()
 }
 
 #[cfg(test)]
@@ -99,6 +96,14 @@ mod tests {
             }
             assert_eq!(read(file.path()), Ok(vec![(3, token(1)), (4, token(2))]));
         }
+    }
+
+    #[test]
+    fn a_case_is_known_in_capitals_and_not_in_a_comment() {
+        let [first, second] = [1, 2].map(|scenario| token(scenario).to_string());
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, format!("{}\n# {second}\n", first.to_uppercase())).unwrap();
+        assert!(holds(file.path(), &first) && !holds(file.path(), &second));
     }
 
     #[test]

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::process::ExitStatus;
 use std::time::Duration;
 
-pub(crate) use crate::escape::printable;
+pub(crate) use lastorders_format::text::printable;
 
 /// The start of `text`, on one line.
 pub(crate) fn excerpt(text: &str) -> String {

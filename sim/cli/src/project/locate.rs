@@ -72,7 +72,7 @@ fn list(
 fn tests_of(cases: &[Case], listed: &[(String, String)]) -> Option<BTreeSet<OsString>> {
     let mut tests = BTreeSet::new();
     for case in cases {
-        let named = listed.iter().find(|(b, test)| case.token.names(b, test));
+        let named = listed.iter().find(|(b, test)| case.names(b, test));
         let hinted = listed.iter().filter(|(b, test)| is_hinted(case, b, test));
         let found = named.map_or_else(|| hinted.collect(), |named| vec![named]);
         found.first()?;

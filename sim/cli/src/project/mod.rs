@@ -7,7 +7,6 @@ mod cargo;
 mod cargo_args;
 mod error;
 mod flags;
-mod keep;
 mod locate;
 mod options;
 mod output;
@@ -19,7 +18,6 @@ mod summary;
 mod supervise;
 mod sweep;
 mod text;
-mod token;
 mod transcript;
 
 use std::process::ExitCode;

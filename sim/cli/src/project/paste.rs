@@ -5,24 +5,37 @@ use std::fs::File;
 use std::io::{self, IsTerminal, Read, Write};
 use std::path::Path;
 
+use lastorders_format::decode::decode;
+use lastorders_format::hash::scenario_codes;
+use lastorders_format::pasted::{self, Mention};
+use lastorders_format::text::clipped;
+
 use super::error::Error;
-use super::text::{decoded, uncoloured};
-use super::token::{PREFIX, Token};
+use super::text::uncoloured;
 
 const MAX_BYTES: u64 = 512 << 20;
 const MAX_TOKENS: usize = 1_000;
-/// Anything shorter is a version number.
-const SHORTEST_BODY: usize = 10;
-const MAX_WRAPPED_LINES: usize = 64;
+/// Unnamed searches of one test differ only in their position in it.
+const MAX_SEARCHES_IN_A_TEST: u64 = 256;
 const VARIABLE: &str = "LASTORDERS_REPLAY=";
 
 #[derive(Debug)]
 pub(super) struct Case {
-    pub(super) token: Token,
+    /// As the lab wrote it, so that the same release of the lab can read it.
+    pub(super) token: String,
+    scenario: u32,
     /// The test that the rest of a replay line names.
     pub(super) test: Option<String>,
     /// The name of the file that it came from, without the extension.
     pub(super) file: Option<String>,
+}
+
+impl Case {
+    /// `title` is the test's name, and then `/name` if the scenario has one.
+    pub(super) fn names(&self, binary: &str, title: &str) -> bool {
+        let mut codes = (0..MAX_SEARCHES_IN_A_TEST).map(scenario_codes(binary, title));
+        codes.any(|code| code == self.scenario)
+    }
 }
 
 #[derive(Debug, Default)]
@@ -55,13 +68,16 @@ pub(super) fn read(sources: &[OsString]) -> Result<Found, Error> {
         found.add(&text, stem.as_deref(), &if_none)?;
     }
     let mut texts = Vec::from_iter(words.iter().map(|word| word.to_string_lossy()));
-    if is_line {
+    // So does a token that was wrapped, and then no one word holds it.
+    let joined = texts.join(" ").to_ascii_lowercase();
+    let is_in_pieces = pasted::mentions(&joined).any(|mention| !joined.contains(&mention.text));
+    if is_line || is_in_pieces {
         texts = vec![texts.join(" ").into()];
     }
     for text in texts {
-        let start: String = text.trim().chars().take(100).collect();
+        let start = clipped(text.trim(), 100);
         let if_none = format!("there is no file `{start}`, and no replay token in that text");
-        found.add(&decoded(text.as_bytes()), None, &if_none)?;
+        found.add(&decode(text.as_bytes()), None, &if_none)?;
     }
     Ok(found)
 }
@@ -74,7 +90,7 @@ fn read_text(source: impl Read) -> io::Result<String> {
         _ if bytes.len() as u64 > MAX_BYTES => Err(io::Error::other(
             "it is over 512 MiB; pipe in the output of `grep LASTORDERS_REPLAY`",
         )),
-        _ => Ok(decoded(&bytes)),
+        _ => Ok(decode(&bytes)),
     }
 }
 
@@ -85,27 +101,15 @@ impl Found {
             .iter()
             .fold(text.to_owned(), |text, shown| text.replace(shown, "\x1b"));
         let text = uncoloured(&text);
-        let lines: Vec<&str> = text.lines().collect();
         let (mut has_token, damaged_before) = (false, self.damaged.len());
-        for (index, line) in lines.iter().enumerate() {
-            // In a saved file, this is a case that was switched off.
-            if line.trim_start().starts_with('#') && !line.contains(VARIABLE) {
-                continue;
-            }
-            for (start, _) in line.match_indices(['v', 'V']) {
-                let (before, from) = line.split_at(start);
-                match candidate(before, from, &lines[index + 1..]) {
-                    Some(Ok(token)) => {
-                        has_token = true;
-                        self.keep(token, test_named(from), file)?;
-                    }
-                    Some(Err(why)) if self.damaged.len() < MAX_TOKENS => {
-                        let shown: String = word(from).chars().take(60).collect();
-                        let place = format!("line {}", index + 1);
-                        self.damaged.push(format!("{place}: `{shown}` {why}"));
-                    }
-                    _ => {}
+        for mention in pasted::mentions(&text) {
+            match mention.checked() {
+                Ok(token) => {
+                    has_token = true;
+                    self.keep(&mention, token.scenario, file)?;
                 }
+                Err(why) if self.damaged.len() < MAX_TOKENS => self.damaged.push(why),
+                Err(_) => {}
             }
         }
         match self.damaged.get(damaged_before) {
@@ -117,10 +121,11 @@ impl Found {
 
     fn keep(
         &mut self,
-        token: Token,
-        test: Option<String>,
+        mention: &Mention<'_>,
+        scenario: u32,
         file: Option<&str>,
     ) -> Result<(), Error> {
+        let (token, test) = (mention.text.clone(), test_named(mention.rest));
         if let Some(case) = self.cases.iter_mut().find(|case| case.token == token) {
             case.test = case.test.take().or(test);
         } else if self.cases.len() == MAX_TOKENS {
@@ -128,53 +133,15 @@ impl Found {
             return Err(Error::CannotRun(why));
         } else {
             let file = file.map(Into::into);
-            self.cases.push(Case { token, test, file });
+            self.cases.push(Case {
+                token,
+                scenario,
+                test,
+                file,
+            });
         }
         Ok(())
     }
-}
-
-/// Reads the token at the start of `from`, if it is meant as one.
-fn candidate(before: &str, from: &str, next: &[&str]) -> Option<Result<Token, &'static str>> {
-    let digits = from[1..].find(|c: char| !c.is_ascii_digit())?;
-    let rest = from[1 + digits..]
-        .strip_prefix('.')
-        .filter(|_| digits > 0)?;
-    let is_current = from[..digits + 2].eq_ignore_ascii_case(PREFIX);
-    let mut body = alphanumeric_start(rest).to_ascii_lowercase();
-    if let Some(token) = Token::from_body(&body).filter(|_| is_current) {
-        return Some(Ok(token));
-    }
-    let is_announced = before.trim_end_matches(['"', '\'']).ends_with(VARIABLE);
-    if !is_announced && (!before.trim().is_empty() || body.len() < SHORTEST_BODY) {
-        return None;
-    }
-    if !is_current {
-        return Some(Err("is from a later release; upgrade lastorders-cli"));
-    }
-    // A terminal may have wrapped it. The checksum tells when it is whole again.
-    let mut ends_line = rest.trim_end().len() == body.len();
-    for line in next.iter().take(MAX_WRAPPED_LINES) {
-        let piece = alphanumeric_start(line.trim());
-        if !ends_line || piece.is_empty() {
-            break;
-        }
-        body += &piece.to_ascii_lowercase();
-        if let Some(token) = Token::from_body(&body) {
-            return Some(Ok(token));
-        }
-        ends_line = piece == line.trim();
-    }
-    Some(Err("is cut short or mistyped"))
-}
-
-fn alphanumeric_start(text: &str) -> &str {
-    let mut words = text.split(|c: char| !c.is_ascii_alphanumeric());
-    words.next().unwrap_or_default()
-}
-
-fn word(text: &str) -> &str {
-    text.split_whitespace().next().unwrap_or_default()
 }
 
 fn test_named(replay_line: &str) -> Option<String> {
@@ -213,12 +180,13 @@ mod tests {
             log.replace('\n', "").into_bytes(),
             log.replace('\x1b', "^[").into_bytes(),
             wide.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+            log.encode_utf16().flat_map(u16::to_be_bytes).collect(),
             [b"\xFF\x00\x1b]never closed\n", log.as_bytes()].concat(),
         ];
         for form in forms {
             let found = scan(&form).unwrap();
             assert_eq!((found.cases.len(), found.damaged.len()), (1, 0));
-            assert_eq!(found.cases[0].token.text, TOKEN);
+            assert_eq!(found.cases[0].token, TOKEN);
             assert_eq!(found.cases[0].test.as_deref(), Some("a::b"));
         }
         for text in [
@@ -226,8 +194,19 @@ mod tests {
             format!("{{\"token\":\"{TOKEN}\"}}"),
             format!("`{}`.", TOKEN.to_uppercase()),
         ] {
-            assert_eq!(scan(text.as_bytes()).unwrap().cases[0].token.text, TOKEN);
+            assert_eq!(scan(text.as_bytes()).unwrap().cases[0].token, TOKEN);
         }
+    }
+
+    #[test]
+    fn a_wrapped_token_may_arrive_as_several_arguments() {
+        let (head, tail) = TOKEN.split_at(20);
+        let found = read(&[head.into(), tail.into()]).unwrap();
+        assert_eq!(found.cases[0].token, TOKEN);
+        assert!(found.cases[0].names("lab", "planted::first_poll::is_saved"));
+        assert!(!found.cases[0].names("lab", "planted::first_poll::other"));
+        let error = read(&[TOKEN.into(), "missing.log".into()]).unwrap_err();
+        assert!(error.to_string().contains("no file `missing.log`"));
     }
 
     #[test]
@@ -236,6 +215,6 @@ mod tests {
         assert_eq!(why("tokio v1.55.0\nv1.2\nvé v v1".into()), "none");
         assert_eq!(why(format!("# {TOKEN}")), "none");
         assert!(why(format!("\n{}", &TOKEN[..20])).starts_with("line 2: `v1.ieod"));
-        assert!(why(TOKEN.replace("v1", "v2")).contains("upgrade"));
+        assert!(why(TOKEN.replace("v1", "v99")).contains("upgrade"));
     }
 }

@@ -2,16 +2,18 @@
 
 use std::fs;
 
+use lastorders_format::saved;
+
 use super::cargo::Project;
 use super::cargo_args::CargoArgs;
 use super::error::{COULD_NOT_RUN, Error};
+use super::locate;
 use super::options::ReplayOptions;
 use super::output::Publisher;
 use super::paste::{self, Case};
 use super::reports::{ReportFolder, Search};
 use super::summary::Summary;
 use super::supervise::{Show, Supervisor};
-use super::{keep, locate};
 
 const STILL_FAILS: u8 = 1;
 
@@ -25,7 +27,7 @@ pub(super) fn run(options: &ReplayOptions) -> Result<u8, Error> {
 
     let folder = ReportFolder::create(&project.own_folder)?;
     let file = folder.path().join("cases.txt");
-    let tokens = Vec::from_iter(found.cases.iter().map(|case| case.token.text.as_str()));
+    let tokens = Vec::from_iter(found.cases.iter().map(|case| case.token.as_str()));
     fs::write(&file, tokens.join("\n")).map_err(Error::at("write", &file))?;
     let mut cargo = project.cargo_test(&args);
     cargo.env("LASTORDERS_REPLAY", &file);
@@ -34,7 +36,7 @@ pub(super) fn run(options: &ReplayOptions) -> Result<u8, Error> {
     summary.errors = found.damaged;
     for case in &found.cases {
         let mut searches = summary.rows.iter_mut().map(|row| &mut row.search);
-        match searches.find(|search| case.token.names(&search.binary, &search.title)) {
+        match searches.find(|search| case.names(&search.binary, &search.title)) {
             Some(search) if options.keep => {
                 let kept = keep_case(case, search, &project);
                 summary.errors.extend(kept.err().map(|why| why.to_string()));
@@ -61,12 +63,12 @@ fn not_replayed(case: &Case) -> String {
     format!(
         "no test replayed {}{test}. A token belongs to one test of one binary: check the commit \
          and the features, and that the test is not renamed, ignored or failing before its search",
-        case.token.text
+        case.token
     )
 }
 
 fn keep_case(case: &Case, search: &mut Search, project: &Project) -> Result<(), Error> {
-    let token = &case.token.text;
+    let token = &case.token;
     let findings = || search.findings.iter();
     let is_erratic = findings().any(|f| f.kind == "uncontrolled" || f.kind == "nondeterministic");
     if is_erratic || !search.complete {
@@ -76,9 +78,14 @@ fn keep_case(case: &Case, search: &mut Search, project: &Project) -> Result<(), 
     }
     let own = findings().find(|finding| finding.token.as_ref() == Some(token));
     let comment = own.map_or("kept from a replay".into(), |finding| finding.heading());
-    let path = project.root.join(&search.saved_file);
-    let is_new = keep::append(&path, token, &comment).map_err(Error::at("write", &path))?;
-    let verb = if is_new { "kept in" } else { "already in" };
-    (search.notes).push(format!("{verb} {}", search.saved_file.display()));
+    let file = &search.live.saved_file;
+    let path = project.root.join(file);
+    let verb = if saved::holds(&path, token) {
+        "already in"
+    } else {
+        "kept in"
+    };
+    saved::append(&path, token, &comment).map_err(Error::at("write", &path))?;
+    search.live.search.notes.push(format!("{verb} {file}"));
     Ok(())
 }

@@ -2,88 +2,33 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::ops::Deref;
+use std::path::Path;
 
+use lastorders_format::report::{self, LiveSearch, VERSION};
+pub(super) use lastorders_format::report::{Event, Finding, Task};
 use serde::Deserialize;
 use serde_json::Value;
 use tempfile::TempDir;
 
 use super::error::Error;
 
-const VERSION: u64 = 1;
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
+/// One search's file. It dereferences to the search's outcome.
+#[derive(Debug, Default)]
 pub(super) struct Search {
-    pub(super) package: Option<String>,
-    pub(super) binary: String,
-    pub(super) test: Option<String>,
-    pub(super) title: String,
-    state: String,
-    pub(super) seed: Option<String>,
-    pub(super) runs: u64,
-    pub(super) planned_runs: Option<u64>,
-    pub(super) suspects: u64,
-    pub(super) complete: bool,
-    pub(super) cut_short: Option<String>,
-    pub(super) skipped: bool,
-    pub(super) error: Option<String>,
-    pub(super) notes: Vec<String>,
-    pub(super) saved_file: PathBuf,
-    pub(super) findings: Vec<Finding>,
+    pub(super) live: LiveSearch,
     /// The process that made it.
-    #[serde(skip)]
     pub(super) process: u64,
     /// The file as it was, with any fields that a later lab has added.
-    #[serde(skip)]
     pub(super) json: Value,
 }
 
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
-pub(super) struct Finding {
-    pub(super) kind: String,
-    pub(super) headline: String,
-    pub(super) site: String,
-    pub(super) text: String,
-    pub(super) token: Option<String>,
-    pub(super) first_run: Option<u64>,
-    pub(super) failing_runs: u64,
-    pub(super) choices: u64,
-    pub(super) ended_ms: u64,
-    pub(super) nodes: Vec<Node>,
-    pub(super) tasks: Vec<Task>,
-    pub(super) events: Vec<Event>,
-}
+impl Deref for Search {
+    type Target = report::Search;
 
-#[derive(Debug, Deserialize)]
-pub(super) struct Node {
-    pub(super) name: String,
-    pub(super) role: String,
-}
-
-#[derive(Debug, Deserialize)]
-pub(super) struct Task {
-    pub(super) id: usize,
-    pub(super) node: usize,
-    pub(super) parent: Option<usize>,
-    pub(super) site: String,
-    pub(super) started_ms: u64,
-    pub(super) ended_ms: Option<u64>,
-    pub(super) at_fault: bool,
-    pub(super) waiting_at: Vec<String>,
-}
-
-#[derive(Debug, Deserialize)]
-pub(super) struct Event {
-    pub(super) at_ms: u64,
-    pub(super) node: usize,
-    pub(super) task: Option<usize>,
-    pub(super) kind: String,
-    pub(super) text: String,
-    pub(super) choice: bool,
-    pub(super) lasts_ms: Option<u64>,
-    pub(super) target: Option<usize>,
+    fn deref(&self) -> &Self::Target {
+        &self.live.search
+    }
 }
 
 impl Search {
@@ -95,42 +40,30 @@ impl Search {
                 "it has version {version}, and this release reads {VERSION}; upgrade lastorders-cli"
             ));
         }
-        let search = Self::deserialize(&json).map_err(|why| why.to_string())?;
-        Ok(Self { json, ..search })
+        let live = LiveSearch::deserialize(&json).map_err(|why| why.to_string())?;
+        Ok(Self {
+            live,
+            process: 0,
+            json,
+        })
     }
 
     pub(super) fn is_done(&self) -> bool {
-        self.state == "done"
+        self.live.state == LiveSearch::DONE
+    }
+
+    /// How many distinct faults a search that is still running has seen.
+    pub(super) fn suspects(&self) -> u64 {
+        self.live.suspects.unwrap_or(0)
     }
 
     /// The package and the test binary, as cargo-nextest writes them.
     pub(super) fn suite(&self) -> String {
-        match &self.package {
+        match &self.live.package {
             Some(package) if package.replace('-', "_") == self.binary => package.clone(),
             Some(package) => format!("{package}::{}", self.binary),
             None => self.binary.clone(),
         }
-    }
-}
-
-impl Finding {
-    pub(super) fn heading(&self) -> String {
-        format!("{}: {}", self.kind, self.headline)
-    }
-
-    pub(super) fn task(&self, id: usize) -> Option<&Task> {
-        let index = self.tasks.binary_search_by_key(&id, |task| task.id);
-        self.tasks.get(index.ok()?)
-    }
-
-    pub(super) fn culprits(&self) -> impl Iterator<Item = &Task> {
-        self.tasks.iter().filter(|task| task.at_fault)
-    }
-
-    /// `task`, its spawner, and so on up.
-    pub(super) fn lineage<'a>(&'a self, task: &'a Task) -> impl Iterator<Item = &'a Task> {
-        let parent = |task: &&Task| self.task(task.parent.filter(|id| *id < task.id)?);
-        std::iter::successors(Some(task), parent)
     }
 }
 
@@ -156,7 +89,7 @@ impl ReportFolder {
 
     /// Asks every search to stop and report what it has.
     pub(super) fn ask_to_stop(&self) -> Result<(), Error> {
-        let path = self.path().join("stop");
+        let path = self.path().join(LiveSearch::STOP_FILE);
         fs::write(&path, "").map_err(Error::at("write", &path))
     }
 

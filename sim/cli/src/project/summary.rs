@@ -49,7 +49,7 @@ impl Row {
     pub(super) fn reason(&self) -> Option<String> {
         let search = &self.search;
         if !search.is_done() {
-            return Some(match search.suspects {
+            return Some(match search.suspects() {
                 0 => "it ended before it could report".into(),
                 _ => "it ended before it could report, and some of its runs had failed".into(),
             });
@@ -95,7 +95,7 @@ impl Summary {
             // A test that expects findings fails when Ctrl-C comes before them.
             _ if ended.is_interrupted && !search.complete && search.findings.is_empty() => None,
             _ => (ended.transcript).has_passed(
-                search.package.as_deref(),
+                search.live.package.as_deref(),
                 &search.binary,
                 search.test.as_ref()?,
             ),

@@ -235,12 +235,12 @@ impl Run {
     fn draw(&self) {
         let all = || self.folder.searches.values();
         let runs = all().map(|search| search.runs).sum();
-        let findings = all().map(|s| s.suspects + s.findings.len() as u64).sum();
+        let findings = all().map(|s| s.suspects() + s.findings.len() as u64).sum();
         let share = match self.time {
             Some(time) => self.searched.div_duration_f64(time),
             None => {
                 let made: f64 = self.running().map(|s| s.runs as f64).sum();
-                let planned = self.running().filter_map(|s| s.planned_runs);
+                let planned = self.running().filter_map(|s| s.live.planned_runs);
                 made / planned.map(|runs| runs as f64).sum::<f64>().max(1.0)
             }
         };

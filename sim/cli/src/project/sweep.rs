@@ -11,8 +11,9 @@ use super::output::Publisher;
 use super::reports::{ReportFolder, Search};
 use super::summary::{Summary, Verdict};
 use super::supervise::{Show, Supervisor};
-use super::token::Token;
 
+/// Every release of the lab reads it, and skips: real scenarios have 28 bits, and this one has 29.
+const TOKEN_OF_NO_TEST: &str = "v1.g208100100001fuq";
 const NO_LAB_TEST: &str = "no lab test ran, so nothing was searched. Check the filter and the \
     packages chosen; a lab test has #[lastorders::test], or calls `Lab::check`";
 
@@ -29,7 +30,7 @@ pub(super) fn run(options: &TestOptions) -> Result<u8, Error> {
     if let Some(time) = options.time.filter(|_| !only_looks) {
         // Nothing lists lab tests, so they are counted by a pass in which each skips at once.
         let mut count = project.cargo_test(&args);
-        count.env("LASTORDERS_REPLAY", Token::of_no_test());
+        count.env("LASTORDERS_REPLAY", TOKEN_OF_NO_TEST);
         let counted = supervisor.prepare(count, folder()?)?;
         let turns = turns(&counted.searches, args.test_threads());
         let each = (time / turns.max(1)).max(Duration::from_millis(1));
@@ -92,10 +93,16 @@ mod tests {
     use super::*;
 
     #[test]
+    fn the_token_that_counts_searches_is_whole_and_names_none() {
+        let token: lastorders_format::token::Token = TOKEN_OF_NO_TEST.parse().unwrap();
+        assert_eq!(token.scenario, 1 << 28);
+    }
+
+    #[test]
     fn time_is_shared_among_searches_that_take_turns() {
         let searches = [(1, "a"), (1, "a"), (1, "b"), (1, "c"), (2, "a")].map(|(process, test)| {
             let mut search = Search::default();
-            (search.process, search.test) = (process, Some(test.into()));
+            (search.process, search.live.search.test) = (process, Some(test.into()));
             search
         });
         assert_eq!([1, 2, 64].map(|n| turns(&searches, n)), [5, 3, 3]);

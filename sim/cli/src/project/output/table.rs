@@ -3,10 +3,8 @@
 use std::fmt::Write;
 use std::path::Path;
 
-use indicatif::HumanCount;
-
 use crate::project::summary::{Row, Summary, Verdict};
-use crate::project::text::{counted, printable, printable_lines};
+use crate::project::text::{counted, grouped, printable, printable_lines};
 
 pub(super) fn render(summary: &Summary) -> String {
     let mut text = String::from("\n");
@@ -32,15 +30,9 @@ pub(super) fn render(summary: &Summary) -> String {
         search, verdict, ..
     } in &summary.rows
     {
-        let (runs, findings) = (HumanCount(search.runs), search.findings.len());
+        let (runs, findings) = (grouped(search.runs), search.findings.len());
         let (suite, title) = (printable(&search.suite()), printable(&search.title));
-        line(
-            verdict.name(),
-            &runs.to_string(),
-            &findings.to_string(),
-            &suite,
-            &title,
-        );
+        line(verdict.name(), &runs, &findings.to_string(), &suite, &title);
     }
     for row in &summary.rows {
         let details = details(row);

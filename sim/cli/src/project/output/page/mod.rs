@@ -6,13 +6,12 @@ mod markup;
 
 use std::fmt::Write;
 
-use indicatif::HumanCount;
+use lastorders_format::hash::hash;
 
 use self::markup::escaped;
 use crate::project::reports::{Finding, Search};
 use crate::project::summary::Verdict;
-use crate::project::text::counted;
-use crate::project::token::digest;
+use crate::project::text::{counted, grouped};
 
 const STYLE: &str = include_str!("style.css");
 
@@ -24,7 +23,7 @@ pub(super) fn file_name(search: &Search, finding: &Finding) -> String {
     name.truncate(120);
     let identity = (search.suite(), &search.title, &finding.site);
     let identity = format!("{identity:?} {} {:?}", finding.heading(), finding.token);
-    format!("{name}-{:08x}.html", digest(identity.as_bytes()) as u32)
+    format!("{name}-{:08x}.html", hash(identity.as_bytes()) as u32)
 }
 
 pub(super) fn render(search: &Search, finding: &Finding, verdict: Verdict) -> String {
@@ -55,17 +54,17 @@ pub(super) fn render(search: &Search, finding: &Finding, verdict: Verdict) -> St
 fn origin(search: &Search, finding: &Finding, verdict: Verdict) -> Vec<String> {
     let mut parts = vec![format!("{} {}", search.suite(), search.title)];
     if let Some(first) = finding.first_run {
-        let (failing, runs) = (
-            HumanCount(finding.failing_runs),
-            counted(search.runs, "run"),
-        );
+        let (failing, runs) = (grouped(finding.failing_runs), counted(search.runs, "run"));
         parts.push(format!(
             "{failing} of {runs}, first in run {}",
-            HumanCount(first)
+            grouped(first)
         ));
     }
     if finding.choices > 0 {
-        parts.push(format!("needs {}", counted(finding.choices, "choice")));
+        parts.push(format!(
+            "needs {}",
+            counted(finding.choices as u64, "choice")
+        ));
     }
     if verdict == Verdict::Expected {
         parts.push("expected: its test passes".into());
@@ -117,10 +116,8 @@ mod tests {
     fn facts_keep_every_line_and_stop_at_the_timeline() {
         let text =
             "panic: x\n\n  task 12  at  a.rs:1, by <b>\n  message  one\n           two\n\n  time";
-        let finding = Finding {
-            text: text.into(),
-            ..Finding::default()
-        };
+        let mut finding = Finding::default();
+        finding.text = text.into();
         assert_eq!(
             facts(&finding),
             "<dt>task 12</dt><dd>at  <code>a.rs:1</code>, by &lt;b&gt;</dd>\
