@@ -7,7 +7,7 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 unset CI RUSTFLAGS CARGO_ENCODED_RUSTFLAGS
 export CARGO_PROFILE_DEV_DEBUG=line-tables-only
-published=(lastorders lastorders-format lastorders-macros lastorders-lifetime lastorders-mcp lastorders-sim-mcp lastorders-cli)
+published=(lastorders lastorders-format lastorders-macros lastorders-lifetime lastorders-mcp lastorders-sim-mcp lastorders-check lastorders-cli)
 
 fail() {
     echo "install trial: $*" >&2
@@ -36,6 +36,7 @@ pulls_none_of() {
     if grep -E "^($2) " <<<"$tree"; then fail "$1 must not depend on these"; fi
 }
 pulls_none_of lastorders 'lastorders-(mcp|sim-mcp|lifetime)|rmcp|hyper|hyper-util|tokio-util'
+pulls_none_of lastorders-cli 'lastorders|lastorders-os'
 pulls_none_of lastorders-lifetime 'lastorders|turmoil.*|proptest|loom'
 pulls_none_of lastorders-mcp 'lastorders|turmoil.*|proptest|loom'
 

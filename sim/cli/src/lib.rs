@@ -1,6 +1,5 @@
 //! The `lastorders` command. This library only lets its two binaries share code, and has no stable API.
 
-mod check;
 mod project;
 
 use std::ffi::OsString;
@@ -23,7 +22,7 @@ enum Command {
     /// Rerun one failing run, from a token, a saved file or a CI log
     Replay(project::ReplayOptions),
     /// Check how an MCP server stops, in any language
-    Check(check::Options),
+    Check(lastorders_check::Options),
 }
 
 /// Runs the command. `args` starts with the program's name.
@@ -33,6 +32,6 @@ pub fn main(args: impl IntoIterator<Item = OsString>) -> ExitCode {
     match Cli::parse_from(args).command {
         Command::Test(options) => project::test(&options),
         Command::Replay(options) => project::replay(&options),
-        Command::Check(options) => check::run(options),
+        Command::Check(options) => lastorders_check::run(options),
     }
 }
