@@ -6,4 +6,5 @@ mod harness;
 mod over_http;
 mod over_stdio;
 mod processes;
+mod released;
 mod waiting;

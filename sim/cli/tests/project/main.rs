@@ -7,6 +7,7 @@ mod cargo_settings;
 mod interrupts;
 mod outputs;
 mod refusals;
+mod released;
 mod replay;
 mod scratch;
 mod sweep;

@@ -43,11 +43,17 @@ pub(crate) fn line_of(text: &str) -> usize {
 }
 
 /// It lies outside the workspace, whose own config has the tokio flag.
-pub(crate) struct Scratch(TempDir);
+pub(crate) struct Scratch {
+    folder: TempDir,
+    target: PathBuf,
+}
 
 impl Scratch {
     pub(crate) fn new() -> Self {
-        let scratch = Self(TempDir::with_prefix("a shop ").unwrap());
+        let scratch = Self {
+            folder: TempDir::with_prefix("a shop ").unwrap(),
+            target: target(),
+        };
         let here = Path::new(env!("CARGO_MANIFEST_DIR"));
         let lab = here.with_file_name("lab");
         scratch.write(
@@ -64,8 +70,19 @@ impl Scratch {
         scratch
     }
 
+    /// An empty package in `place`. It has no dependency, so it builds at once.
+    pub(crate) fn bare(place: &str) -> Self {
+        let folder = TempDir::with_prefix("a bare project ").unwrap();
+        let target = folder.path().join("target");
+        let project = Self { folder, target };
+        let manifest = "package = { name = 'bare', edition = '2024' }\n[workspace]\n";
+        project.write(&format!("{place}/Cargo.toml"), manifest);
+        project.write(&format!("{place}/src/lib.rs"), "");
+        project
+    }
+
     pub(crate) fn path(&self, file: &str) -> PathBuf {
-        self.0.path().join(file)
+        self.folder.path().join(file)
     }
 
     pub(crate) fn write(&self, file: &str, text: &str) {
@@ -92,8 +109,8 @@ impl Scratch {
                 command.env_remove(name);
             }
         }
-        command.current_dir(self.0.path()).stdin(Stdio::null());
-        command.env("CARGO_TARGET_DIR", target());
+        command.current_dir(self.folder.path()).stdin(Stdio::null());
+        command.env("CARGO_TARGET_DIR", &self.target);
         command
             .env("CARGO_INCREMENTAL", "0")
             .env("RUST_BACKTRACE", "0");
