@@ -64,7 +64,7 @@ def typescript(major: int, shutdown: str) -> list[str]:
     return [os.environ["SDK_NODE"], f"{SCRIPTS}/server.mjs", str(major), shutdown]
 
 
-HANGS = "fail .*still running.*confirmed"
+HANGS = "warn .*still running.*confirmed"
 EXITS = "pass .*exited with status 0"
 NO_CLEANUP = "warn .*signal 15.*no cleanup"
 CUT_OFF = "warn .*status 200 and no reply"
@@ -75,7 +75,7 @@ def typescript_cases(major: int) -> list[Case]:
     name, plain, tidy = f"TypeScript {major}", typescript(major, "none"), typescript(major, "tidy")
     cleans = "pass .*status 0.*cleanup ran"
     stops = dict.fromkeys(["eof-after-call", "sigterm", "sigint", "broken-pipe"], cleans)
-    in_flight, broken_pipe = ("pass .*a result", "fail .*status 1") if major == 1 else ("warn .*no reply", EXITS)
+    in_flight, broken_pipe = ("pass .*a result", "warn .*status 1") if major == 1 else ("warn .*no reply", EXITS)
     return [
         over_http(f"{name}, closes its listener", "", typescript(major, "listener"), {"stream-pins-exit": HANGS}),
         over_http(f"{name}, closes its transports", "--era legacy --call slow", typescript(major, "transports"), {"post-drains": CUT_OFF}),

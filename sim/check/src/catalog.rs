@@ -3,6 +3,7 @@
 use std::fmt;
 
 use clap::ValueEnum;
+use lastorders_sim_mcp::rules::Verdict;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub(crate) enum Check {
@@ -32,7 +33,55 @@ impl fmt::Display for Check {
     }
 }
 
+/// What a verdict rests on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Basis {
+    Must,
+    Should,
+    /// The specification is silent.
+    Advice,
+}
+
+impl Basis {
+    pub(crate) fn id(self) -> &'static str {
+        match self {
+            Self::Must => "must",
+            Self::Should => "should",
+            Self::Advice => "advice",
+        }
+    }
+
+    /// Why a warning or a failure is the one and not the other.
+    pub(crate) fn explain(self, verdict: Verdict) -> String {
+        let source = match self {
+            Self::Must => return "a MUST of the specification".to_owned(),
+            Self::Should => "a SHOULD of the specification",
+            Self::Advice => "our own advice",
+        };
+        match verdict {
+            Verdict::Fail => {
+                format!("{source}, and it fails because a request did not get its one whole reply")
+            }
+            _ => format!("{source}, so it fails only with --strict"),
+        }
+    }
+}
+
 impl Check {
+    /// A check of a MUST also looks for lesser faults, and those are what it warns of.
+    pub(crate) fn basis(self, verdict: Verdict) -> Basis {
+        use Check::*;
+        match (self, verdict) {
+            (EofIdle | EofAfterCall | PostDrains, _) | (Cancel, Verdict::Warn) => Basis::Should,
+            (Probe | Delete | DeleteRace, Verdict::Warn) => Basis::Advice,
+            (Cancel | Probe | Delete | DeleteRace, _) => Basis::Must,
+            (
+                EofInFlight | EofBurst | Sigterm | Sigint | BrokenPipe | Orphans | StreamPinsExit,
+                _,
+            ) => Basis::Advice,
+        }
+    }
+
     /// Why the check cannot run with these options, if it cannot.
     pub(crate) fn skip_reason(self, http: bool, has_tool: bool) -> Option<&'static str> {
         use Check::*;
@@ -62,34 +111,34 @@ impl Check {
     pub(crate) fn rule(self) -> &'static str {
         match self {
             Self::EofIdle | Self::EofAfterCall => {
-                "A server SHOULD exit promptly when stdin closes (2026-07-28, stdio > Shutdown). A hang or a crash fails."
+                "A server SHOULD exit promptly when stdin closes (2026-07-28, stdio > Shutdown)."
             }
             Self::EofInFlight | Self::EofBurst => {
-                "The specification does not say what EOF does to a request, but a client that gets no reply cannot tell whether it ran. A hang, a crash or a torn reply fails."
+                "The specification does not say what EOF does to a request, but a client that gets no reply cannot tell whether it ran."
             }
             Self::Sigterm => {
-                "Clients and supervisors stop a server with SIGTERM, and then with SIGKILL. A hang or a crash fails."
+                "Clients and supervisors stop a server with SIGTERM, and then with SIGKILL."
             }
             Self::Sigint => {
-                "Ctrl-C in the client's terminal reaches the server while stdin is still open. A hang or a crash fails."
+                "Ctrl-C in the client's terminal reaches the server while stdin is still open."
             }
             Self::BrokenPipe => {
-                "A closed stdout means that the client has gone, though another process may keep stdin open. A hang or a crash fails."
+                "A closed stdout means that the client has gone, though another process may keep stdin open."
             }
             Self::Orphans => {
                 "The specification is silent, but a child that survives its server keeps its ports, locks and memory, and more gather with each restart."
             }
             Self::Cancel => {
-                "After notifications/cancelled, a server MUST NOT send anything for the request on stdio (2026-07-28). In earlier revisions it SHOULD NOT reply."
+                "After notifications/cancelled, a server MUST NOT send anything for the request on stdio (2026-07-28). Before it has read the notification, and in earlier revisions, it only SHOULD stop."
             }
             Self::Probe => {
                 "A client that hears nothing from server/discover in time falls back to initialize (C# 5 s; Python and Rust 10 s; TypeScript 60 s). Stdout MUST NOT carry anything but messages."
             }
             Self::StreamPinsExit => {
-                "A client may keep a stream open for ever, so a server that waits for it never stops. A hang or a crash fails."
+                "A client may keep a stream open for ever, so a server that waits for it never stops."
             }
             Self::PostDrains => {
-                "A request's stream SHOULD NOT close before its reply (2025-06-18, Sending Messages). A hang or a crash fails."
+                "A request's stream SHOULD NOT close before its reply (2025-06-18, Sending Messages)."
             }
             Self::Delete => {
                 "Once a session has ended, the server MUST answer its id with 404 (2025-11-25, Session Management)."
@@ -121,7 +170,7 @@ impl Check {
                 "Keep a handle to every child. On EOF and on SIGTERM, end each one and wait for it."
             }
             Self::Cancel => {
-                "Mark the request as cancelled when the notification is read, and drop its progress and its reply from then on."
+                "Go on reading during a call. Mark the request as cancelled when the notification is read, and drop its progress and its reply from then on."
             }
             Self::Probe => {
                 "Answer server/discover at once, if only with an error, and load slow things afterwards. Accept a later initialize. Log to stderr."

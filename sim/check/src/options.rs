@@ -6,11 +6,11 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
+use lastorders_format::text::shell_word;
 use serde_json::{Value, json};
 
 use super::catalog::Check;
 use super::endpoint::Endpoint;
-use super::text::shell_word;
 
 const EXIT_TIMEOUT: &str = "10";
 const REPLY_TIMEOUT: &str = "30";
@@ -41,7 +41,7 @@ pub struct Options {
     #[arg(long)]
     pub(crate) json: bool,
 
-    /// Exit 1 on a warning too
+    /// Exit 1 on a warning too: a broken SHOULD, or a hang or a crash that loses no reply
     #[arg(long)]
     pub(crate) strict: bool,
 
@@ -133,7 +133,7 @@ impl Options {
         let words: Vec<_> = self
             .command
             .iter()
-            .map(|word| shell_word(&word.to_string_lossy()).into_owned())
+            .map(|word| shell_word(&word.to_string_lossy()))
             .collect();
         words.join(" ")
     }

@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 use std::process::ExitCode;
 
+use lastorders_format::text::printable;
 use lastorders_sim_mcp::rules::{Ruling, Verdict};
 use lastorders_sim_mcp::wire::Era;
 use serde_json::{Value, json};
@@ -10,7 +11,6 @@ use serde_json::{Value, json};
 use super::catalog::Check;
 use super::error::Error;
 use super::options::{EraName, Options};
-use super::text::printable;
 
 /// One check's rulings: one for each era, or a single one that holds for all.
 pub(crate) struct Finding {
@@ -101,6 +101,12 @@ impl<'a> Report<'a> {
         }
         if finding.verdict() > Verdict::Pass {
             self.say(&format!("{:>22}  {}", "rule:", finding.check.rule()));
+            let basis = finding.check.basis(finding.verdict());
+            self.say(&format!(
+                "{:>22}  {}",
+                "basis:",
+                basis.explain(finding.verdict())
+            ));
             self.say(&format!("{:>22}  {}", "fix:", finding.check.fix()));
             self.say(&format!(
                 "{:>22}  {}",
@@ -167,6 +173,7 @@ impl<'a> Report<'a> {
                 "evidence": finding.evidence().join(". "),
                 "eras": Value::Object(eras.collect()),
                 "rule": finding.check.rule(),
+                "basis": finding.check.basis(finding.verdict()).id(),
                 "fix": finding.check.fix(),
                 "repeat": self.options.repeat(finding.check, finding.worst_era()),
             })

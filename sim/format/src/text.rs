@@ -54,13 +54,16 @@ pub fn clipped(text: &str, width: usize) -> String {
     kept + "..."
 }
 
-/// `word` as one argument of a POSIX shell.
+/// `word` as one argument of a shell.
 pub fn shell_word(word: &str) -> String {
-    let plain = |c: char| c.is_alphanumeric() || "_-:./".contains(c);
+    let plain = |c: char| c.is_alphanumeric() || "-_./:=,+@".contains(c);
     if !word.is_empty() && word.chars().all(plain) {
         return word.to_owned();
     }
-    format!("'{}'", printable(word).replace('\'', r"'\''"))
+    if printable(word) == word {
+        return format!("'{}'", word.replace('\'', r"'\''"));
+    }
+    format!("$'{}'", word.as_bytes().escape_ascii())
 }
 
 #[cfg(test)]
@@ -72,5 +75,30 @@ mod tests {
         assert_eq!(printable("a\x1b[2J\n\u{202E}é"), r"a\u{1b}[2J\n\u{202e}é");
         assert_eq!(shell_word("m::t"), "m::t");
         assert_eq!(shell_word("a'; rm $x"), r"'a'\''; rm $x'");
+    }
+
+    #[test]
+    #[cfg(target_os = "linux")]
+    fn a_shell_reads_quoted_words_back() {
+        for word in [
+            "",
+            "plain",
+            "a b",
+            "it's",
+            "$HOME `x` \\",
+            "two\n'lines' é\x1b",
+            r#"t={"a":1}"#,
+        ] {
+            let script = format!("printf %s {}", shell_word(word));
+            assert!(!script.contains(char::is_control));
+            assert_eq!(
+                std::process::Command::new("bash")
+                    .args(["-c", &script])
+                    .output()
+                    .unwrap()
+                    .stdout,
+                word.as_bytes()
+            );
+        }
     }
 }

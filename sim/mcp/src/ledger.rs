@@ -124,6 +124,11 @@ impl Entry {
         matches!(self.status, Some(200..300))
     }
 
+    /// Whether it got 429 or 503. Those ask the client to try later, and say nothing of the request or its session.
+    pub fn is_throttled(&self) -> bool {
+        matches!(self.status, Some(429 | 503))
+    }
+
     pub(crate) fn end(&mut self, cause: impl fmt::Display) {
         self.ended
             .get_or_insert_with(|| (cause.to_string(), Instant::now()));

@@ -136,6 +136,7 @@ pub fn deletion(delete: &Entry) -> Ruling {
         _ if delete.is_accepted() => Verdict::Pass.because(format!("DELETE got {delete}")),
         Some(405) => Verdict::Skip
             .because("DELETE got status 405: the server does not let clients end sessions"),
+        _ if delete.is_throttled() => throttled("DELETE", delete),
         None if delete.ended.is_none() => Verdict::Fail.because("DELETE was never answered"),
         _ => Verdict::Warn.because(format!(
             "DELETE of a live session got {delete}, where success or 405 is due"
@@ -147,6 +148,7 @@ pub fn deletion(delete: &Entry) -> Ruling {
 pub fn after_deletion(request: &Entry) -> Ruling {
     match request.status {
         Some(404) => Verdict::Pass.because(format!("a later {} got 404", request.method)),
+        _ if request.is_throttled() => throttled(&format!("a later {}", request.method), request),
         _ => Verdict::Fail.because(format!(
             "a later {} got {request}, where 404 is due",
             request.method
@@ -158,6 +160,9 @@ pub fn after_deletion(request: &Entry) -> Ruling {
 pub fn racing_deletion(request: &Entry) -> Ruling {
     let verdict = match (request.status, request.fate()) {
         (Some(404), _) => Verdict::Pass,
+        _ if request.is_throttled() => {
+            return throttled(&format!("a racing {}", request.method), request);
+        }
         (_, Fate::Pending) => {
             return Verdict::Fail
                 .because(format!("a racing {} hung, with {request}", request.method));
@@ -182,6 +187,9 @@ pub fn late_fallback(initialize: &Entry, speaks_legacy: bool) -> Ruling {
         Some(Err(error)) if error.code == code::UNSUPPORTED_VERSION => {
             (Verdict::Pass, ", which tells a client to probe again")
         }
+        _ if initialize.is_throttled() => {
+            return throttled("a late fallback to initialize", initialize);
+        }
         _ if speaks_legacy => (Verdict::Warn, ", though a fresh server accepts it"),
         _ if matches!(initialize.fate(), Fate::Answered | Fate::Refused(_)) => {
             (Verdict::Pass, ", as the server is modern only")
@@ -190,5 +198,11 @@ pub fn late_fallback(initialize: &Entry, speaks_legacy: bool) -> Ruling {
     };
     verdict.because(format!(
         "a late fallback to initialize got {initialize}{remark}"
+    ))
+}
+
+fn throttled(what: &str, request: &Entry) -> Ruling {
+    Verdict::Skip.because(format!(
+        "{what} got {request}, which asks a client to try later"
     ))
 }

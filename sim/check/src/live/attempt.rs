@@ -142,13 +142,13 @@ pub(super) async fn confirmed<'a>(
     };
     match tokio::try_join!(Box::pin(first), Box::pin(second)) {
         Ok((hang, second)) => {
+            let verdict = hang.ruling.verdict;
             let hung = |observed: Observation| observed.doubt == Some(Doubt::Hang);
             Ok(if hung(second?) {
                 hang.ruling
-                    .and(Verdict::Fail.because("a second run confirmed the hang"))
+                    .and(verdict.because("a second run confirmed the hang"))
             } else if hung(Box::pin(again()).await?) {
-                hang.ruling
-                    .and(Verdict::Fail.because("it hung in 2 runs of 3"))
+                hang.ruling.and(verdict.because("it hung in 2 runs of 3"))
             } else {
                 Verdict::Warn.because(format!(
                     "in 1 run of 3, so unconfirmed: {}",

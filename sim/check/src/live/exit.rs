@@ -5,7 +5,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Duration;
 
-use lastorders_sim_mcp::rules::Verdict;
+use lastorders_sim_mcp::rules::{Ruling, Verdict};
 use rustix::process::Signal;
 use serde_json::Value;
 
@@ -192,13 +192,14 @@ pub(super) struct Exit {
 }
 
 impl Exit {
+    /// No MUST says how a server exits, so this at most warns.
     pub(super) fn judge(&self, server: &Server) -> Observation {
         let when = format!("{} after {}", seconds(self.took), self.stop);
         let Some(status) = self.status else {
             let alive = list(&server.tree.processes());
             return Observation::doubting(
                 Doubt::Hang,
-                Verdict::Fail.because(format!("it was still running {when}, as {alive}")),
+                Verdict::Warn.because(format!("it was still running {when}, as {alive}")),
             );
         };
         if !self.stop.explains(status) {
@@ -230,11 +231,21 @@ pub(super) fn crash(server: &Server, status: ExitStatus, when: &str) -> Observat
         .unwrap_or_default();
     Observation::doubting(
         Doubt::Crash,
-        Verdict::Fail.because(format!("it crashed: it {} {when}{words}", ending(status))),
+        Verdict::Warn.because(format!("it crashed: it {} {when}{words}", ending(status))),
     )
 }
 
-/// The ruling on a server that has exited though nothing told it to.
+/// A hang or a crash fails if it leaves a request unanswered.
+pub(super) fn with_replies(exit: Observation, replies: Ruling) -> Observation {
+    let has_lost_work = exit.ruling.verdict == Verdict::Warn && replies.verdict == Verdict::Warn;
+    let loss = has_lost_work.then(|| Verdict::Fail.because("so work was lost"));
+    Observation {
+        ruling: replies.and(exit.ruling).and(loss),
+        ..exit
+    }
+}
+
+/// The ruling on a server that has exited though nothing told it to. Such a crash fails, since every request is due a reply.
 pub(super) async fn unprompted(
     server: &Server<'_>,
     when: &str,
@@ -255,7 +266,11 @@ pub(super) async fn unprompted(
         .filter(|_| server.has_exited())
         .map(|status| match status.success() {
             true => Verdict::Warn.because(format!("it exited {when}")).into(),
-            false => crash(server, status, when),
+            false => {
+                let mut crash = crash(server, status, when);
+                crash.ruling.verdict = Verdict::Fail;
+                crash
+            }
         }))
 }
 

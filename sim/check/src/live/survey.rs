@@ -21,7 +21,7 @@ use crate::options::EraName;
 const SECOND_COPY: Duration = Duration::from_secs(2);
 
 pub(super) struct Survey {
-    /// Absent if nothing needed it.
+    /// Absent if nothing needed it, or only the legacy era is to be tried.
     pub(super) cold_start: Option<ColdStart>,
     pub(super) profiles: Vec<EraProfile>,
 }
@@ -41,6 +41,8 @@ pub(super) struct EraProfile {
     pub(super) era: Era,
     /// A method that it answers, and that has no side effect.
     pub(super) harmless: &'static str,
+    /// How long its first process took to open the connection.
+    pub(super) start_up: Duration,
     pub(super) tool: Option<Tool>,
     pub(super) stray_output: Option<String>,
 }
@@ -72,7 +74,12 @@ pub(super) async fn take(context: &Context<'_>) -> Result<Survey, Error> {
         .into_iter()
         .filter(|&check| options.skip_reason(check).is_none())
         .collect();
-    let cold_start = match options.era.is_none() || checks.contains(&Check::Probe) {
+    let asks_discovery = match options.era {
+        None => true,
+        Some(EraName::Modern) => checks.contains(&Check::Probe),
+        Some(EraName::Legacy) => false,
+    };
+    let cold_start = match asks_discovery {
         true => Some(cold_start(context).await?),
         false => None,
     };
@@ -106,6 +113,7 @@ pub(super) async fn take(context: &Context<'_>) -> Result<Survey, Error> {
         let mut profile = EraProfile {
             era,
             harmless,
+            start_up,
             tool: None,
             stray_output: server.stray_output(),
         };
@@ -120,7 +128,7 @@ pub(super) async fn take(context: &Context<'_>) -> Result<Survey, Error> {
             }
         }
         if profiles.is_empty() && context.is_shared() {
-            try_second_copy(&server, &profile, start_up).await?;
+            try_second_copy(&server, &profile).await?;
         }
         profiles.push(profile);
     }
@@ -163,15 +171,11 @@ async fn open(server: &Server<'_>) -> Result<&'static str, Error> {
 }
 
 /// A server that holds a lock or a port may refuse a second copy, keep it waiting, or be replaced by it.
-async fn try_second_copy(
-    first: &Server<'_>,
-    profile: &EraProfile,
-    start_up: Duration,
-) -> Result<(), Error> {
+async fn try_second_copy(first: &Server<'_>, profile: &EraProfile) -> Result<(), Error> {
     let second = Server::start(first.context, profile.era, false).await?;
     if !matches!(
         second
-            .wait_at_most(start_up + SECOND_COPY, second.peer.open())
+            .wait_at_most(profile.start_up + SECOND_COPY, second.peer.open())
             .await?,
         Some(Ok(_))
     ) {
@@ -197,6 +201,10 @@ async fn cold_start(context: &Context<'_>) -> Result<ColdStart, Error> {
     let discover = server.peer.send(server.peer.greeting(Era::Modern));
     let patience = context.options.reply_timeout;
     let answered = async {
+        if context.options.era == Some(EraName::Modern) {
+            let is_settled = server.wait(discover.settled()).await?.is_some();
+            return Ok(is_settled || server.has_exited());
+        }
         // By default this is 12 s, when every client that ever falls back has done so, bar one.
         let fall_back = patience * 2 / 5;
         if server
@@ -212,7 +220,7 @@ async fn cold_start(context: &Context<'_>) -> Result<ColdStart, Error> {
         let either = async {
             tokio::select! {
                 _ = discover.settled() => {}
-                _ = initialize.settled(), if context.options.era != Some(EraName::Modern) => {}
+                _ = initialize.settled() => {}
             }
         };
         let alive = server

@@ -1,7 +1,9 @@
 //! The tool named by `--call`, which is the only one that is ever called.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
+use lastorders_format::hash::hash;
 use lastorders_sim_mcp::ledger::Fate;
 use lastorders_sim_mcp::peer::Exchange;
 use lastorders_sim_mcp::wire::{Message, code};
@@ -61,6 +63,7 @@ impl Tool {
 pub(super) async fn ensure_listed(server: &Server<'_>, name: &str) -> Result<(), Error> {
     const SHOWN: usize = 30;
     let (mut names, mut params) = (Vec::new(), Value::Null);
+    let mut pages = HashSet::new();
     for _ in 0..MOST_TOOL_PAGES {
         let entry = server
             .answer(&server.peer.send(server.peer.request("tools/list", params)))
@@ -74,6 +77,10 @@ pub(super) async fn ensure_listed(server: &Server<'_>, name: &str) -> Result<(),
         if tools.iter().any(|tool| tool["name"] == name) {
             return Ok(());
         }
+        // Some servers mean an empty cursor as the end, and start again when they get it back.
+        if !pages.insert(hash(page.to_string().as_bytes())) {
+            break;
+        }
         names.extend(
             tools
                 .iter()
@@ -81,8 +88,8 @@ pub(super) async fn ensure_listed(server: &Server<'_>, name: &str) -> Result<(),
                 .map(excerpt),
         );
         match page["nextCursor"].as_str() {
-            Some(cursor) if !cursor.is_empty() => params = json!({ "cursor": cursor }),
-            _ => break,
+            Some(cursor) => params = json!({ "cursor": cursor }),
+            None => break,
         }
     }
     let known = match names.len() {

@@ -106,6 +106,7 @@ def call(request, cancelled, send):
 
 def answer(request):
     method = request["method"]
+    record("asked " + method)
     if method == "server/discover":
         if has("crash-on-discover"):
             os._exit(5)
@@ -120,9 +121,10 @@ def answer(request):
             return error(-32600)
         return {"result": {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}}}
     if method == "tools/list":
-        if request.get("params", {}).get("cursor"):
+        cursor = FLAGS.get("cursor", "more")
+        if request.get("params", {}).get("cursor") == cursor and not has("one-page"):
             return {"result": {"tools": [{"name": name} for name in TOOLS[1:]]}}
-        return {"result": {"tools": [{"name": TOOLS[0]}], "nextCursor": "more"}}
+        return {"result": {"tools": [{"name": TOOLS[0]}], "nextCursor": cursor}}
     return error(-32601)
 
 
@@ -171,7 +173,11 @@ def serve_stdio():
             record("turn")
             if times_seen("turn") >= int(FLAGS["loses-one-in"]) and first_time("lost"):
                 continue
-        background(handle(message, send))
+        work = handle(message, send)
+        if has("sequential"):
+            work()
+        else:
+            background(work)
     stop("eof")
 
 
@@ -196,12 +202,17 @@ def serve_exchange(connection):
 
     if has("status"):
         return head(FLAGS["status"])
+    if has("throttles-cancel") and message.get("method") == "notifications/cancelled":
+        FLAGS["status"] = "429"
+        return head(429)
+    if has("throttles-after") and verb == "DELETE" and times_seen("deleted") >= int(FLAGS["throttles-after"]):
+        return head(429)
     if session and session not in sessions:
         return head(FLAGS.get("unknown-session", 404))
     if verb == "DELETE":
         if has("no-delete"):
             return head(405)
-        if has("race-500"):
+        if has("race"):
             sessions.add("closing " + session)
             time.sleep(0.05)
         if not has("keeps-session"):
@@ -209,7 +220,7 @@ def serve_exchange(connection):
         record("deleted")
         return head(200)
     if "closing " + str(session) in sessions:
-        return head(500)
+        return head(FLAGS["race"])
     if verb == "GET" or message.get("method") == "subscriptions/listen":
         if has("no-streams"):
             return head(405)

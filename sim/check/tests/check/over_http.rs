@@ -10,8 +10,8 @@ fn a_deleted_session_must_be_404() {
             "got a result",
         ),
         (case("delete", "unknown-session=400"), "fail", "status 400"),
-        (case("delete", "race-500"), "pass", "404"),
-        (case("delete-race", "race-500"), "fail", "status 500"),
+        (case("delete", "race=500"), "pass", "404"),
+        (case("delete-race", "race=500"), "fail", "status 500"),
         (
             case("delete-race --call slow", "revives-session"),
             "fail",
@@ -27,6 +27,43 @@ fn a_deleted_session_must_be_404() {
             case("delete,delete-race", "stateless"),
             "skip",
             "no session id",
+        ),
+    ]);
+}
+
+#[test]
+fn a_limit_on_the_rate_is_no_fault() {
+    let case = |only, flags| http(&format!("--strict --era legacy --only {only}"), flags);
+    expect([
+        (
+            case("cancel --call slow", "throttles-cancel"),
+            "skip",
+            "too busy",
+        ),
+        (
+            case("delete-race", "race=429 one-session"),
+            "pass",
+            "5 races",
+        ),
+        (
+            case("delete-race", "race=503 one-session"),
+            "pass",
+            "5 races",
+        ),
+        (
+            case("delete-race", "throttles-after=4"),
+            "pass",
+            "in 3 races",
+        ),
+        (
+            case("delete,delete-race", "throttles-after=0"),
+            "skip",
+            "429",
+        ),
+        (
+            case("delete,delete-race", "unknown-session=429"),
+            "skip",
+            "429",
         ),
     ]);
 }

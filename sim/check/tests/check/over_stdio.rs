@@ -23,12 +23,12 @@ fn only_an_exit_that_the_stop_does_not_explain_is_a_crash() {
     expect([
         (
             case("eof-idle,eof-burst", "crash-on-eof"),
-            "fail",
+            "warn",
             r"ValueError: \u{1b}[31mboom",
         ),
-        (case("sigterm", "crash-on-term"), "fail", "status 3"),
-        (case("broken-pipe", "crash-on-pipe"), "fail", "status 3"),
-        (case("sigint", "status-on-int=143"), "fail", "status 143"),
+        (case("sigterm", "crash-on-term"), "warn", "status 3"),
+        (case("broken-pipe", "crash-on-pipe"), "warn", "status 3"),
+        (case("sigint", "status-on-int=143"), "warn", "status 143"),
         (case("sigint", "status-on-int=130"), "pass", "status 130"),
         (
             case("sigterm,sigint", "dies-on-term dies-on-int"),
@@ -64,6 +64,41 @@ fn only_the_eras_that_it_speaks_are_tried() {
 }
 
 #[test]
+fn a_chosen_era_is_the_only_one_spoken() {
+    for (era, own, other) in [
+        ("legacy", "initialize", "server/discover"),
+        ("modern", "server/discover", "initialize"),
+    ] {
+        let args = format!("--era {era} --only probe");
+        let run = stdio(&args, "").run().is("pass", "");
+        assert!(
+            run.seen.contains(own) && !run.seen.contains(other),
+            "{}",
+            run.seen
+        );
+        stdio(&args, "banner").run().is("fail", "banner");
+    }
+}
+
+#[test]
+fn a_bad_exit_that_loses_nothing_fails_only_when_strict() {
+    let args = "--era legacy --only eof-idle,sigterm,sigint,broken-pipe";
+    let flags = "status-on-eof=1 status-on-term=1 status-on-int=1 status-on-pipe=1";
+    let run = stdio(args, flags).run().is("warn", "status 1");
+    let bases = Vec::from_iter(run.checks().iter().map(|check| &check["basis"]));
+    assert_eq!(bases, ["should", "advice", "advice", "advice"]);
+    assert_eq!(stdio(&format!("{args} --strict"), flags).run().code, 1);
+}
+
+#[test]
+fn only_a_missing_cursor_ends_the_list_of_tools() {
+    let args = "--era legacy --only eof-after-call --call timer";
+    stdio(args, "cursor=").run().is("pass", "");
+    let circular = stdio(args, "cursor= one-page").run();
+    circular.could_not_run(&["the server lists echo\n"]);
+}
+
+#[test]
 fn the_printed_command_repeats_a_finding() {
     let case = stdio(
         r#"--strict --only sigterm --call echo={"it's":1} --cleanup-file cleaned"#,
@@ -75,6 +110,7 @@ fn the_printed_command_repeats_a_finding() {
         "do not replay",
         "warn  sigterm",
         "rule:",
+        "basis:  our own advice, so it fails only with --strict",
         "fix:",
         "0 pass, 1 warn",
     ] {

@@ -63,7 +63,7 @@ fn wrappers_change_no_verdict() {
                 "ignore-term",
             )
             .wrapped(SHELL),
-            "fail",
+            "warn",
             "mock.py",
         ),
         (
@@ -72,7 +72,7 @@ fn wrappers_change_no_verdict() {
                 "crash-on-term crash-on-eof",
             )
             .wrapped(r#""$@"; exit 0"#),
-            "fail",
+            "warn",
             "status 3",
         ),
         (
@@ -96,7 +96,7 @@ fn wrappers_change_no_verdict() {
                 "ignore-eof",
             )
             .wrapped(DAEMON),
-            "fail",
+            "warn",
             "still running",
         ),
     ]);

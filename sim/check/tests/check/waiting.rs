@@ -18,7 +18,7 @@ fn correct_servers_and_replies() {
 #[test]
 fn hangs_and_slowness() {
     together([
-        hangs_fail_once_confirmed_and_slow_exits_pass,
+        hangs_are_confirmed_and_slow_exits_pass,
         the_probe_sees_what_a_client_would,
         streams_and_calls_at_sigterm,
     ]);
@@ -69,7 +69,7 @@ fn a_correct_http_server_passes_everything() {
     assert_eq!(runs.map(|run| run.code), [0, 0]);
 }
 
-fn hangs_fail_once_confirmed_and_slow_exits_pass() {
+fn hangs_are_confirmed_and_slow_exits_pass() {
     let hang = |only, flags| {
         stdio(
             &format!("--era legacy --exit-timeout 1 --only {only}"),
@@ -79,12 +79,12 @@ fn hangs_fail_once_confirmed_and_slow_exits_pass() {
     expect([
         (
             hang("eof-idle,eof-burst", "ignore-eof"),
-            "fail",
+            "warn",
             "confirmed",
         ),
         (
             hang("eof-after-call --call timer", "timer-holds"),
-            "fail",
+            "warn",
             "still running",
         ),
         (
@@ -94,12 +94,12 @@ fn hangs_fail_once_confirmed_and_slow_exits_pass() {
         ),
         (
             hang("eof-in-flight --call slow", "ignore-eof"),
-            "fail",
+            "warn",
             "got a result",
         ),
-        (hang("sigterm", "ignore-term"), "fail", "after SIGTERM"),
-        (hang("sigint", "ignore-int"), "fail", "after SIGINT"),
-        (hang("broken-pipe", "ignore-pipe"), "fail", "stdout closed"),
+        (hang("sigterm", "ignore-term"), "warn", "after SIGTERM"),
+        (hang("sigint", "ignore-int"), "warn", "after SIGINT"),
+        (hang("broken-pipe", "ignore-pipe"), "warn", "stdout closed"),
         (
             hang("eof-idle --jobs 1", "hangs-in-copy=2"),
             "warn",
@@ -125,6 +125,19 @@ fn replies_must_survive_eof_whole_and_single() {
             case("eof-in-flight --call slow", "drops-calls helper orphans"),
             "warn",
             "no reply",
+        ),
+        (
+            case("eof-in-flight,eof-burst --call slow", "crash-on-eof"),
+            "fail",
+            "work was lost",
+        ),
+        (
+            case(
+                "eof-in-flight --call endless --reply-timeout 2 --exit-timeout 1",
+                "ignore-eof",
+            ),
+            "fail",
+            "work was lost",
         ),
         (
             case("eof-in-flight --call slow", "torn"),
@@ -183,6 +196,8 @@ fn anything_sent_after_a_cancellation_is_caught() {
             "fail",
             "notifications/progress",
         ),
+        (case("modern", "sequential"), "warn", "may not have read"),
+        (case("legacy", "sequential"), "warn", "a result"),
         (case("legacy", "crash-on-cancel"), "fail", "status 4"),
     ]);
 }
@@ -223,12 +238,12 @@ fn streams_and_calls_at_sigterm() {
     expect([
         (
             stream("--era legacy --exit-timeout 1", "waits-for-streams=600"),
-            "fail",
+            "warn",
             "stream was still open",
         ),
         (
             stream("--era modern --exit-timeout 1", "waits-for-streams=600"),
-            "fail",
+            "warn",
             "stream was still open",
         ),
         (
@@ -240,6 +255,14 @@ fn streams_and_calls_at_sigterm() {
             stream("--era legacy --exit-timeout 30", "slow-exit=5"),
             "pass",
             "stream ended",
+        ),
+        (
+            http(
+                "--only post-drains --call slow --era legacy",
+                "crash-on-term",
+            ),
+            "fail",
+            "work was lost",
         ),
         (stream("", "no-streams"), "skip", "405"),
         (

@@ -100,6 +100,8 @@ async fn the_session_rules_tell_each_status_apart() {
         ("404 No\r\n\r\n".to_owned(), Warn, Pass, Pass),
         ("405 No\r\n\r\n".to_owned(), Skip, Fail, Fail),
         ("500 No\r\n\r\n".to_owned(), Warn, Fail, Fail),
+        ("429 No\r\n\r\n".to_owned(), Skip, Skip, Skip),
+        ("503 No\r\n\r\n".to_owned(), Skip, Skip, Skip),
     ] {
         let (entry, _) = call_answered_by(&response).await;
         let verdicts = [

@@ -112,10 +112,7 @@ async fn burst(
     };
     let replies = judge_replies(&server, &requests);
     Ok(match exit {
-        Some(exit) if exit.ruling.verdict > Verdict::Pass => Observation {
-            ruling: replies.and(exit.ruling),
-            ..exit
-        },
+        Some(exit) if exit.ruling.verdict > Verdict::Pass => exit::with_replies(exit, replies),
         _ => replies.into(),
     })
 }

@@ -18,15 +18,12 @@ use crate::text::seconds;
 const CLIENTS: [(&str, u64); 4] = [("C#", 5), ("Python", 10), ("Rust", 10), ("TypeScript", 60)];
 
 pub(super) async fn run(context: &Context<'_>, survey: &Survey) -> Result<Ruling, Error> {
-    let cold = survey
-        .cold_start
-        .as_ref()
-        .expect("the survey makes a cold start for this check");
+    let cold = survey.cold_start.as_ref();
     let stray = survey
         .profiles
         .iter()
         .map(|profile| &profile.stray_output)
-        .chain([&cold.stray_output])
+        .chain(cold.map(|cold| &cold.stray_output))
         .flatten()
         .next();
     let banner = stray.map(|text| {
@@ -34,6 +31,13 @@ pub(super) async fn run(context: &Context<'_>, survey: &Survey) -> Result<Ruling
             "it printed a banner or a log line to stdout, which is not JSON-RPC: {text:?}"
         ))
     });
+    let Some(cold) = cold else {
+        let took = seconds(survey.profiles[0].start_up);
+        let opening = Verdict::Pass.because(format!(
+            "initialize took {took}, and the legacy era has no discovery to time"
+        ));
+        return Ok(opening.and(banner));
+    };
     if let Some(exit) = &cold.exit {
         return Ok(exit.clone().and(banner));
     }
@@ -41,15 +45,22 @@ pub(super) async fn run(context: &Context<'_>, survey: &Survey) -> Result<Ruling
         .profiles
         .iter()
         .find(|profile| profile.era == Era::Legacy);
-    let fallback = confirmed(context, async |attempt| {
-        late_fallback(attempt, legacy).await
-    })
-    .await?;
+    // A fallback crosses from one era to the other.
+    let fallback = match context.options.era {
+        None => Some(
+            confirmed(context, async |attempt| {
+                late_fallback(attempt, legacy).await
+            })
+            .await?,
+        ),
+        Some(_) => None,
+    };
     Ok(banner
         .into_iter()
-        .chain([timing(cold), fallback])
+        .chain([timing(cold)])
+        .chain(fallback)
         .reduce(Ruling::and)
-        .expect("there are at least two"))
+        .expect("there is always the timing"))
 }
 
 fn timing(cold: &ColdStart) -> Ruling {
@@ -101,12 +112,14 @@ async fn late_fallback(
             .send(server.peer.request(legacy.harmless, Value::Null));
         server.wait(next.settled()).await?;
         let next = next.entry();
-        if !next.outcome().is_some_and(|outcome| {
-            outcome
-                .as_ref()
-                .err()
-                .is_none_or(|error| error.code == code::METHOD_NOT_FOUND)
-        }) {
+        if !next.is_throttled()
+            && !next.outcome().is_some_and(|outcome| {
+                outcome
+                    .as_ref()
+                    .err()
+                    .is_none_or(|error| error.code == code::METHOD_NOT_FOUND)
+            })
+        {
             ruling = Verdict::Warn.because(format!(
                 "a late fallback to initialize is accepted, but then {} got {next}",
                 next.method

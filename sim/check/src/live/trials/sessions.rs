@@ -22,6 +22,9 @@ const GAPS: [i64; 10] = [0, 0, 1, -1, 0, 3, -3, 0, 10, -10];
 const ROUNDS: usize = 100;
 /// A server that holds one session in its life needs a process for each round, and gets fewer.
 const MOST_RESTARTS: usize = 4;
+/// A server that limits its rate gets a rest after each round that it spoils, and fewer rounds.
+const REST: Duration = Duration::from_millis(250);
+const MOST_SPOILED: usize = 8;
 
 pub(super) async fn delete(context: &Context<'_>, profile: &EraProfile) -> Result<Ruling, Error> {
     confirmed(context, async |attempt| {
@@ -31,9 +34,13 @@ pub(super) async fn delete(context: &Context<'_>, profile: &EraProfile) -> Resul
         };
         let mut ruling = rules::deletion(&status_of(&server, &delete).await?);
         if ruling.verdict == Verdict::Pass {
-            ruling = ruling.and(rules::after_deletion(
-                &status_of(&server, &post(&server, profile)).await?,
-            ));
+            let later = rules::after_deletion(&status_of(&server, &post(&server, profile)).await?);
+            // The success of the DELETE alone shows nothing.
+            ruling = if later.verdict == Verdict::Skip {
+                later
+            } else {
+                ruling.and(later)
+            };
             if let Some(again) = server.peer.delete() {
                 ruling = ruling.and(rules::after_deletion(&status_of(&server, &again).await?));
             }
@@ -53,7 +60,8 @@ pub(super) async fn delete_race(
             return Ok(Verdict::Skip.because(NO_SESSION).into());
         }
         let (mut rounds, mut restarts, mut warning) = (0, 0, None);
-        while rounds < ROUNDS && restarts <= MOST_RESTARTS {
+        let mut spoiled = Vec::new();
+        while rounds < ROUNDS && restarts <= MOST_RESTARTS && spoiled.len() < MOST_SPOILED {
             let ruling = match &profile.tool {
                 Some(tool) if rounds == 1 && !tool.is_quick() => {
                     delete_during_call(&server, profile, tool).await?
@@ -67,10 +75,15 @@ pub(super) async fn delete_race(
                 observed.ruling =
                     verdict.because(format!("in race {rounds}, {}", observed.ruling.evidence));
             }
-            if matches!(verdict, Verdict::Skip | Verdict::Fail) || server.has_exited() {
+            let is_spoiled = verdict == Verdict::Skip && server.peer.ledger().entries().iter().any(Entry::is_throttled);
+            if is_spoiled {
+                spoiled.push(observed);
+                server.pause(REST).await?;
+            } else if matches!(verdict, Verdict::Skip | Verdict::Fail) || server.has_exited() {
                 return Ok(observed);
+            } else {
+                warning = warning.or((verdict == Verdict::Warn).then_some(observed));
             }
-            warning = warning.or((verdict == Verdict::Warn).then_some(observed));
             server.change_client();
             if !matches!(server.wait(server.peer.open()).await?, Some(Ok(_)))
                 || server.peer.session().is_none()
@@ -83,9 +96,12 @@ pub(super) async fn delete_race(
                 restarts += 1;
             }
         }
-        let clean =
-            format!("in {rounds} races every POST got a reply or 404, and every later one got 404");
-        Ok(warning.unwrap_or(Verdict::Pass.because(clean).into()))
+        let judged = rounds - spoiled.len();
+        if let Some(observed) = warning.or(spoiled.pop().filter(|_| judged == 0)) {
+            return Ok(observed);
+        }
+        let clean = format!("in {judged} races every POST got a reply, 404 or a status that says to try later, and every later one got 404");
+        Ok(Verdict::Pass.because(clean).into())
     })
     .await
 }
@@ -133,7 +149,9 @@ async fn race(server: &Server<'_>, profile: &EraProfile, round: usize) -> Result
     let rulings = posts
         .iter()
         .map(|post| rules::racing_deletion(&post.entry()));
-    Ok(rulings
+    // A race is clean only if the later request shows that the session has ended.
+    let faults = rulings.filter(|ruling| ruling.verdict > Verdict::Pass);
+    Ok(faults
         .chain([later])
         .max_by_key(|ruling| ruling.verdict)
         .expect("there is a later request"))
@@ -152,7 +170,7 @@ async fn delete_during_call(
     let deletion = rules::deletion(&status_of(server, &delete).await?);
     if deletion.verdict != Verdict::Pass {
         // A server may hold the DELETE until the call ends, which this one never does.
-        return Ok(if tool.finishes {
+        return Ok(if tool.finishes || deletion.verdict == Verdict::Skip {
             deletion
         } else {
             Verdict::Pass.because("")

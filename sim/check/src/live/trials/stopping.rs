@@ -9,7 +9,7 @@ use crate::error::Error;
 use crate::live::attempt::{Attempt, Doubt, Observation, confirmed};
 use crate::live::cleanup::CleanupFile;
 use crate::live::context::Context;
-use crate::live::exit::Stop;
+use crate::live::exit::{self, Stop};
 use crate::live::survey::EraProfile;
 use crate::live::tool::Tool;
 use crate::text::seconds;
@@ -73,13 +73,8 @@ pub(super) async fn in_flight(
             .apply(&server, attempt, tool.takes)
             .await?
             .judge(&server);
-        let ruling = rules::reply(&call.entry())
-            .and(rules::whole_replies(&server.peer.ledger()))
-            .and(exit.ruling);
-        Ok(Observation {
-            ruling,
-            doubt: exit.doubt,
-        })
+        let replies = rules::reply(&call.entry()).and(rules::whole_replies(&server.peer.ledger()));
+        Ok(exit::with_replies(exit, replies))
     })
     .await
 }

@@ -78,7 +78,7 @@ async fn delete(rig: &Rig, server: &Running, caller: Caller) -> Option<()> {
     match ruling.verdict {
         Verdict::Pass => {}
         Verdict::Skip => {
-            rig.cannot_apply("the server refuses DELETE with 405");
+            rig.cannot_apply("the server refuses DELETE with 405, or is too busy for it");
             return None;
         }
         _ => return None,
