@@ -2,26 +2,98 @@
 
 use std::path::{Path, PathBuf};
 
+use lastorders_format::text::clipped;
+
 use crate::project::reports::Finding;
-use crate::project::summary::{Summary, Verdict};
+use crate::project::summary::{Row, Summary, Verdict};
 use crate::project::text::{printable, printable_lines};
+
+/// GitHub keeps this many of each level from a step, and this many characters of each.
+const MOST_ANNOTATIONS: usize = 10;
+const LONGEST_MESSAGE: usize = 4096;
+const LONGEST_TITLE: usize = 255;
+const CUT: &str = "\n... the log has the rest";
+
+struct Annotation {
+    /// The `file` and `line` properties, if there is a place.
+    place: String,
+    title: String,
+    /// Its first line is the one that must not be lost.
+    text: String,
+}
+
+impl Annotation {
+    fn of_reason(row: &Row) -> Option<Self> {
+        Some(Self {
+            place: String::new(),
+            title: row.search.title.clone(),
+            text: row.reason()?,
+        })
+    }
+
+    fn command(&self, level: &str) -> String {
+        let title = property(&clipped(&printable(&self.title), LONGEST_TITLE));
+        format!(
+            "::{level} {}title={title}::{}\n",
+            self.place,
+            message(&fitted(&self.text))
+        )
+    }
+}
 
 pub(super) fn render(summary: &Summary, workspace: &Path) -> String {
     let repository = repository(workspace);
-    let mut text = String::new();
-    for row in &summary.rows {
-        let title = &row.search.title;
-        for finding in (row.search.findings.iter()).filter(|_| row.verdict == Verdict::Fail) {
-            let place = place(finding, workspace, &repository).unwrap_or_default();
-            let title = property(&format!("{} ({title})", finding.heading()));
-            text += &format!("::error {place}title={title}::{}\n", message(&finding.text));
-        }
-        if let (Verdict::Incomplete, Some(reason)) = (row.verdict, row.reason()) {
-            text += &format!(
-                "::warning title={}::{}\n",
-                property(title),
-                message(&reason)
-            );
+    let mut errors = Vec::new();
+    for row in summary.rows_with(Verdict::Fail) {
+        errors.extend(row.search.findings.iter().map(|finding| Annotation {
+            place: place(finding, workspace, &repository).unwrap_or_default(),
+            title: format!("{} ({})", finding.heading(), row.search.title),
+            text: replay_line_first(finding),
+        }));
+        errors.extend(Annotation::of_reason(row).filter(|_| row.search.error.is_some()));
+    }
+    let incomplete = summary.rows_with(Verdict::Incomplete);
+    let warnings = incomplete.filter_map(Annotation::of_reason).collect();
+    commands("error", errors) + &commands("warning", warnings)
+}
+
+/// Those that GitHub would drop share the last one.
+fn commands(level: &str, mut annotations: Vec<Annotation>) -> String {
+    if annotations.len() > MOST_ANNOTATIONS {
+        let others = annotations.split_off(MOST_ANNOTATIONS - 1);
+        let entry = |other: &Annotation| {
+            let first = other.text.lines().next().unwrap_or_default();
+            format!("{first}\n  {}\n", printable(&other.title))
+        };
+        annotations.push(Annotation {
+            place: String::new(),
+            title: format!("{} more", others.len()),
+            text: others.iter().map(entry).collect(),
+        });
+    }
+    annotations.iter().map(|each| each.command(level)).collect()
+}
+
+fn replay_line_first(finding: &Finding) -> String {
+    let Some(replay) = &finding.replay else {
+        return finding.text.clone();
+    };
+    let others = finding.text.lines().filter(|line| !line.ends_with(replay));
+    format!(
+        "replay:  {replay}\n\n{}",
+        Vec::from_iter(others).join("\n").trim_end()
+    )
+}
+
+/// Drops whole lines, since half a token in the log would be an error for `lastorders replay`.
+fn fitted(text: &str) -> String {
+    let mut text = printable_lines(text);
+    // No way of counting characters gives more than there are bytes.
+    if text.len() > LONGEST_MESSAGE {
+        let breaks = text.match_indices('\n').map(|(at, _)| at).enumerate();
+        let fitting = breaks.take_while(|&(nth, at)| nth == 0 || at + CUT.len() <= LONGEST_MESSAGE);
+        if let Some((_, end)) = fitting.last() {
+            text.replace_range(end.., CUT);
         }
     }
     text
@@ -79,6 +151,41 @@ mod tests {
         assert!(place(&finding).unwrap().ends_with("/src/lib.rs,line=3,"));
         finding.tasks[1].waiting_at = vec![format!("src/lib.rs:5 on a timer in {site}")];
         assert!(place(&finding).unwrap().ends_with("/src/lib.rs,line=5,"));
+    }
+
+    const REPLAY: &str = "LASTORDERS_REPLAY=v1.ieod42cu7000007nvrngc001okv0 cargo test t";
+
+    fn annotation(number: usize, timeline_lines: usize) -> Annotation {
+        let mut finding = Finding::default();
+        let timeline = "  0 ms  é\u{1b}\n".repeat(timeline_lines);
+        finding.text = format!("leak: x\n{timeline}\n  replay:  {REPLAY}{number}");
+        finding.replay = Some(format!("{REPLAY}{number}"));
+        Annotation {
+            place: String::new(),
+            title: "t".into(),
+            text: replay_line_first(&finding),
+        }
+    }
+
+    #[test]
+    fn a_long_report_loses_its_end_and_keeps_its_replay_line() {
+        let start = format!("::error title=t::replay:  {REPLAY}0%0A%0Aleak: x");
+        assert_eq!(annotation(0, 0).command("error"), format!("{start}\n"));
+        let long = annotation(0, 1000).command("error");
+        assert!(long.starts_with(&start) && long.ends_with("the log has the rest\n"));
+        let shown = long["::error title=t::".len()..]
+            .trim_end()
+            .replace("%0A", "\n");
+        assert!((4000..=LONGEST_MESSAGE).contains(&shown.len()));
+    }
+
+    #[test]
+    fn findings_past_the_tenth_keep_their_replay_lines() {
+        for count in [10, 11, 25] {
+            let text = commands("error", (0..count).map(|n| annotation(n, 1000)).collect());
+            assert_eq!(text.lines().count(), MOST_ANNOTATIONS);
+            assert!((0..count).all(|n| text.contains(&format!("{REPLAY}{n}%0A"))));
+        }
     }
 
     #[test]
