@@ -34,6 +34,10 @@ pub(crate) struct TestOptions {
     #[arg(long, value_name = "K/N", value_parser = shard)]
     pub(super) shard: Option<String>,
 
+    /// Fail on any note that limits what a pass means
+    #[arg(long)]
+    pub(super) strict: bool,
+
     #[command(flatten)]
     pub(super) outputs: Outputs,
 

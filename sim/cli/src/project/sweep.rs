@@ -31,6 +31,8 @@ pub(super) fn run(options: &TestOptions) -> Result<u8, Error> {
         // Nothing lists lab tests, so they are counted by a pass in which each skips at once.
         let mut count = project.cargo_test(&args);
         count.env("LASTORDERS_REPLAY", TOKEN_OF_NO_TEST);
+        // A test that failed for its skip would hide its later searches.
+        count.env_remove("LASTORDERS_STRICT");
         let counted = supervisor.prepare(count, folder()?)?;
         let turns = turns(&counted.searches, args.test_threads());
         let each = (time / turns.max(1)).max(Duration::from_millis(1));
@@ -44,6 +46,7 @@ pub(super) fn run(options: &TestOptions) -> Result<u8, Error> {
         ("LASTORDERS_SEED", options.seed.map(|n| n.to_string())),
         ("LASTORDERS_JOBS", options.jobs.map(|n| n.to_string())),
         ("LASTORDERS_SHARD", options.shard.clone()),
+        ("LASTORDERS_STRICT", options.strict.then(|| "1".into())),
     ];
     cargo.envs(settings.iter().filter_map(|(k, v)| Some((k, v.as_ref()?))));
 

@@ -49,3 +49,14 @@ fn the_manifest_may_be_named_by_its_short_option() {
     let ran = run(&mut project.command(replay));
     ran.exits(2).says("no test replayed");
 }
+
+#[test]
+fn strictness_reaches_the_tests_only_when_asked_for() {
+    let project = Scratch::bare(".");
+    let spy =
+        r#"#[test] fn spy() { print!("told {:?}", std::env::var("LASTORDERS_STRICT").ok()) }"#;
+    project.write("src/lib.rs", spy);
+    project.run("test --lib -- --nocapture").says("told None");
+    let strict = project.run("test --lib --strict -- --nocapture");
+    strict.says(r#"told Some("1")"#);
+}

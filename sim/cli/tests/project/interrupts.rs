@@ -1,17 +1,21 @@
 use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
-use std::process::Child;
+use std::path::Path;
+use std::process::{Child, Command};
 
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
-use crate::scratch::{Ran, Scratch, target, wait_until};
+use crate::scratch::{LASTORDERS, Ran, Scratch, target, wait_until};
 
 /// The command in a process group of its own, as a shell starts it.
 struct Job<'a>(Child, &'a Scratch);
 
 impl<'a> Job<'a> {
     fn start(shop: &'a Scratch, line: &str) -> Self {
-        let mut command = shop.command(line);
+        Self::of(shop, shop.command(line))
+    }
+
+    fn of(shop: &'a Scratch, mut command: Command) -> Self {
         command.stdout(File::create(shop.path("stdout")).unwrap());
         command.stderr(File::create(shop.path("stderr")).unwrap());
         Self(command.process_group(0).spawn().unwrap(), shop)
@@ -74,4 +78,33 @@ fn a_second_ctrl_c_ends_a_search_that_cannot_stop() {
         !is_alive()
     });
     job.finish().exits(130).says("incomplete 0 0 shop deaf");
+}
+
+/// GitHub runs a step as a script, and signals only the shell.
+#[test]
+fn the_manuals_job_hears_that_it_is_cancelled() {
+    let manual = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/ci.md");
+    let manual = fs::read_to_string(manual).unwrap();
+    let mut steps = manual
+        .lines()
+        .filter_map(|line| line.split_once("lastorders test --workspace"));
+    let (lead, _) = steps.next().unwrap();
+
+    let project = Scratch::bare(".");
+    let waits = r#"#[test] fn waits() {
+        std::fs::write("begun", "yes").unwrap();
+        std::thread::sleep(std::time::Duration::from_secs(60));
+    }"#;
+    project.write("src/lib.rs", waits);
+    project.write(
+        "step.sh",
+        &format!("{lead}\"$1\" test --lib --junit junit.xml\n"),
+    );
+    let mut shell = project.program("bash");
+    shell.args(["-e", "step.sh", LASTORDERS]);
+    let job = Job::of(&project, shell);
+    wait_until(|| project.read("begun") == "yes");
+    kill_process(Pid::from_child(&job.0), Signal::INT).unwrap();
+    job.finish().exits(130);
+    assert!(project.read("junit.xml").contains("it was interrupted"));
 }

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::scratch::{Scratch, run};
+use crate::scratch::{LASTORDERS, Scratch, run};
 
 #[test]
 fn each_bad_input_is_named() {
@@ -36,4 +36,15 @@ fn each_bad_input_is_named() {
     shop.run("test")
         .exits(2)
         .says("could not find `Cargo.toml`");
+}
+
+#[test]
+fn the_checker_can_start_itself_again_under_either_name() {
+    let project = Scratch::bare(".");
+    for program in [LASTORDERS, env!("CARGO_BIN_EXE_cargo-lastorders")] {
+        let ran = run(project
+            .program(program)
+            .args(["check", "--", "sh", "-c", "exit 9"]));
+        ran.exits(2).says("the server exited with status 9");
+    }
 }
