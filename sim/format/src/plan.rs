@@ -4,11 +4,13 @@
 //! Departures from it are keyed by who they happen to, never by a global step number, so that
 //! removing one leaves the others meaning what they did.
 
+use serde::{Deserialize, Serialize};
+
 use crate::Millis;
 use crate::hash::fold;
 
 /// Names a task, stream, moment or input by its ancestry, which a new schedule leaves alone.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Key(pub u32);
 
 impl Key {
@@ -24,7 +26,7 @@ impl Key {
 }
 
 /// A way to depart from the plain run. An amount of 0 always means "do not".
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Decision {
     /// A woken task waits behind every ready task with a smaller amount.
     Hold,
@@ -38,22 +40,37 @@ pub enum Decision {
     Latency,
     /// A read or write moves only this many bytes.
     Short,
+    /// An actor loses its turn part-way, at the checkpoint that has this mark.
+    Switch,
+    /// A wake of one waiter passes over this many of those that have waited longer.
+    Wake,
+    /// This many of the ready actors are passed over for one step.
+    Pick,
+    /// A poll's `select!`s start this many draws further on.
+    Select,
+    /// A datagram is lost (1), or arrives twice (2).
+    Loss,
 }
 
 impl Decision {
     /// In the order of their codes in a token.
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 11] = [
         Self::Hold,
         Self::Stall,
         Self::Freeze,
         Self::Preempt,
         Self::Latency,
         Self::Short,
+        Self::Switch,
+        Self::Wake,
+        Self::Pick,
+        Self::Select,
+        Self::Loss,
     ];
 }
 
 /// One chance to depart from the plain run: the `nth` turn of the task or stream `key`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Point {
     /// What is decided.
     pub decision: Decision,
@@ -71,7 +88,7 @@ impl Point {
 }
 
 /// Where in a run the stop, or another moment, can land.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Position {
     /// Just before the `nth` poll of a task.
     Before {
@@ -85,7 +102,7 @@ pub enum Position {
 }
 
 /// One way in which a run differs from the plain run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Choice {
     /// A decision goes otherwise than in the plain run.
     Depart {
@@ -106,9 +123,34 @@ pub enum Choice {
 /// How far proptest has shrunk one drawn value: `true` simplifies, `false` complicates.
 pub type ShrinkPath = Vec<bool>;
 
+/// The kind of run that a plan is for, so that a token needs no settings beside it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mode {
+    /// It is from a `v1` token, and is scheduled as the first release would have.
+    pub first_release: bool,
+    /// It runs in a process of its own.
+    pub isolated: bool,
+    /// Actors can lose their turn in the middle of a poll.
+    pub parallel: bool,
+    /// It was made in a build whose atomic operations are instrumented.
+    pub instrumented: bool,
+    /// It was made by `lastorders hunt`.
+    pub hunted: bool,
+    /// A test's tasks are reordered even on `current_thread`.
+    pub any_order: bool,
+    /// A test also fails for what it leaves alive.
+    pub leaks: bool,
+    /// Its stalls are those of an overloaded machine.
+    pub overloaded: bool,
+    /// The clock jumps ahead as soon as tasks only spin.
+    pub impatient: bool,
+}
+
 /// All that it takes to make a run again.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Plan {
+    /// The kind of run.
+    pub mode: Mode,
     /// Seeds `select!`, hash order, OS randomness and the wall clock.
     pub entropy: u64,
     /// Seeds the values drawn from proptest strategies.
@@ -123,6 +165,7 @@ impl Plan {
     /// The same seeds and inputs, with other choices.
     pub fn with_choices(&self, choices: Vec<Choice>) -> Self {
         Self {
+            mode: self.mode,
             entropy: self.entropy,
             input_seed: self.input_seed,
             shrunk_inputs: self.shrunk_inputs.clone(),

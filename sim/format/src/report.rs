@@ -29,6 +29,18 @@ pub struct Search {
     pub seed: Option<String>,
     /// How many runs were judged.
     pub runs: u64,
+    /// How many of them had a fault that is not allowed.
+    pub failing_runs: u64,
+    /// Whether the plain run, which has no delay or reordering, was one of those.
+    pub plain_run_fails: bool,
+    /// How many distinct schedules the runs had.
+    pub schedules: u64,
+    /// Whether new schedules were still appearing in the last tenth of the runs.
+    pub still_finding: bool,
+    /// Whether each run had a process of its own.
+    pub isolated: bool,
+    /// What an exhaustive search covers, if it finished.
+    pub exhaustive: Option<String>,
     /// False if the search was cut short or skipped, or has an error.
     pub complete: bool,
     /// Why it stopped early.
@@ -102,6 +114,8 @@ pub struct Finding {
     pub failing_runs: u64,
     /// How many departures from the plain run it needs.
     pub choices: usize,
+    /// The longest stall among them, if it needs one.
+    pub stall_ms: Option<Millis>,
     /// The drawn inputs, shrunk.
     pub inputs: Vec<String>,
     /// When the run ended.
@@ -142,6 +156,8 @@ pub struct Task {
     pub site: String,
     /// It is a `spawn_blocking` closure.
     pub blocking: bool,
+    /// It is a thread.
+    pub thread: bool,
     /// When it was spawned.
     pub started_ms: Millis,
     /// When it ended, if it did.

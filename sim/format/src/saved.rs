@@ -74,13 +74,11 @@ fn case(line: &str) -> &str {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plan::Plan;
 
     fn token(scenario: u32) -> Token {
         Token {
             scenario,
-            digest: 0,
-            plan: Plan::default(),
+            ..Token::default()
         }
     }
 

@@ -1,6 +1,7 @@
-//! The replay token: `v1.` and then base32, of LEB128 numbers and a 16-bit checksum.
+//! The replay token: `v2.` and then base32, of LEB128 numbers and a 16-bit checksum.
 //!
-//! The numbers are the scenario, the digest, the entropy and the input seed, then tagged items.
+//! The numbers are the scenario, the digest, the entropy, the input seed, the mode, the kind of
+//! finding and the digest of the lead-up, and then tagged items. `v1.` lacks the last three.
 
 use std::fmt;
 use std::str::FromStr;
@@ -8,21 +9,26 @@ use std::str::FromStr;
 use data_encoding::BASE32_DNSSEC as BASE32;
 
 use crate::hash::hash;
-use crate::plan::{Choice, Decision, Key, Plan, Point, Position};
+use crate::plan::{Choice, Decision, Key, Mode, Plan, Point, Position};
 
-const PREFIX: &str = "v1.";
+const FIRST_PREFIX: &str = "v1.";
+const PREFIX: &str = "v2.";
 const LAND_BEFORE: u64 = 16;
 const LAND_IDLE: u64 = 17;
 const SHRUNK_INPUT: u64 = 18;
 const DAMAGED: &str = "it is cut short or mistyped";
 
 /// One run of one scenario. It prints and parses as the text that reports show.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Token {
     /// Which lab test it belongs to.
     pub scenario: u32,
     /// A digest of the failing run, to tell when the code has changed under the token.
     pub digest: u16,
+    /// The kind of finding that the run had, by its place in `Kind`, from 1. 0 if unknown.
+    pub finding: u8,
+    /// A digest of the run up to its last choice, which a fix usually leaves as it was.
+    pub lead_up: u16,
     /// The run.
     pub plan: Plan,
 }
@@ -36,6 +42,10 @@ impl fmt::Display for Token {
             plan.entropy,
             plan.input_seed,
         ];
+        if !plan.mode.first_release {
+            let bits = flags(&mut plan.mode.clone()).map(|flag| *flag);
+            numbers.extend([pack(&bits), self.finding.into(), self.lead_up.into()]);
+        }
         for choice in &plan.choices {
             match *choice {
                 Choice::Depart { point, amount } => numbers
@@ -50,7 +60,6 @@ impl fmt::Display for Token {
         }
         for (key, path) in &plan.shrunk_inputs {
             numbers.extend([SHRUNK_INPUT, key.0.into(), path.len() as u64]);
-            let pack = |bits: &[bool]| bits.iter().rfold(0, |n, &bit| n << 1 | u64::from(bit));
             numbers.extend(path.chunks(7).map(pack));
         }
         let mut bytes = Vec::new();
@@ -62,7 +71,12 @@ impl fmt::Display for Token {
             bytes.push(number as u8);
         }
         bytes.extend(checksum(&bytes));
-        write!(f, "{PREFIX}{}", BASE32.encode(&bytes))
+        let prefix = if plan.mode.first_release {
+            FIRST_PREFIX
+        } else {
+            PREFIX
+        };
+        write!(f, "{prefix}{}", BASE32.encode(&bytes))
     }
 }
 
@@ -71,17 +85,18 @@ impl FromStr for Token {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let text = text.to_ascii_lowercase();
-        let Some(body) = text.strip_prefix(PREFIX) else {
+        let first = text.strip_prefix(FIRST_PREFIX);
+        let Some(body) = first.or(text.strip_prefix(PREFIX)) else {
             return Err(if looks_like_token(&text) {
-                "this release reads only v1 tokens; upgrade lastorders"
+                "this release reads only v1 and v2 tokens; upgrade lastorders"
             } else {
-                "a token starts with `v1.`"
+                "a token starts with `v1.` or `v2.`"
             });
         };
         let bytes = BASE32.decode(body.as_bytes()).map_err(|_| DAMAGED)?;
         match bytes.split_last_chunk() {
             Some((numbers, sum)) if *sum == checksum(numbers) => {
-                Numbers(numbers).token().ok_or(DAMAGED)
+                Numbers(numbers).token(first.is_some()).ok_or(DAMAGED)
             }
             _ => Err(DAMAGED),
         }
@@ -93,6 +108,24 @@ pub fn looks_like_token(text: &str) -> bool {
     text.strip_prefix(['v', 'V'])
         .and_then(|rest| rest.split_once('.'))
         .is_some_and(|(version, _)| version.parse::<u32>().is_ok())
+}
+
+/// In the order of their bits.
+fn flags(mode: &mut Mode) -> [&mut bool; 8] {
+    [
+        &mut mode.isolated,
+        &mut mode.parallel,
+        &mut mode.instrumented,
+        &mut mode.hunted,
+        &mut mode.any_order,
+        &mut mode.leaks,
+        &mut mode.overloaded,
+        &mut mode.impatient,
+    ]
+}
+
+fn pack(bits: &[bool]) -> u64 {
+    bits.iter().rfold(0, |n, &bit| n << 1 | u64::from(bit))
 }
 
 fn checksum(bytes: &[u8]) -> [u8; 2] {
@@ -114,13 +147,22 @@ impl Numbers<'_> {
         None
     }
 
-    fn token(mut self) -> Option<Token> {
+    fn token(mut self, first_release: bool) -> Option<Token> {
         let (scenario, digest) = (self.next()?, self.next()?);
         let mut plan = Plan {
             entropy: self.next()?,
             input_seed: self.next()?,
             ..Plan::default()
         };
+        plan.mode.first_release = first_release;
+        let (mut finding, mut lead_up) = (0, 0);
+        if !first_release {
+            let bits: u8 = self.next()?;
+            for (bit, flag) in flags(&mut plan.mode).into_iter().enumerate() {
+                *flag = bits >> bit & 1 == 1;
+            }
+            (finding, lead_up) = (self.next()?, self.next()?);
+        }
         while !self.0.is_empty() {
             let (tag, key): (u64, _) = (self.next()?, Key(self.next()?));
             if tag == SHRUNK_INPUT {
@@ -132,6 +174,8 @@ impl Numbers<'_> {
         Some(Token {
             scenario,
             digest,
+            finding,
+            lead_up,
             plan,
         })
     }
@@ -186,12 +230,18 @@ mod tests {
             moment: Key::STOP,
             at,
         };
-        let mut choices = Decision::ALL.map(depart).to_vec();
+        let mut choices = Decision::ALL.map(depart)[..6].to_vec();
         choices.extend([Position::Before { key, nth: 1 }, Position::Idle(25)].map(land));
         Token {
             scenario: 77,
             digest: 9,
+            finding: 0,
+            lead_up: 0,
             plan: Plan {
+                mode: Mode {
+                    first_release: true,
+                    ..Mode::default()
+                },
                 entropy: u64::MAX,
                 input_seed: 5,
                 shrunk_inputs: vec![(key, (0..9).map(|n| n % 3 == 0).collect())],
@@ -208,11 +258,26 @@ mod tests {
     }
 
     #[test]
+    fn every_mode_survives_a_token() {
+        for bit in 0..8 {
+            let mut token = Token {
+                finding: 3,
+                lead_up: 999,
+                ..sample()
+            };
+            token.plan.mode = Mode::default();
+            *flags(&mut token.plan.mode)[bit] = true;
+            assert!(token.to_string().starts_with(PREFIX));
+            assert_eq!(token.to_string().parse(), Ok(token));
+        }
+    }
+
+    #[test]
     fn damage_is_refused() {
         for length in PREFIX.len()..STORED.len() {
             assert_eq!(STORED[..length].parse::<Token>(), Err(DAMAGED));
         }
-        assert!("v2.00".parse::<Token>().unwrap_err().contains("upgrade"));
+        assert!("v3.00".parse::<Token>().unwrap_err().contains("upgrade"));
         assert!(
             "héllo"
                 .parse::<Token>()
