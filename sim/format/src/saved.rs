@@ -57,6 +57,15 @@ pub fn append(path: &Path, token: &str, comment: &str) -> io::Result<()> {
     file.write_all(entry.as_bytes())
 }
 
+/// Takes the case `token` out of `path`, and leaves every other line as it is.
+pub fn remove(path: &Path, token: &str) -> io::Result<()> {
+    let text = decode(&fs::read(path)?);
+    let kept = text
+        .split_inclusive('\n')
+        .filter(|line| !lists(line, token));
+    fs::write(path, kept.collect::<String>())
+}
+
 /// Whether `path` has this case.
 pub fn holds(path: &Path, token: &str) -> bool {
     fs::read(path).is_ok_and(|bytes| lists(&decode(&bytes), token))

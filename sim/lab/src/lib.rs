@@ -36,17 +36,6 @@
 //! | `hyper` | hyper's I/O traits for every stream, and `Sim::connector` for HTTP and gRPC clients |
 //! | `axum` | [`TcpListener`] works with `axum::serve` |
 //! | `tonic` | [`TcpListener`] works with `serve_with_incoming_shutdown` |
-//!
-//! | Variable | Overrides the code with |
-//! |---|---|
-//! | `LASTORDERS_RUNS` | The number of runs, or `unlimited` to search until the time is up |
-//! | `LASTORDERS_SEED` | The seed of the whole search |
-//! | `LASTORDERS_REPLAY` | One run: a token, or a file of saved cases. Other lab tests are skipped |
-//! | `LASTORDERS_JOBS` | The number of threads |
-//! | `LASTORDERS_TIME` | The most real time for each search, such as `30s` or `10m` |
-//! | `LASTORDERS_SHARD` | One part of the search, such as `2/8` |
-//! | `LASTORDERS_WATCHDOG` | The most real time for one poll |
-//! | `LASTORDERS_REPORT` | A folder for each search's progress and outcome, as JSON |
 
 // Where the lab cannot run, stand-ins replace the parts that would call most of the engine.
 #![cfg_attr(
@@ -54,36 +43,38 @@
     allow(dead_code)
 )]
 
-#[cfg(feature = "hyper")]
-mod adapters;
-mod engine;
-mod env;
-mod identity;
-mod kind;
-mod lab;
-mod net;
-mod os;
-mod report;
-mod rng;
-mod rules;
+// Each of these imports only those above it, and `tests/lab/layout.rs` holds them to that.
+mod model;
+
+mod sched;
+
+mod kernel;
+
+mod world;
+
+mod judge;
+
+mod tokio_rt;
+
+mod run;
+
 mod search;
-mod self_test;
-mod session;
-mod sim;
-mod site;
-mod sync;
 
-use lastorders_format::{plan, saved, text, token};
+mod report;
+
+mod api;
 
 #[cfg(feature = "hyper")]
-pub use adapters::Connector;
-pub use kind::Kind;
-pub use lab::Lab;
+pub use api::Connector;
+#[doc(hidden)]
+pub use api::for_macros as __private;
+pub use api::{
+    Finish, Lab, Moment, Node, PeerFault, Pipe, Promise, Sim, Stop, TcpListener, TcpStream,
+    Unreliable,
+};
 pub use lastorders_macros::test;
-pub use net::{Pipe, TcpListener, TcpStream};
+pub use model::{Kind, Profile};
 pub use report::{Finding, Outcome};
-pub use rules::Profile;
-pub use sim::{Finish, Moment, Node, PeerFault, Promise, Sim, Stop, Unreliable};
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/testing.md")]

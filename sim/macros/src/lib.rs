@@ -1,33 +1,20 @@
 //! The `#[lastorders::test]` attribute. Use it through the `lastorders` crate.
 
+mod arguments;
+
 use proc_macro2::TokenStream;
 use quote::{quote, quote_spanned};
-use syn::parse::Parser;
-use syn::punctuated::Punctuated;
-use syn::spanned::Spanned;
-use syn::{Error, ItemFn, Meta, Token};
+use syn::{Attribute, Error, Expr, ExprLit, ItemFn, Lit, LitStr, Meta};
 
-const SETTINGS: &[&str] = &[
-    "allow",
-    "allow_at",
-    "grace",
-    "horizon",
-    "jobs",
-    "must_reach",
-    "name",
-    "profile",
-    "runs",
-    "seed",
-    "spin_limit",
-    "stop_after",
-    "stop_within",
-    "time",
-    "watchdog",
-];
+use self::arguments::Arguments;
 
-/// Turns `async fn name(sim: Sim)` into a test that the lab searches.
+/// Turns an `async fn` into a test that the lab searches.
 ///
-/// Each argument calls the `Lab` method of that name: `runs = 200`, `profile = Profile::Ci`,
+/// With one parameter, `sim: Sim`, the function is a scenario. With none, this is a drop-in for
+/// `#[tokio::test]`: it takes `flavor`, `worker_threads` and `start_paused`, and fails when that
+/// test could. `leaks = true` also fails it for tasks and threads that it leaves alive.
+///
+/// Every other argument calls the `Lab` method of that name: `runs = 200`, `profile = Profile::Ci`,
 /// `grace = Duration::from_secs(1)`, `allow_at(Kind::Leak, "src/pool.rs:40")`.
 #[proc_macro_attribute]
 pub fn test(
@@ -40,60 +27,84 @@ pub fn test(
 }
 
 fn expand(arguments: TokenStream, item: TokenStream) -> syn::Result<TokenStream> {
-    let settings = Punctuated::<Meta, Token![,]>::parse_terminated
-        .parse2(arguments)?
-        .iter()
-        .map(method_call)
-        .collect::<syn::Result<Vec<_>>>()?;
-    let function: ItemFn = syn::parse2(item)?;
-    let (attributes, visibility) = (&function.attrs, &function.vis);
-    let (signature, body) = (&function.sig, &function.block);
+    let arguments = Arguments::parse(arguments)?;
+    let mut function: ItemFn = syn::parse2(item)?;
+    let signature = &function.sig;
     if signature.asyncness.is_none() {
         return Err(Error::new(
             signature.fn_token.span,
             "a lab test must be an `async fn`",
         ));
     }
-    if signature.inputs.len() != 1 || !signature.generics.params.is_empty() {
+    if signature.inputs.len() > 1 || !signature.generics.params.is_empty() {
         return Err(Error::new(
             signature.ident.span(),
-            "a lab test takes one argument, `sim: Sim`, and no generics",
+            "a lab test takes `sim: Sim` or nothing, and no generics",
         ));
     }
-    let (name, input, output) = (&signature.ident, &signature.inputs, &signature.output);
+    let (name, input, output, body) = (
+        &signature.ident,
+        &signature.inputs,
+        &signature.output,
+        &function.block,
+    );
+    let (lab, settings) = (&arguments.lab, &arguments.settings);
+    let search = if input.is_empty() {
+        // Each run must panic, and the search as a whole must not.
+        let position = function
+            .attrs
+            .iter()
+            .position(|attribute| attribute.path().is_ident("should_panic"));
+        let expected = position
+            .map(|index| expected_panic(&function.attrs.remove(index)))
+            .transpose()?;
+        let (runtime, builder) = arguments.runtime(expected)?;
+        let check = quote_spanned!(name.span()=> #lab::__private::check_test);
+        quote_spanned!(name.span()=> #check(#lab::__private::test_lab() #(#settings)*, #runtime, #builder, __scenario);)
+    } else {
+        let parallel = arguments.for_a_scenario()?;
+        quote!(#lab::__private::scenario_lab() #parallel #(#settings)* .check(__scenario);)
+    };
+    let (attributes, visibility) = (&function.attrs, &function.vis);
+    // rstest and test-log may have put one there already.
+    let is_marked = attributes.iter().any(|attribute| {
+        attribute
+            .path()
+            .segments
+            .last()
+            .is_some_and(|last| last.ident == "test")
+            && attribute.path().segments.len() != 2
+    });
+    let marker = (!is_marked).then(|| quote!(#[::core::prelude::v1::test]));
     Ok(quote! {
-        #[::core::prelude::v1::test]
         #(#attributes)*
+        #marker
         #visibility fn #name() {
             async fn __scenario(#input) #output #body
-            ::lastorders::Lab::new() #(#settings)* .check(__scenario);
+            #search
         }
     })
 }
 
-fn method_call(setting: &Meta) -> syn::Result<TokenStream> {
-    let path = setting.path();
-    if !SETTINGS.iter().any(|known| path.is_ident(known)) {
-        let known = SETTINGS.join(", ");
-        return Err(Error::new(
-            path.span(),
-            format!("unknown setting; expected one of: {known}"),
-        ));
-    }
-    match setting {
+fn expected_panic(attribute: &Attribute) -> syn::Result<String> {
+    let mut expected = String::new();
+    match &attribute.meta {
         Meta::NameValue(pair) => {
-            let value = &pair.value;
-            Ok(quote_spanned!(setting.span()=> .#path(#value)))
+            if let Expr::Lit(ExprLit {
+                lit: Lit::Str(text),
+                ..
+            }) = &pair.value
+            {
+                expected = text.value();
+            }
         }
-        Meta::List(list) => {
-            let values = &list.tokens;
-            Ok(quote_spanned!(setting.span()=> .#path(#values)))
-        }
-        Meta::Path(_) => Err(Error::new(
-            path.span(),
-            "this setting needs a value, as in `runs = 200`",
-        )),
+        Meta::List(_) => attribute.parse_nested_meta(|nested| {
+            expected = nested.value()?.parse::<LitStr>()?.value();
+            Ok(())
+        })?,
+        Meta::Path(_) => {}
     }
+    Ok(expected)
 }
 
 #[cfg(test)]
@@ -106,10 +117,16 @@ mod tests {
 
     #[test]
     fn mistakes_are_named() {
-        let good = quote! { async fn t(sim: Sim) {} };
-        assert!(error(quote!(rnus = 3), good.clone()).contains("unknown setting"));
-        assert!(error(quote!(runs), good).contains("needs a value"));
+        let (scenario, plain) = (
+            quote! { async fn t(sim: Sim) {} },
+            quote! { async fn t() {} },
+        );
+        assert!(error(quote!(rnus = 3), scenario.clone()).contains("unknown setting"));
+        assert!(error(quote!(runs), scenario.clone()).contains("needs a value"));
+        assert!(error(quote!(start_paused = true), scenario).contains("no `Sim`"));
+        assert!(error(quote!(flavor = "threads"), plain.clone()).contains("multi_thread"));
+        assert!(error(quote!(worker_threads = 2), plain).contains("multi_thread"));
         assert!(error(quote!(), quote! { fn t(sim: Sim) {} }).contains("async fn"));
-        assert!(error(quote!(), quote! { async fn t() {} }).contains("sim: Sim"));
+        assert!(error(quote!(), quote! { async fn t(a: Sim, b: Sim) {} }).contains("sim: Sim"));
     }
 }

@@ -162,14 +162,19 @@ pub fn unhosted<R>(work: impl FnOnce() -> R) -> R {
     work()
 }
 
-/// Asks the host, [`unhosted`], if the caller is [`hosted`].
-pub fn with_host<R>(ask: impl FnOnce(&dyn Host) -> R) -> Option<R> {
+/// The thread's host, if the caller is [`hosted`].
+#[inline]
+pub fn host() -> Option<Rc<dyn Host>> {
     if !IS_HOSTED.get() {
         return None;
     }
     let slot = HOST.take();
     let host = slot.as_deref().cloned();
     HOST.set(slot);
-    let _restore = Restore(set_hosted(false));
-    Some(ask(&*host?))
+    host
+}
+
+/// Asks the [`host`], with the thread [`unhosted`] meanwhile.
+pub fn with_host<R>(ask: impl FnOnce(&dyn Host) -> R) -> Option<R> {
+    host().map(|host| unhosted(|| ask(&*host)))
 }

@@ -32,18 +32,23 @@ mod lend;
     path = "unsupported.rs"
 )]
 mod platform;
+mod waker;
 
 pub use call::{
     Address, Call, EpollChange, Errno, Family, Fd, Polled, Readiness, Reply, Sink, SocketKind,
     SocketOption,
 };
 pub use host::{
-    Access, Clock, Death, Host, Operation, Signal, ThreadStart, hosted, set_host, unhosted,
+    Access, Clock, Death, Host, Operation, Signal, ThreadStart, host, hosted, set_host, unhosted,
     watch_atomics, with_host,
 };
 pub use lend::Lent;
 pub use platform::{
     Channel, Futex, Gate, Process, SUPPORTED, ThreadLocals, ThreadSlot, catch_crashes, deliver,
-    deprioritise, exit_at_once, fork, has_handler, spawn_thread, stack_id, thread_id,
+    deprioritise, exit_at_once, fork, has_handler, own_pthread, spawn_thread, stack_id, thread_id,
     trap_raw_system_calls,
 };
+pub use waker::watching_clones;
+
+/// Where this crate was built from, to tell its frames in a backtrace.
+pub const FOLDER: &str = env!("CARGO_MANIFEST_DIR");

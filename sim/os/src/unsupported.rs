@@ -85,6 +85,8 @@ impl Channel {
         match self.0 {}
     }
 
+    pub fn hang_up(&self) {}
+
     pub fn close_all_but(_: &[Self]) {}
 }
 
@@ -143,6 +145,10 @@ pub fn catch_crashes() {}
 pub fn trap_raw_system_calls() {}
 
 pub fn deprioritise(_: u32) {}
+
+pub fn own_pthread() -> usize {
+    0
+}
 
 pub fn thread_id() -> u32 {
     0

@@ -1,15 +1,13 @@
 //! `LASTORDERS_REPORT`: a folder in which each search keeps one JSON file up to date.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use lastorders_format::report::LiveSearch;
 
-use super::outcome::Outcome;
-use crate::env::{Env, UNLIMITED};
-use crate::identity::Identity;
-use crate::search::tally::Tally;
+use super::{Identity, Outcome};
+use crate::search::{Tally, UNLIMITED};
 
 pub(crate) struct LiveReport {
     file: PathBuf,
@@ -18,21 +16,18 @@ pub(crate) struct LiveReport {
 }
 
 impl LiveReport {
-    pub(crate) fn open(env: &Env, identity: &Identity, runs: u64) -> Result<Option<Self>, String> {
+    pub(crate) fn open(folder: &Path, identity: &Identity, runs: u64) -> Result<Self, String> {
         static SEARCHES: AtomicU64 = AtomicU64::new(0);
-        let Some(folder) = &env.report_folder else {
-            return Ok(None);
-        };
         let number = SEARCHES.fetch_add(1, Ordering::Relaxed);
         let mut blank = LiveSearch::default();
         blank.search = Outcome::new(identity).json_form();
-        blank.package = env.package.clone();
+        blank.package = identity.package.clone();
         blank.planned_runs = (runs != UNLIMITED).then_some(runs);
-        blank.saved_file = identity.saved_files(env)[0].to_string_lossy().into_owned();
+        blank.saved_file = identity.saved_files()[0].to_string_lossy().into_owned();
         let file = folder.join(format!("{}-{number}.json", std::process::id()));
         let report = Self { file, blank };
         report.running(&Tally::default())?;
-        Ok(Some(report))
+        Ok(report)
     }
 
     pub(crate) fn running(&self, tally: &Tally) -> Result<(), String> {

@@ -1,11 +1,18 @@
 //! Findings and outcomes, as text and as JSON.
 
 mod finding;
-pub(crate) mod live;
+mod identity;
+mod json;
+mod live;
+mod notes;
 mod outcome;
+mod tasks;
+mod text;
 mod timeline;
 mod wait_sites;
 
-pub use finding::Finding;
-pub(crate) use finding::{Context, Origin, token_for};
-pub use outcome::Outcome;
+pub use self::finding::Finding;
+pub(crate) use self::finding::{Context, Origin, token_for};
+pub(crate) use self::identity::{Identity, count_passed_check};
+pub(crate) use self::live::LiveReport;
+pub use self::outcome::Outcome;

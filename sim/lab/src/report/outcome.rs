@@ -3,12 +3,12 @@ use std::fmt;
 
 use lastorders_format::report;
 
-use super::finding::Finding;
-use crate::engine::record::{Caveat, CaveatKind};
-use crate::identity::Identity;
-use crate::kind::Kind;
-use crate::search::tally::Tally;
-use crate::text::{clipped, counted, grouped, printable};
+use lastorders_format::text::{clipped, counted, grouped, printable};
+
+use super::text::{WIDTH, wrapped};
+use super::{Finding, Identity, notes};
+use crate::model::Kind;
+use crate::search::Tally;
 
 /// The result of a search. Its `Display` form is a summary line, any notes, and every report.
 #[derive(Clone)]
@@ -24,6 +24,13 @@ pub struct Outcome {
     /// Why the outcome is a failure even if there is no finding.
     pub(crate) error: Option<String>,
     pub(crate) notes: Vec<String>,
+    /// What the search covers, if it was exhaustive and finished.
+    pub(crate) exhaustive: Option<String>,
+    pub(crate) is_isolated: bool,
+    failing_runs: u64,
+    plain_run_fails: bool,
+    schedules: u64,
+    is_still_finding: bool,
     allowed: BTreeMap<Kind, u64>,
     reached: BTreeMap<String, u64>,
     must_reach: Vec<String>,
@@ -40,6 +47,12 @@ impl Outcome {
             skipped: false,
             error: None,
             notes: Vec::new(),
+            exhaustive: None,
+            is_isolated: false,
+            failing_runs: 0,
+            plain_run_fails: false,
+            schedules: 0,
+            is_still_finding: false,
             allowed: BTreeMap::new(),
             reached: BTreeMap::new(),
             must_reach: Vec::new(),
@@ -48,9 +61,19 @@ impl Outcome {
 
     pub(crate) fn absorb(&mut self, tally: Tally) {
         self.runs += tally.runs;
-        let caveats = tally.caveats.iter();
-        self.notes
-            .extend(caveats.filter_map(|(caveat, &runs)| describe(caveat, runs)));
+        // One run cannot show that a client never succeeds.
+        let all_runs = if self.seed.is_some() {
+            tally.runs
+        } else {
+            u64::MAX
+        };
+        self.notes.extend(notes::describe(&tally.caveats, all_runs));
+        (self.failing_runs, self.plain_run_fails) = (
+            self.failing_runs + tally.failing_runs,
+            tally.plain_run_fails,
+        );
+        (self.schedules, self.is_still_finding) =
+            (tally.schedules.0, tally.schedules.1 * 10 > tally.runs * 9);
         self.allowed.extend(tally.allowed);
         self.reached.extend(tally.reached);
         self.must_reach.extend(tally.must_reach);
@@ -66,6 +89,11 @@ impl Outcome {
         self.cut_short.is_none() && !self.skipped && self.error.is_none()
     }
 
+    /// Whether an [exhaustive](crate::Lab::exhaustive) search finished.
+    pub fn is_exhaustive(&self) -> bool {
+        self.exhaustive.is_some()
+    }
+
     /// How many runs were judged.
     pub fn runs(&self) -> u64 {
         self.runs
@@ -76,7 +104,7 @@ impl Outcome {
         self.seed
     }
 
-    /// What limits the meaning of a pass, such as a thread that the lab could not control.
+    /// What limits the meaning of a pass, such as a client that never finished.
     pub fn notes(&self) -> &[String] {
         &self.notes
     }
@@ -105,6 +133,12 @@ impl Outcome {
         json.binary = self.identity.binary.clone();
         json.seed = self.seed.map(|seed| seed.to_string());
         json.runs = self.runs;
+        json.failing_runs = self.failing_runs;
+        json.plain_run_fails = self.plain_run_fails;
+        json.schedules = self.schedules;
+        json.still_finding = self.is_still_finding;
+        json.isolated = self.is_isolated;
+        json.exhaustive = self.exhaustive.clone();
         json.complete = self.is_complete();
         json.cut_short = self.cut_short.clone();
         json.skipped = self.skipped;
@@ -134,28 +168,10 @@ impl Outcome {
     }
 }
 
-fn describe(Caveat { kind, site }: &Caveat, runs: u64) -> Option<String> {
-    let what = match kind {
-        CaveatKind::Thread => {
-            format!("the task from {site} starts a real thread, which the lab does not control")
-        }
-        CaveatKind::Socket => {
-            format!("the task from {site} opens a real socket, which the lab does not control")
-        }
-        CaveatKind::LocalSet => {
-            format!("the task from {site} uses a LocalSet, whose tasks the lab does not control")
-        }
-        CaveatKind::SharedLane => format!(
-            "the task from {site} shares a queue, through Handle::spawn or Handle::enter; \
-             it is judged, but its order within that queue is only partly searched"
-        ),
-        CaveatKind::ScenarioUnfinished => "the scenario's own future never returns".into(),
-        CaveatKind::EndlessRestarts => {
-            "servers keep starting after the stop, so the run is not judged".into()
-        }
-        CaveatKind::ThreadStillRunning => return None,
-    };
-    Some(format!("in {}, {what}", counted(runs, "run")))
+/// A labelled remark under the summary line.
+fn write_remark(f: &mut fmt::Formatter<'_>, label: &str, remark: &str) -> fmt::Result {
+    let lines = wrapped(&format!("{label}: {}", printable(remark)), WIDTH - 4);
+    write!(f, "\n  {}", lines.join("\n    "))
 }
 
 impl fmt::Display for Outcome {
@@ -177,7 +193,31 @@ impl fmt::Display for Outcome {
             write!(f, " (LASTORDERS_SEED={seed})")?;
         }
         if let Some(why) = &self.cut_short {
-            write!(f, "\n  incomplete: the search was cut short, because {why}")?;
+            write_remark(
+                f,
+                "incomplete",
+                &format!("the search was cut short, because {why}"),
+            )?;
+        }
+        if let Some(claim) = &self.exhaustive {
+            write_remark(f, "exhaustive", claim)?;
+        } else if self.findings.is_empty() && self.seed.is_some() && self.runs > 1 {
+            let trend = if self.is_still_finding {
+                "new ones were still appearing"
+            } else {
+                "no new one near the end"
+            };
+            write_remark(
+                f,
+                "seen",
+                &format!(
+                    "{}, and {trend}",
+                    counted(self.schedules, "distinct schedule")
+                ),
+            )?;
+        }
+        if self.is_isolated {
+            write_remark(f, "isolated", "each run had a process of its own")?;
         }
         for (kind, &runs) in &self.allowed {
             write!(f, "\n  allowed: {kind} in {} of the runs", grouped(runs))?;

@@ -2,58 +2,123 @@
 
 use std::collections::BTreeSet;
 use std::fmt::Write;
+use std::path::Path;
 
-use crate::engine::record::{Event, EventKind, Fault, NodeId, Record, Role};
-use crate::text::{clipped, counted, printable, time};
+use lastorders_format::text::{clipped, counted, printable, time};
+
+use super::text::{WIDTH, width, wrapped};
+use super::wait_sites::{lines_of, primitive};
+use crate::model::{Event, EventKind, Fault, NodeId, Record, Role, TaskId};
 
 const SHORT_ROWS: usize = 12;
 const FULL_ROWS: usize = 200;
+/// A short timeline also has this many of the run's prints and logs.
+const OUTPUT_ROWS: usize = 40;
 const MAX_COLUMNS: usize = 4;
 const CELL_WIDTH: usize = 44;
-/// A log line or an error may run past its column.
-const LONG_CELL_WIDTH: usize = 160;
+/// A log line or an error wraps, up to this length.
+const LONG_CELL_WIDTH: usize = 400;
+/// The time, and the space on each side of it.
+const MARGIN: usize = 14;
+
+/// The run's events, each with the place or the writer that its line needs.
+pub(super) fn worded(record: &Record, workspace: &Path) -> Vec<Event> {
+    let word = |event: &Event| {
+        let mut text = event.text.clone();
+        if let Some(stack) = event.stack.and_then(|id| record.stacks.get(&id)) {
+            if matches!(primitive(stack), Some("a Mutex" | "an RwLock")) {
+                text = text.replace("an atomic operation", "a lock");
+            }
+            text += &lines_of(stack, "", workspace)
+                .map(|lines| format!(" at {lines}"))
+                .unwrap_or_default();
+        }
+        if is_output(event) && record.nodes[event.node].root != event.task {
+            text = format!("{}: {text}", record.task_name(event.task));
+        }
+        Event {
+            text,
+            ..event.clone()
+        }
+    };
+    record.events.iter().map(word).collect()
+}
+
+fn is_output(event: &Event) -> bool {
+    matches!(event.kind, EventKind::Log | EventKind::Print)
+}
+
+fn subject(event: &Event) -> TaskId {
+    event
+        .target
+        .filter(|_| event.kind == EventKind::Spawn)
+        .unwrap_or(event.task)
+}
 
 /// How much the story needs `event`: 0 is essential, and `None` is noise.
-fn rank(event: &Event, record: &Record, fault: &Fault, is_full: bool) -> Option<u8> {
-    let culprits = &fault.tasks[..fault.tasks.len().min(3)];
-    let is_culprit = |task| culprits.contains(&task);
-    let is_parent = |task| {
-        culprits
-            .iter()
-            .any(|&c| record.tasks[c].parent == Some(task))
-    };
-    let subject = match event.kind {
-        EventKind::Spawn => event.target,
-        _ => event.task,
-    };
+fn rank(
+    event: &Event,
+    record: &Record,
+    culprits: &[TaskId],
+    cast: &BTreeSet<TaskId>,
+    is_full: bool,
+) -> Option<u8> {
+    let is_culprit = culprits.contains(&subject(event));
     match event.kind {
-        EventKind::Stop | EventKind::Crash | EventKind::Panic => Some(0),
+        EventKind::Stop | EventKind::Signal | EventKind::Crash | EventKind::Panic => Some(0),
         EventKind::Return if record.nodes[event.node].role != Role::Client => Some(0),
-        EventKind::Spawn | EventKind::End if subject.is_some_and(is_culprit) => Some(0),
+        EventKind::Spawn | EventKind::End if is_culprit => Some(0),
         _ if event.choice => Some(1),
-        EventKind::Spawn if subject.is_some_and(is_parent) => Some(1),
+        EventKind::Access | EventKind::Backlog => Some(1),
+        EventKind::Spawn
+            if culprits
+                .iter()
+                .any(|&task| record.tasks[task].parent == Some(subject(event))) =>
+        {
+            Some(1)
+        }
         EventKind::Moment | EventKind::Partition | EventKind::Broken => Some(2),
-        EventKind::Promise if subject.is_some_and(is_culprit) => Some(2),
-        EventKind::Spawn | EventKind::End => is_full.then_some(4),
+        EventKind::Promise if is_culprit => Some(2),
+        EventKind::Spawn | EventKind::End if cast.contains(&subject(event)) => Some(2),
+        EventKind::Spawn | EventKind::End => {
+            (is_full || record.tasks.len() <= SHORT_ROWS / 2).then_some(5)
+        }
         EventKind::Link => Some(4),
         _ => Some(3),
     }
 }
 
 /// The events to show, in order. Among equals, those nearest the essential ones win.
-fn select<'a>(record: &'a Record, fault: &Fault, is_full: bool) -> Vec<&'a Event> {
+fn select<'a>(
+    events: &'a [Event],
+    record: &Record,
+    fault: &Fault,
+    is_full: bool,
+) -> Vec<&'a Event> {
+    let culprits = &fault.tasks[..fault.tasks.len().min(3)];
+    let cast = events
+        .iter()
+        .filter(|event| event.choice || event.kind == EventKind::Broken)
+        .map(|event| event.task)
+        .collect();
     let mut seen = BTreeSet::new();
-    let ranks = record.events.iter().map(|event| {
-        let rank = rank(event, record, fault, is_full);
+    let ranks = events.iter().map(|event| {
+        let rank = rank(event, record, culprits, &cast, is_full);
         // A heartbeat would fill a short timeline with one line.
-        let is_repeat = !is_full && rank > Some(2) && !seen.insert((event.node, &event.text));
+        let is_repeat = !is_full
+            && rank > Some(2)
+            && !is_output(event)
+            && !seen.insert((event.node, &event.text));
         rank.filter(|_| !is_repeat)
     });
-    let mut ranked: Vec<(u8, usize)> = ranks.zip(0..).filter_map(|(r, i)| Some((r?, i))).collect();
+    let mut ranked: Vec<(u8, usize)> = ranks
+        .zip(0..)
+        .filter_map(|(rank, index)| Some((rank?, index)))
+        .collect();
     let anchors: Vec<usize> = ranked
         .iter()
-        .filter(|(r, _)| *r <= 1)
-        .map(|&(_, i)| i)
+        .filter(|(rank, _)| *rank <= 1)
+        .map(|&(_, index)| index)
         .take(32)
         .collect();
     ranked.sort_by_cached_key(|&(rank, index)| {
@@ -62,22 +127,29 @@ fn select<'a>(record: &'a Record, fault: &Fault, is_full: bool) -> Vec<&'a Event
             anchors.iter().map(|anchor| anchor.abs_diff(index)).min(),
         )
     });
-    ranked.truncate(if is_full {
-        FULL_ROWS
+    let mut room = if is_full {
+        [FULL_ROWS; 2]
     } else {
-        SHORT_ROWS.max(anchors.len())
+        [SHORT_ROWS.max(anchors.len()), OUTPUT_ROWS]
+    };
+    ranked.retain(|&(_, index)| {
+        let room = &mut room[usize::from(is_output(&events[index]))];
+        std::mem::replace(room, room.saturating_sub(1)) > 0
     });
     ranked.sort_by_key(|&(_, index)| index);
-    ranked
-        .iter()
-        .map(|&(_, index)| &record.events[index])
-        .collect()
+    ranked.iter().map(|&(_, index)| &events[index]).collect()
 }
 
-pub(super) fn render(record: &Record, fault: &Fault, is_full: bool) -> String {
-    let events = select(record, fault, is_full);
+/// The table, and the tasks that it names.
+pub(super) fn render(
+    all: &[Event],
+    record: &Record,
+    fault: &Fault,
+    is_full: bool,
+) -> (String, BTreeSet<TaskId>) {
+    let events = select(all, record, fault, is_full);
     if events.is_empty() {
-        return String::new();
+        return Default::default();
     }
     // A restarted node shares its predecessor's column. Servers go on the right.
     let host = |node: NodeId| record.nodes[node].host;
@@ -89,28 +161,37 @@ pub(super) fn render(record: &Record, fault: &Fault, is_full: bool) -> String {
         Some(
             hosts
                 .iter()
-                .position(|&h| h == host(node))?
+                .position(|&own| own == host(node))?
                 .saturating_sub(shared),
         )
     };
-    let name = |node: NodeId| printable(&clipped(&record.nodes[node].name, CELL_WIDTH));
+    let last = hosts.len() - shared - 1;
+    let widest = CELL_WIDTH.min((WIDTH - MARGIN - CELL_WIDTH) / last.max(1) - 3);
+    let name = |node: NodeId| clipped(&printable(&record.nodes[node].name), widest);
     let mut headings: Vec<String> = hosts[shared..].iter().map(|&host| name(host)).collect();
     if shared > 0 {
         headings[0] = "others".into();
     }
 
-    let mut widths: Vec<usize> = headings.iter().map(|h| h.chars().count()).collect();
+    let mut widths: Vec<usize> = headings.iter().map(|heading| width(heading)).collect();
     let mut cells = Vec::new();
-    for event in &events {
-        let own = column(event.node).unwrap_or(0);
-        let is_long = matches!(
-            event.kind,
-            EventKind::Log | EventKind::Note | EventKind::Return
+    for repeats in
+        events.chunk_by(|a, b| (a.node, &a.text, a.choice) == (b.node, &b.text, b.choice))
+    {
+        let (event, own) = (repeats[0], column(repeats[0].node).unwrap_or(0));
+        let mut text = clipped(
+            &printable(&event.text),
+            if event.kind == EventKind::Send {
+                CELL_WIDTH
+            } else {
+                LONG_CELL_WIDTH
+            },
         );
-        let width = if is_long { LONG_CELL_WIDTH } else { CELL_WIDTH };
-        let mut text = clipped(&printable(&event.text), width);
         if shared > 0 && own == 0 {
             text = format!("{}: {text}", name(event.node));
+        }
+        if repeats.len() > 1 {
+            let _ = write!(text, " ({})", counted(repeats.len() as u64, "time"));
         }
         match event
             .target
@@ -121,43 +202,75 @@ pub(super) fn render(record: &Record, fault: &Fault, is_full: bool) -> String {
             Some(other) if other < own => text.insert_str(0, "<--  "),
             _ => {}
         }
-        let length = text.chars().count();
-        widths[own] = widths[own].max(if is_long {
-            length.min(CELL_WIDTH)
-        } else {
-            length
-        });
-        cells.push((own, text));
+        widths[own] =
+            widths[own].max(width(&text).min(if own == last { CELL_WIDTH } else { widest }));
+        cells.push((event, own, text));
     }
 
-    let mut table = String::new();
-    let mut row = |time: &str, cell: &dyn Fn(usize) -> String, remark: &str| {
-        let mut line = format!("  {time:>9}");
-        for (index, &width) in widths.iter().enumerate() {
-            let _ = write!(line, "   {:width$}", cell(index));
-        }
-        line += remark;
-        let _ = writeln!(table, "{}", line.trim_end());
+    let indent = |column: usize| {
+        MARGIN
+            + widths[..column]
+                .iter()
+                .map(|width| width + 3)
+                .sum::<usize>()
     };
-    row("time", &|index| headings[index].clone(), "");
-    for (event, (own, text)) in events.iter().zip(cells) {
-        let remark = match (event.choice, record.plan.choices.len()) {
-            (false, _) => "",
-            (true, 1) => "   <- the one choice that matters",
-            (true, _) => "   <- a choice that matters",
-        };
-        let cell = |index| {
-            if index == own {
-                text.clone()
-            } else {
-                String::new()
-            }
-        };
-        row(&time(event.at), &cell, remark);
+    let headings = headings
+        .iter()
+        .zip(&widths)
+        .fold(String::new(), |line, (heading, &width)| {
+            line + &format!("   {heading:width$}")
+        });
+    let mut table = format!("  {:>9}{}\n", "time", headings.trim_end());
+    let remark = if record.plan.choices.len() == 1 {
+        "<- the one choice that matters"
+    } else {
+        "<- a choice that matters"
+    };
+    let remarks_at = indent(last + 1).min(WIDTH - width(remark));
+    for (event, own, text) in cells {
+        let mut lines = wrapped(&text, WIDTH - indent(own));
+        lines
+            .iter_mut()
+            .for_each(|line| line.insert_str(0, &" ".repeat(indent(own))));
+        lines[0].replace_range(..MARGIN - 3, &format!("  {:>9}", time(event.at)));
+        if event.choice {
+            let line = lines
+                .pop_if(|line| width(line) + 2 + width(remark) <= WIDTH)
+                .unwrap_or_default();
+            lines.push(format!("{line:<0$}  {remark}", remarks_at - 2));
+        }
+        table.extend(lines.iter().flat_map(|line| [line.trim_end(), "\n"]));
     }
-    let hidden = (record.events.len() - events.len()) as u64;
-    if is_full && hidden > 0 {
-        let _ = writeln!(table, "  {:>9}   and {}", "", counted(hidden, "more event"));
+    let is_hidden = |event: &&Event| is_full || is_output(event);
+    let hidden =
+        all.iter().filter(is_hidden).count() - events.iter().copied().filter(is_hidden).count();
+    if hidden > 0 {
+        let _ = writeln!(
+            table,
+            "{:MARGIN$}and {}",
+            "",
+            counted(
+                hidden as u64,
+                if is_full {
+                    "more event"
+                } else {
+                    "more logged line"
+                }
+            )
+        );
     }
-    table
+    let names = |event: &&Event| {
+        [event.task, subject(event)]
+            .into_iter()
+            .filter(|&task| event.text.contains(&record.task_name(task)))
+            .collect::<Vec<_>>()
+    };
+    (
+        table,
+        events
+            .iter()
+            .flat_map(names)
+            .filter(|&task| record.tasks[task].parent.is_some())
+            .collect(),
+    )
 }

@@ -1,168 +1,131 @@
-//! Reads "waiting at this line, on that" out of the backtraces of a detailed run.
+//! Reads "waiting at this line, on that" out of the stacks of a detailed run.
 
-use std::backtrace::Backtrace;
 use std::path::Path;
 
-use crate::engine::record::Watch;
-use crate::site::{dependency_path, tidy};
+use crate::model::{Frame, Stack, Waits};
 
-const OWN_SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src/");
-/// Crates through which a task waits, but in which the reason for a wait is never found.
-const PLUMBING: [&str; 17] = [
-    "alloc",
-    "atomic_waker",
-    "core",
-    "std",
-    "futures",
-    "futures_channel",
-    "futures_core",
-    "futures_task",
-    "futures_util",
-    "lastorders",
-    "parking_lot",
-    "parking_lot_core",
-    "tokio",
-    "tokio_stream",
-    "tokio_util",
-    "tracing",
-    "tracing_core",
-];
 /// A part of a plumbing frame's path, and what that means the task is waiting on.
-const PRIMITIVES: [(&str, &str); 20] = [
+const PRIMITIVES: [(&str, &str); 31] = [
     ("/sync/cancellation_token", "a CancellationToken"),
     ("/task/task_tracker", "a TaskTracker"),
     ("/task/join_set", "a JoinSet"),
     ("/task/join.rs", "another task"),
     ("/time/sleep.rs", "a timer"),
+    ("/signal/", "a signal"),
     ("/sync/oneshot.rs", "a oneshot channel"),
     ("/sync/mpsc", "a channel"),
+    ("/sync/mpmc", "a channel"),
     ("/sync/broadcast.rs", "a broadcast channel"),
     ("/sync/watch.rs", "a watch channel"),
     ("/sync/notify.rs", "a Notify"),
-    ("/sync/mutex.rs", "a Mutex"),
-    ("/sync/rwlock.rs", "an RwLock"),
+    ("/mutex.rs", "a Mutex"),
+    ("/rwlock.rs", "an RwLock"),
     ("/sync/semaphore.rs", "a Semaphore"),
     ("/sync/barrier.rs", "a Barrier"),
     ("/condvar.rs", "a Condvar"),
+    ("/sync/once", "a Once"),
     ("/task/yield_now.rs", "a yield"),
     ("/io/util/mem.rs", "a pipe"),
-    ("/net/pipe.rs", "a pipe"),
-    ("/net/tcp.rs", "a socket"),
-    ("/sim/moment.rs", "the stop or a moment"),
+    ("/api/pipe.rs", "a pipe"),
+    ("/api/tcp.rs", "a socket"),
+    ("/src/net/", "a socket"),
+    ("/os/unix/net/", "a socket"),
+    ("/api/moment.rs", "the stop or a moment"),
+    ("/linux/threads.rs", "a join"),
+    ("/thread/scoped.rs", "a scope's threads"),
+    ("/linux/time.rs", "a sleep or yield"),
+    ("/linux/readiness.rs", "its runtime's events"),
+    ("/thread_parking/", "a park"),
+    ("/runtime/park.rs", "a future"),
 ];
+/// These two lie beneath or around others, which say more.
+const LAST_RESORTS: usize = 2;
 
-struct Frame {
-    function: String,
-    /// `path:line`, if there is debug info.
-    place: Option<String>,
+fn place(frame: &Frame, workspace: &Path) -> String {
+    frame.site.map_or_else(
+        || format!("{} (no debug info)", frame.function),
+        |site| site.within(workspace).to_string(),
+    )
 }
 
-impl Frame {
-    fn is_plumbing(&self) -> bool {
-        let Some(place) = &self.place else {
-            let path = self
-                .function
-                .trim_start_matches(['<', '&'])
-                .split_once("::");
-            return path.is_none_or(|(name, _)| PLUMBING.contains(&name) || name.contains(' '));
-        };
-        let package = dependency_path(place).and_then(|path| path.split('/').next());
-        let name = package.and_then(|package| package.rsplit_once('-'));
-        name.is_some_and(|(name, _)| {
-            name == "turmoil-net" || PLUMBING.contains(&&*name.replace('-', "_"))
-        }) || !place.contains(".rs:")
-            || place.starts_with("/rustc/")
-            || place.contains("/rustlib/src/")
-            || place.starts_with(OWN_SOURCES)
-    }
-
-    fn is_users(&self) -> bool {
-        let is_own = |place: &String| dependency_path(place).is_none();
-        !self.is_plumbing() && self.place.as_ref().is_some_and(is_own)
-    }
-
-    fn describe(&self, workspace: &Path) -> String {
-        let Some(place) = &self.place else {
-            return format!("{} (no debug info)", self.function);
-        };
-        let place = &tidy(place);
-        let own = Path::new(place).strip_prefix(workspace).ok();
-        let short = dependency_path(place).or(own.and_then(Path::to_str));
-        short.unwrap_or(place).to_owned()
-    }
-}
-
-/// std offers a backtrace's frames only as text.
-fn frames(backtrace: &Backtrace) -> Vec<Frame> {
-    let mut frames: Vec<Frame> = Vec::new();
-    for line in format!("{backtrace:#}").lines().map(str::trim) {
-        if let (Some(place), Some(frame)) = (line.strip_prefix("at "), frames.last_mut()) {
-            let has_column = !place
-                .rsplit_once(':')
-                .is_some_and(|(path, _)| path.ends_with(".rs"));
-            let without_column = place.rsplit_once(':').filter(|_| has_column);
-            frame.place = Some(without_column.map_or(place, |(place, _)| place).to_owned());
-        } else {
-            let name = line.split_once(" - ").map_or(line, |(_, name)| name);
-            let unhashed = name.rsplit_once("::h").filter(|(_, hash)| hash.len() == 16);
-            frames.push(Frame {
-                function: unhashed.map_or(name, |(name, _)| name).to_owned(),
-                place: None,
-            });
-        }
-    }
-    frames
-}
-
-/// The line at which the task's outermost async body is suspended. It is at one line at a time,
-/// unlike a hand-written `poll`.
-fn await_point(frames: &[Frame]) -> Option<&str> {
-    let outermost = frames.iter().rfind(|frame| !frame.is_plumbing())?;
-    // Symbols call it `{{closure}}`, and debug info `{async_block#0}` or `{async_fn#0}`.
-    let is_async = outermost.function.ends_with('}');
-    outermost.place.as_deref().filter(|_| is_async)
-}
-
-fn describe(frames: &[Frame], workspace: &Path) -> Option<String> {
-    let first = frames.iter().position(|frame| !frame.is_plumbing());
-    let primitive = frames[..first.unwrap_or(frames.len())]
+/// What the plumbing below the stack's cause is.
+pub(super) fn primitive(Stack(frames): &Stack) -> Option<&'static str> {
+    let plumbing = &frames[..frames
         .iter()
-        .rev()
-        .find_map(|frame| {
-            let place = frame.place.as_ref()?;
-            PRIMITIVES.iter().find(|(part, _)| place.contains(part))
-        });
-    let Some(innermost) = first.map(|first| &frames[first]) else {
-        return primitive.map(|(_, name)| (*name).to_owned());
+        .position(|frame| !frame.is_plumbing())
+        .unwrap_or(frames.len())];
+    let among = |primitives: &'static [(&str, &'static str)]| {
+        plumbing.iter().rev().find_map(|frame| {
+            primitives
+                .iter()
+                .find(|(part, _)| frame.site.is_some_and(|site| site.file.contains(part)))
+        })
     };
-    let users = frames.iter().find(|frame| frame.is_users());
-    let mut text = users.unwrap_or(innermost).describe(workspace);
-    if let Some((_, name)) = primitive {
-        text += &format!(" on {name}");
-    }
-    if users.is_some() && !innermost.is_users() {
-        text += &format!(" in {}", innermost.describe(workspace));
-    }
-    Some(text)
+    let (telling, last_resorts) = PRIMITIVES.split_at(PRIMITIVES.len() - LAST_RESORTS);
+    among(telling)
+        .or_else(|| among(last_resorts))
+        .map(|(_, name)| *name)
+}
+
+/// The user's line, then `between`, and then the library's line if the cause lies in one.
+pub(super) fn lines_of(stack: &Stack, between: &str, workspace: &Path) -> Option<String> {
+    let cause = stack.cause()?;
+    Some(match stack.0.iter().find(|frame| frame.is_users()) {
+        Some(users) if !cause.is_users() => format!(
+            "{}{between} in {}",
+            place(users, workspace),
+            place(cause, workspace)
+        ),
+        _ => format!("{}{between}", place(cause, workspace)),
+    })
+}
+
+fn describe(stack: &Stack, workspace: &Path) -> Option<String> {
+    let primitive = primitive(stack);
+    lines_of(
+        stack,
+        &primitive
+            .map(|name| format!(" on {name}"))
+            .unwrap_or_default(),
+        workspace,
+    )
+    .or(primitive.map(str::to_owned))
+}
+
+/// Whether the task has moved on from `old`. An async body is suspended at one line at a time,
+/// unlike a hand-written `poll`, and a channel or listener keeps the waker of a `select!` long left.
+fn is_over(old: &Stack, newest: &Stack) -> bool {
+    let outside_in = |stack: &Stack| {
+        Vec::from_iter(
+            stack
+                .0
+                .iter()
+                .rev()
+                .filter(|frame| !frame.is_plumbing())
+                .cloned(),
+        )
+    };
+    let mut pairs = outside_in(old).into_iter().zip(outside_in(newest));
+    // Symbols call such a body `{{closure}}`, and debug info `{async_block#0}` or `{async_fn#0}`.
+    pairs
+        .find(|(old, new)| old.function != new.function || old.site != new.site)
+        .is_some_and(|(old, new)| old.function == new.function && old.function.ends_with('}'))
 }
 
 /// Where the task waits, newest first: as many distinct places as it has wakers out, or else the
 /// last place at which it did wait.
-pub(super) fn of(watch: &Watch, workspace: &Path) -> Vec<String> {
+pub(super) fn of(waits: &Waits, workspace: &Path) -> Vec<String> {
     let mut sites = Vec::new();
-    let mut current = None;
-    for backtrace in watch.captures.iter().rev() {
-        if sites.len() == watch.live_wakers.clamp(1, 4) {
-            break;
+    let live = waits.stacks.iter().rev().filter(|old| {
+        waits
+            .stacks
+            .last()
+            .is_some_and(|newest| !is_over(old, newest))
+    });
+    for site in live.filter_map(|stack| describe(stack, workspace)) {
+        if sites.len() < waits.live_wakers.clamp(1, 4) && !sites.contains(&site) {
+            sites.push(site);
         }
-        let frames = frames(backtrace);
-        // A channel or listener keeps the waker from a `select!` that the task has since left.
-        if let Some(point) = await_point(&frames)
-            && point != current.get_or_insert_with(|| point.to_owned())
-        {
-            continue;
-        }
-        sites.extend(describe(&frames, workspace).filter(|site| !sites.contains(site)));
     }
     sites
 }

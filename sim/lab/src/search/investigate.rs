@@ -2,16 +2,12 @@
 
 use std::sync::Arc;
 
-use super::shrink::{Shrunk, shrink};
-use super::tally::Suspect;
-use crate::engine::THREAD_ADVICE;
-use crate::engine::record::{CaveatKind, Fault, FaultId, Record, Step, Watch};
-use crate::engine::supervisor::{Bench, Care};
-use crate::kind::Kind;
-use crate::text::time;
+use lastorders_format::text::time;
 
-/// A report describes this many of a fault's tasks.
-pub(crate) const TASKS_SHOWN: usize = 12;
+use super::shrink::{Shrunk, shrink};
+use super::{Suspect, Workers};
+use crate::model::{CaveatKind, Fault, FaultId, Kind, Record, Step};
+use crate::run::Care;
 
 const CONFIRMING_REPLAYS: u64 = 12;
 const CONFIRMING_STEPS: u64 = 50_000;
@@ -23,7 +19,7 @@ pub(crate) struct Case {
 }
 
 impl Case {
-    fn new(fault: Fault, record: Arc<Record>) -> Self {
+    pub(crate) fn new(fault: Fault, record: Arc<Record>) -> Self {
         Self {
             fault,
             choices_before: record.plan.choices.len(),
@@ -34,7 +30,7 @@ impl Case {
 
 /// One case, or two if the fault is real but its runs do not repeat.
 pub(crate) fn investigate(
-    bench: &Bench,
+    workers: &Workers,
     id: &FaultId,
     suspect: &Suspect,
     may_shrink: bool,
@@ -44,12 +40,18 @@ pub(crate) fn investigate(
         let Some(fault) = witness.fault(id).cloned() else {
             continue;
         };
-        if id.kind == Kind::Uncontrolled {
+        if id.kind == Kind::Uncontrolled || witness.is_detailed {
             return Ok(vec![Case::new(fault, witness.clone())]);
         }
-        let replay = Arc::new(bench.replay(&witness.plan, Care::Patient)?);
+        let replay = Arc::new(workers.replay(
+            &witness.plan,
+            Care {
+                is_patient: true,
+                ..Care::default()
+            },
+        )?);
         if replay.fault(id).is_some() {
-            return prove(bench, fault, replay, may_shrink);
+            return prove(workers, fault, replay, may_shrink);
         }
         cases = vec![unconfirmed(&fault, witness, replay)];
         // Only the first run can differ for an innocent reason: it initialises lazy statics.
@@ -61,38 +63,37 @@ pub(crate) fn investigate(
 }
 
 fn prove(
-    bench: &Bench,
+    workers: &Workers,
     fault: Fault,
     failing: Arc<Record>,
     may_shrink: bool,
 ) -> Result<Vec<Case>, String> {
-    let id = &fault.id;
-    let choices_before = failing.plan.choices.len();
-    let thread_may_matter = failing.has_caveat(CaveatKind::ThreadStillRunning);
+    let (id, choices_before) = (&fault.id, failing.plan.choices.len());
     let Shrunk {
         record,
         needs_entropy,
-    } = match may_shrink && !thread_may_matter {
-        true => shrink(bench, id, failing)?,
+    } = match may_shrink {
+        true => shrink(workers, id, failing)?,
         false => Shrunk {
             record: failing,
             needs_entropy: false,
         },
     };
     let mut fault = record.fault(id).cloned().unwrap_or(fault.clone());
-    let watched = fault.tasks.iter().copied().take(TASKS_SHOWN).collect();
-    let care = Care::Detailed(watched, fault.waiting_at.unwrap_or(0));
-    let detailed = Arc::new(bench.replay(&record.plan, care)?);
+    let detailed = Arc::new(workers.replay(
+        &record.plan,
+        Care {
+            is_detailed: true,
+            ..Care::default()
+        },
+    )?);
     let mut cases = Vec::new();
     if let Some(same) = detailed.fault(id) {
         fault = same.clone();
-        let could_be_woken = |(_, watch): &(_, Watch)| watch.live_wakers > 0;
-        if thread_may_matter && (id.kind != Kind::Leak || detailed.waits.iter().any(could_be_woken))
-        {
-            return Ok(vec![depends_on_a_thread(&fault, detailed)]);
-        }
-        let mut case = Case::new(fault.clone(), detailed.clone());
-        case.choices_before = choices_before;
+        let mut case = Case {
+            choices_before,
+            ..Case::new(fault.clone(), detailed.clone())
+        };
         if needs_entropy {
             let fact = "It also takes this seed's select! branches, hash order or random numbers.";
             case.fault = case.fault.fact("chance", fact);
@@ -104,10 +105,15 @@ fn prove(
     } else if may_shrink && record.ends_search.is_none() {
         // A failure that comes and goes could have passed the shrinker and one replay by luck.
         let affordable = CONFIRMING_STEPS / record.step_count.max(1);
-        for _ in 0..affordable.clamp(1, CONFIRMING_REPLAYS) {
-            let again = Arc::new(bench.replay(&record.plan, Care::Fast)?);
-            if again.fault(id).is_none() {
-                return Ok(vec![unconfirmed(&fault, &record, again)]);
+        let again = (0..affordable.clamp(1, CONFIRMING_REPLAYS))
+            .map(|_| workers.replay(&record.plan, Care::default()));
+        // One that comes of what earlier runs left in this process would pass in any other.
+        let afresh =
+            (!record.plan.mode.isolated).then(|| workers.replay_afresh(&record.plan).transpose());
+        for replay in again.chain(afresh.flatten()) {
+            let replay = replay?;
+            if replay.fault(id).is_none() {
+                return Ok(vec![unconfirmed(&fault, &record, Arc::new(replay))]);
             }
         }
     }
@@ -119,44 +125,44 @@ fn unconfirmed(fault: &Fault, original: &Arc<Record>, replay: Arc<Record>) -> Ca
     if let Some(escape) = replay
         .faults
         .iter()
-        .find(|f| f.id.kind == Kind::Uncontrolled)
+        .find(|fault| fault.id.kind == Kind::Uncontrolled)
     {
         return Case::new(escape.clone(), replay.clone());
     }
-    if original.has_caveat(CaveatKind::Thread) {
-        return depends_on_a_thread(fault, original.clone());
+    let summary = format!("{} ({})", fault.headline, fault.id.site);
+    if replay
+        .caveats
+        .iter()
+        .any(|caveat| caveat.kind == CaveatKind::Stranger)
+    {
+        let finding = Fault::new(
+            Kind::Uncontrolled,
+            fault.id.site,
+            "the verdict depends on a real thread from outside the run".into(),
+        )
+        .fact("unproven", summary)
+        .fact(
+            "advice",
+            "The lab orders only the threads that a run starts. Start this one in the scenario.",
+        );
+        return Case::new(finding, original.clone());
     }
-    let source = match original.has_caveat(CaveatKind::Socket) {
-        true => "the real socket that the run opens",
+    let source = match original.plan.mode.isolated {
+        true => "a file, the environment, a process id, or an order taken from addresses",
         false => {
-            "state that outlives a run: a static, a OnceLock, a file, a counter that the\n\
-                  scenario captures, or an order taken from addresses or tokio's task ids"
+            "state that outlives a run: a static, a OnceLock, a file, a counter that the scenario \
+                  captures, or an order taken from addresses or tokio's task ids"
         }
     };
-    let headline = "a replay of a failing run takes another course".into();
-    let finding = Fault::new(Kind::Nondeterministic, fault.id.site, headline)
-        .fact("first", summary(fault))
-        .fact("differs", first_difference(original, &replay))
-        .fact("likely", source);
-    Case::new(finding, original.clone())
-}
-
-fn depends_on_a_thread(fault: &Fault, record: Arc<Record>) -> Case {
-    let starter = record.caveats.iter().find(|c| c.kind == CaveatKind::Thread);
-    let site = starter.map_or(fault.id.site, |caveat| caveat.site);
     let finding = Fault::new(
-        Kind::Uncontrolled,
-        site,
-        "the verdict depends on a real thread".into(),
+        Kind::Nondeterministic,
+        fault.id.site,
+        "a replay of a failing run takes another course".into(),
     )
-    .fact("thread", format!("started by the task from {site}"))
-    .fact("unproven", summary(fault))
-    .fact("advice", THREAD_ADVICE);
-    Case::new(finding, record)
-}
-
-fn summary(fault: &Fault) -> String {
-    format!("{} ({})", fault.headline, fault.id.site)
+    .fact("first", summary)
+    .fact("differs", first_difference(original, &replay))
+    .fact("likely", source);
+    Case::new(finding, original.clone())
 }
 
 fn first_difference(original: &Record, replay: &Record) -> String {

@@ -1,27 +1,47 @@
-//! The search: one plain run, then runs that vary everything in turn with runs of the sweep.
+//! Strategies, shrinking and workers.
+//!
+//! A new strategy is a file here: a `Chooser` that a `Recipe` names, like `varied`, or a loop that
+//! makes its own plans, like `exhaustive`. [`search`] picks among them.
 
-pub(crate) mod investigate;
-mod mix;
-mod pilot;
+mod exhaustive;
+mod guide;
+mod investigate;
+mod isolation;
+mod lessons;
+mod near;
+mod sample;
 mod shrink;
-pub(crate) mod tally;
+mod tally;
+mod varied;
+mod worker;
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use self::mix::Mix;
-use self::pilot::Pilot;
-use self::tally::Tally;
-use crate::engine::record::Record;
-use crate::engine::supervisor::{Bench, Care};
-use crate::env::{Shard, UNLIMITED};
-use crate::plan::{Choice, Plan};
-use crate::rng::{Rng, fold};
-use crate::sync::lock;
+pub(crate) use self::investigate::{Case, investigate};
+pub(crate) use self::isolation::{Nursery, SERVER_VARIABLE, serve_parent};
+pub(crate) use self::near::search_near;
+pub(crate) use self::tally::{Suspect, Tally};
+pub(crate) use self::worker::Workers;
+use crate::model::{Mode, Plan, Record, fold};
 
+/// Stands for `LASTORDERS_RUNS=unlimited`.
+pub(crate) const UNLIMITED: u64 = u64::MAX;
 /// How often the observer hears of progress.
 const PROGRESS_EVERY: Duration = Duration::from_millis(200);
+
+/// One of `count` equal parts of a search. `index` starts at 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Shard {
+    pub(crate) index: u64,
+    pub(crate) count: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Exhaustive {
+    pub(crate) preemptions: u32,
+    /// Skip schedules that differ only in the order of independent operations.
+    pub(crate) reduces: bool,
+}
 
 #[derive(Clone, Copy)]
 pub(crate) struct Budget {
@@ -30,6 +50,7 @@ pub(crate) struct Budget {
     pub(crate) jobs: usize,
     pub(crate) time: Option<Duration>,
     pub(crate) shard: Option<Shard>,
+    pub(crate) exhaustive: Option<Exhaustive>,
 }
 
 impl Budget {
@@ -51,9 +72,10 @@ impl Budget {
         2 * rounds + rest.saturating_sub(2 * index).min(2)
     }
 
-    fn seeds(&self, index: u64) -> Plan {
+    fn seeds(&self, index: u64, mode: Mode) -> Plan {
         let seed = fold(self.seed, index);
         Plan {
+            mode,
             entropy: fold(seed, 1),
             input_seed: fold(seed, 2) >> 36,
             ..Plan::default()
@@ -64,145 +86,62 @@ impl Budget {
 /// Told of progress now and then. Returns whether the search should go on.
 pub(crate) type Observer<'a> = &'a (dyn Fn(&Tally) -> bool + Sync);
 
-struct Progress {
-    tally: Tally,
-    started: u64,
-    /// Runs that finished before an earlier one did.
-    early: BTreeMap<u64, Arc<Record>>,
+/// Keeps an eye on the time, and on the observer.
+struct Timekeeper<'a> {
+    observer: Observer<'a>,
+    limit: Option<Duration>,
+    began: Instant,
     observed_at: Instant,
-    /// No more runs may start, though those under way still count.
-    is_closed: bool,
-    error: Option<String>,
 }
 
-struct Search<'a> {
-    bench: &'a Bench,
-    budget: Budget,
-    pilot: Arc<Pilot>,
-    observer: Observer<'a>,
-    began: Instant,
-    progress: Mutex<Progress>,
+impl Timekeeper<'_> {
+    const OUT_OF_TIME: &'static str = "its time ran out";
+
+    /// Why the search must stop now, if it must.
+    fn objection(&mut self, tally: &Tally) -> Option<&'static str> {
+        let now = Instant::now();
+        if now - self.observed_at >= PROGRESS_EVERY {
+            self.observed_at = now;
+            if !(self.observer)(tally) {
+                return Some("it was interrupted");
+            }
+        }
+        self.limit
+            .is_some_and(|limit| now - self.began >= limit)
+            .then_some(Self::OUT_OF_TIME)
+    }
 }
 
 pub(crate) fn search(
-    bench: &Bench,
-    budget: Budget,
+    workers: &Workers,
+    mut budget: Budget,
     observer: Observer<'_>,
 ) -> Result<Tally, String> {
     let began = Instant::now();
-    // Every shard needs the plain run to aim by, but only the first counts it.
-    let plain = Arc::new(bench.replay(&budget.seeds(0), Care::Fast)?);
-    let pilot = Arc::new(Pilot::new(&plain, budget.seed));
-    let mut tally = Tally::default();
-    if budget.index(0) == 0 || plain.ends_search.is_some() {
-        tally.add(1, plain, &bench.rules);
+    if let Some(nursery) = workers.nursery.as_ref().filter(|_| workers.mode.isolated) {
+        budget.jobs = budget.jobs.min(isolation::MAX_SERVERS);
+        nursery.branch(budget.jobs)?;
     }
-    let search = Search {
-        bench,
-        budget,
-        pilot,
+    let timekeeper = Timekeeper {
         observer,
+        limit: budget.time,
         began,
-        progress: Mutex::new(Progress {
-            started: tally.runs,
-            tally,
-            early: BTreeMap::new(),
-            observed_at: began,
-            is_closed: false,
-            error: None,
-        }),
+        observed_at: began,
     };
-    std::thread::scope(|scope| {
-        for _ in 1..budget
-            .jobs
-            .min(usize::try_from(budget.runs).unwrap_or(usize::MAX))
-        {
-            scope.spawn(|| search.work());
-        }
-        search.work();
-    });
-    let mut progress = lock(&search.progress);
-    let mut tally = std::mem::take(&mut progress.tally);
-    let is_out_of_time = budget.time.is_some_and(|time| began.elapsed() >= time);
-    if tally.runs >= budget.own_runs() {
-        tally.cut_short = None;
-    } else if tally.cut_short.is_none() && !(is_out_of_time && budget.runs == UNLIMITED) {
-        let why = if is_out_of_time {
-            "its time ran out"
-        } else {
-            "it was interrupted"
-        };
-        tally.cut_short = Some(why.into());
+    match budget.exhaustive {
+        Some(bound) => exhaustive::search(workers, budget, bound, timekeeper),
+        None => sample::search(workers, budget, timekeeper),
     }
-    progress.error.take().map_or(Ok(tally), Err)
 }
 
-impl Search<'_> {
-    fn work(&self) {
-        let mut finished = None;
-        while let Some(nth) = self.exchange(finished) {
-            finished = Some((nth, self.run(self.budget.index(nth))));
-        }
-    }
-
-    /// Hands in a finished run, and takes the next if there is one.
-    fn exchange(&self, finished: Option<(u64, Result<Record, String>)>) -> Option<u64> {
-        let progress = &mut *lock(&self.progress);
-        match finished {
-            Some((nth, Ok(mut record))) => {
-                progress.is_closed |= record.ends_search.is_some();
-                if record.faults.is_empty() {
-                    (record.steps, record.tasks, record.plan) = Default::default();
-                }
-                progress.early.insert(nth, Arc::new(record));
-            }
-            Some((_, Err(error))) => (progress.error, progress.is_closed) = (Some(error), true),
-            None => {}
-        }
-        let tally = &mut progress.tally;
-        while tally.cut_short.is_none()
-            && let Some(record) = progress.early.remove(&tally.runs)
-        {
-            tally.add(self.budget.index(tally.runs) + 1, record, &self.bench.rules);
-        }
-        let now = Instant::now();
-        if now - progress.observed_at >= PROGRESS_EVERY {
-            progress.observed_at = now;
-            progress.is_closed |= !(self.observer)(tally);
-        }
-        progress.is_closed |= tally.cut_short.is_some()
-            || progress.started >= self.budget.own_runs()
-            || self
-                .budget
-                .time
-                .is_some_and(|time| now - self.began >= time);
-        (!progress.is_closed).then(|| {
-            progress.started += 1;
-            progress.started - 1
-        })
-    }
-
-    fn run(&self, index: u64) -> Result<Record, String> {
-        let mut seeds = self.budget.seeds(index);
-        let mut rng = Rng::new(fold(seeds.entropy, 3));
-        let mut mix = Mix::new(rng.word(), self.pilot.clone(), self.bench.rules.profile);
-        let landing = index
-            .is_multiple_of(2)
-            .then(|| self.pilot.sweep(index / 2 - 1));
-        if let Some((moment, spot, is_first_lap)) = landing.flatten() {
-            if is_first_lap {
-                let at = spot.position(&mut rng);
-                // The positions are those of the plain run's inputs.
-                seeds.input_seed = self.budget.seeds(0).input_seed;
-                seeds.choices.push(Choice::Land { moment, at });
-                return self.bench.replay(&seeds, Care::Fast);
-            }
-            mix = mix.landing(moment, spot);
-        } else if index % 2 == 1 {
-            mix = mix.opening(index / 2);
-        }
-        self.bench.run(seeds, Box::new(mix), Care::Fast)
-    }
+/// The plain run, made in a process of its own before any run has touched this one.
+pub(crate) fn probe(workers: &Workers, budget: &Budget) -> Result<Option<Record>, String> {
+    let plan = budget.seeds(0, workers.mode);
+    workers
+        .nursery
+        .as_ref()
+        .map(|nursery| nursery.probe(&plan))
+        .transpose()
 }
 
 #[cfg(test)]
@@ -214,12 +153,14 @@ mod tests {
         for (runs, count) in [(1, 3), (7, 2), (100, 8), (101, 7)] {
             let mut indexes = Vec::new();
             for index in 0..count {
+                let shard = Some(Shard { index, count });
                 let budget = Budget {
                     seed: 0,
                     runs,
                     jobs: 1,
                     time: None,
-                    shard: Some(Shard { index, count }),
+                    shard,
+                    exhaustive: None,
                 };
                 indexes.extend((0..budget.own_runs()).map(|nth| budget.index(nth)));
             }

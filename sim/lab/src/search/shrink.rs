@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
-use crate::engine::record::{FaultId, Record};
-use crate::engine::supervisor::{Bench, Care};
-use crate::plan::{Choice, Decision, Key, Plan, Point};
+use super::Workers;
+use crate::model::{Choice, Decision, FaultId, Key, Plan, Point, Record};
+use crate::run::Care;
 
 /// The budget is in steps, not seconds, so that one seed always gives one report.
 const STEP_BUDGET: u64 = 1_500_000;
-/// What a run costs besides its steps, and what a thread lost for good does.
+/// What a run costs besides its steps, and what a thread lost for good or a process does.
 const RUN_COST: u64 = 200;
 const THREAD_COST: u64 = 50_000;
+const PROCESS_COST: u64 = 1_000;
 /// A change of schedule can flip a `select!`, so small plans are tried under this many seeds.
 const ENTROPIES: u64 = 4;
 const SMALL_PLAN: usize = 6;
@@ -24,9 +25,13 @@ pub(super) struct Shrunk {
     pub(super) needs_entropy: bool,
 }
 
-pub(super) fn shrink(bench: &Bench, id: &FaultId, failing: Arc<Record>) -> Result<Shrunk, String> {
+pub(super) fn shrink(
+    workers: &Workers,
+    id: &FaultId,
+    failing: Arc<Record>,
+) -> Result<Shrunk, String> {
     let mut shrinker = Shrinker {
-        bench,
+        workers,
         id,
         best: failing,
         spent: 0,
@@ -45,7 +50,7 @@ pub(super) fn shrink(bench: &Bench, id: &FaultId, failing: Arc<Record>) -> Resul
 }
 
 struct Shrinker<'a> {
-    bench: &'a Bench,
+    workers: &'a Workers,
     id: &'a FaultId,
     best: Arc<Record>,
     spent: u64,
@@ -61,8 +66,14 @@ impl Shrinker<'_> {
         if self.spent >= STEP_BUDGET {
             return Ok(None);
         }
-        let record = self.bench.replay(plan, Care::Fast)?;
-        self.spent += RUN_COST + record.step_count + THREAD_COST * record.abandoned_threads;
+        let record = self.workers.replay(plan, Care::default())?;
+        self.spent += RUN_COST
+            + record.step_count
+            + if plan.mode.isolated {
+                PROCESS_COST
+            } else {
+                THREAD_COST * record.lost_threads
+            };
         if record.ends_search.is_some() {
             self.spent += STEP_BUDGET;
         }
@@ -127,7 +138,7 @@ impl Shrinker<'_> {
         Ok(())
     }
 
-    /// Makes each lever milder, and each amount smaller.
+    /// Makes each decision milder, and each amount smaller.
     fn soften_choices(&mut self) -> Result<(), String> {
         for index in 0..self.choices().len() {
             for (from, to) in [
@@ -137,7 +148,7 @@ impl Shrinker<'_> {
                 if let Some(&Choice::Depart { point, amount }) = self.choices().get(index)
                     && point.decision == from
                 {
-                    self.attempt_pull(
+                    self.attempt_departure(
                         index,
                         Point {
                             decision: to,
@@ -152,14 +163,17 @@ impl Shrinker<'_> {
             };
             let (mut passes, mut fails) = (0, amount);
             while fails - passes > 1
-                && !matches!(point.decision, Decision::Preempt | Decision::Short)
+                && matches!(
+                    point.decision,
+                    Decision::Hold | Decision::Stall | Decision::Freeze | Decision::Latency
+                )
             {
                 let tried = if passes == 0 {
                     1
                 } else {
                     passes.midpoint(fails)
                 };
-                match self.attempt_pull(index, point, tried)? {
+                match self.attempt_departure(index, point, tried)? {
                     true => fails = tried,
                     false => passes = tried,
                 }
@@ -168,7 +182,12 @@ impl Shrinker<'_> {
         Ok(())
     }
 
-    fn attempt_pull(&mut self, index: usize, point: Point, amount: u32) -> Result<bool, String> {
+    fn attempt_departure(
+        &mut self,
+        index: usize,
+        point: Point,
+        amount: u32,
+    ) -> Result<bool, String> {
         let mut choices = self.choices().to_vec();
         let same_turn = |old: &Choice| matches!(old, Choice::Depart { point: old, .. } if (old.key, old.nth) == (point.key, point.nth));
         let Some(choice) = choices.get_mut(index).filter(|old| same_turn(old)) else {

@@ -3,15 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use crate::engine::record::{Caveat, FaultId, Record};
-use crate::kind::Kind;
-use crate::rules::Rules;
+use rustc_hash::FxHashSet;
+
+use super::Workers;
+use crate::model::{Caveat, Ending, FaultId, Kind, Record};
 
 /// Past these, more are not kept. Each bounds memory when labels or faults carry a random id.
 const MAX_LABELS: usize = 4_096;
 const MAX_SUSPECTS: usize = 256;
+const MAX_CAVEATS: usize = 1_024;
+const MAX_SCHEDULES: usize = 50_000;
 /// Each closure that never returns costs a thread for the life of the process.
-const MAX_ABANDONED_THREADS: u64 = 64;
+const MAX_LOST_THREADS: u64 = 64;
 
 pub(crate) struct Suspect {
     /// Runs are numbered from 1.
@@ -31,12 +34,30 @@ pub(crate) struct Tally {
     pub(crate) caveats: BTreeMap<Caveat, u64>,
     pub(crate) must_reach: BTreeSet<String>,
     pub(crate) cut_short: Option<String>,
-    abandoned_threads: u64,
+    /// Why the search must start again with a process for each run, if it must.
+    pub(crate) needs_process: Option<String>,
+    pub(crate) is_exhaustive: bool,
+    pub(crate) failing_runs: u64,
+    pub(crate) plain_run_fails: bool,
+    /// How many distinct schedules there were, and how many runs it took to see the last of them.
+    pub(crate) schedules: (u64, u64),
+    digests: FxHashSet<u64>,
+    lost_threads: u64,
 }
 
 impl Tally {
-    pub(crate) fn add(&mut self, number: u64, record: Arc<Record>, rules: &Rules) {
+    pub(crate) fn add(&mut self, number: u64, record: Record, workers: &Workers) {
+        let (rules, record) = (&workers.setup.rules, Arc::new(record));
         self.runs += 1;
+        // Past the limit, a schedule that is not among those kept is taken for a new one.
+        let is_full = self.digests.len() == MAX_SCHEDULES;
+        if if is_full {
+            !self.digests.contains(&record.digest)
+        } else {
+            self.digests.insert(record.digest)
+        } {
+            self.schedules = (self.schedules.0 + 1, self.runs);
+        }
         self.must_reach.extend(record.must_reach.iter().cloned());
         for label in &record.reached {
             let is_asked_for = || {
@@ -49,32 +70,51 @@ impl Tally {
                 self.reached.insert(label.clone(), 1);
             }
         }
-        for &caveat in &record.caveats {
-            *self.caveats.entry(caveat).or_default() += 1;
+        for caveat in &record.caveats {
+            if self.caveats.len() < MAX_CAVEATS || self.caveats.contains_key(caveat) {
+                *self.caveats.entry(caveat.clone()).or_default() += 1;
+            }
         }
-        let mut allowed = BTreeSet::new();
+        let (mut allowed, mut fails) = (BTreeSet::new(), false);
         for fault in &record.faults {
             let spawned_at = fault.tasks.first().map(|&task| record.tasks[task].site);
             let mut sites = [Some(fault.id.site), spawned_at].into_iter();
             if sites.any(|site| rules.allows(fault.id.kind, site)) {
                 allowed.insert(fault.id.kind);
             } else {
+                fails = true;
                 self.suspect(&fault.id, number, &record);
             }
         }
         for kind in allowed {
             *self.allowed.entry(kind).or_default() += 1;
         }
-        self.abandoned_threads += record.abandoned_threads;
-        if let Some(why) = record.ends_search {
-            self.cut_short = Some(why.into());
-        } else if self.abandoned_threads >= MAX_ABANDONED_THREADS {
-            self.cut_short = Some("too many blocking closures never return".into());
+        self.failing_runs += u64::from(fails);
+        self.plain_run_fails |= fails && number == 1;
+        let mode = record.plan.mode;
+        self.lost_threads += record.lost_threads * u64::from(!mode.isolated);
+        let is_beyond_judging = mode.hunted
+            && number == 1
+            && self.suspects.keys().any(|id| id.kind == Kind::Uncontrolled);
+        if let Some(why) = record
+            .needs_process
+            .as_ref()
+            .filter(|_| !mode.isolated && workers.nursery.is_some())
+        {
+            (self.needs_process, self.cut_short) = (Some(why.clone()), Some(why.clone()));
+        } else if let Some(why) = &record.ends_search {
+            self.cut_short = Some(why.clone());
+        } else if is_beyond_judging {
+            self.cut_short = Some("the lab cannot control the test".into());
+        } else if self.lost_threads >= MAX_LOST_THREADS {
+            self.cut_short = Some("too many blocking closures or threads never return".into());
         }
     }
 
     fn suspect(&mut self, id: &FaultId, number: u64, record: &Arc<Record>) {
-        if self.suspects.len() == MAX_SUSPECTS && !self.suspects.contains_key(id) {
+        // A run that ended early proves nothing by itself.
+        let is_presumed = record.ending == Ending::KnownLeak && id.kind == Kind::Leak;
+        if (is_presumed || self.suspects.len() == MAX_SUSPECTS) && !self.suspects.contains_key(id) {
             return;
         }
         let suspect = self.suspects.entry(id.clone()).or_insert(Suspect {
@@ -84,7 +124,7 @@ impl Tally {
         });
         suspect.failing_runs += 1;
         let witnesses = &mut suspect.witnesses;
-        witnesses.push((number, record.clone()));
+        witnesses.extend((!is_presumed).then(|| (number, record.clone())));
         witnesses.sort_by_key(|(number, record)| (record.plan.choices.len(), *number));
         witnesses.truncate(2);
     }

@@ -8,6 +8,7 @@ mod pipes;
 mod planted;
 mod processes;
 mod races;
+mod released;
 mod reports;
 mod search;
 mod seeds;

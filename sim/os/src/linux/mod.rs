@@ -56,7 +56,7 @@ pub use self::image::{ThreadLocals, ThreadSlot, stack_id};
 pub use self::process::{Channel, Process, exit_at_once, fork};
 pub use self::raw::trap_raw_system_calls;
 pub use self::signals::{catch_crashes, deliver, has_handler};
-pub use self::threads::{deprioritise, spawn_thread, thread_id};
+pub use self::threads::{deprioritise, own_pthread, spawn_thread, thread_id};
 use crate::call::{Call, Errno, Fd, Reply};
 use crate::host::with_host;
 

@@ -1,6 +1,5 @@
 //! Processes: the lab's own children, and a run's attempts to start or end one.
 
-use std::cell::Cell;
 use std::ffi::{c_char, c_int, c_long, c_void};
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
@@ -9,6 +8,7 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 use std::{fs, mem, ptr};
 
@@ -20,12 +20,10 @@ use crate::host::{Death, with_host};
 
 const CHILD_PROCESS: &str = "a child process";
 
-thread_local! {
-    static EXITS_ON_BLOCKING: Cell<bool> = const { Cell::new(false) };
-}
+static EXITS_ON_BLOCKING: AtomicBool = AtomicBool::new(false);
 
 pub(super) fn exits_on_blocking() -> bool {
-    EXITS_ON_BLOCKING.get()
+    EXITS_ON_BLOCKING.load(Relaxed)
 }
 
 /// One end of a connection between two of the lab's processes.
@@ -45,6 +43,11 @@ impl Channel {
     /// Makes a read fail after `timeout`.
     pub fn set_timeout(&self, timeout: Option<Duration>) -> io::Result<()> {
         self.0.set_read_timeout(timeout)
+    }
+
+    /// Ends it, even if some other child has inherited a copy.
+    pub fn hang_up(&self) {
+        let _ = self.0.shutdown(std::net::Shutdown::Both);
     }
 
     /// Lets go of every inherited socket and pipe but these, and stdout and stderr, so that other
@@ -169,10 +172,10 @@ impl Process {
     /// Runs `work` in a child of [`fork`], and ends that child if `work` or this crate would wait
     /// for a lock: no thread is left there to release it.
     pub fn without_blocking(work: impl FnOnce()) {
-        EXITS_ON_BLOCKING.set(true);
+        EXITS_ON_BLOCKING.store(true, Relaxed);
         drop((super::futex::watches(), super::signals::kept()));
         work();
-        EXITS_ON_BLOCKING.set(false);
+        EXITS_ON_BLOCKING.store(false, Relaxed);
     }
 }
 

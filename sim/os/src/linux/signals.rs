@@ -16,6 +16,7 @@ use crate::host::{Death, Signal, unhosted, with_host};
 const FAULTS: [c_int; 4] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE];
 /// Room for the lab's own account of a crash.
 const SIGNAL_STACK_BYTES: usize = 120 << 10;
+const ACCOUNT_SECONDS: u32 = 20;
 /// A fault this far below the start of a thread's stack is taken for an overflow.
 const LARGEST_STACK: usize = 64 << 20;
 
@@ -145,6 +146,8 @@ pub fn catch_crashes() {
             true => Death::StackOverflow,
             false => Death::Signal(signal),
         };
+        // SAFETY: it takes a plain number. It ends a process that is too damaged to give an account.
+        unsafe { libc::alarm(ACCOUNT_SECONDS) };
         crate::hosted(|| with_host(|host| host.dying(death)));
         exit_at_once(128 + signal);
     }

@@ -110,6 +110,12 @@ pub fn spawn_thread<F: FnOnce() + Send + 'static>(main: F) -> io::Result<()> {
     })
 }
 
+/// The calling thread's `pthread_t`.
+pub fn own_pthread() -> usize {
+    // SAFETY: it takes no arguments.
+    unsafe { libc::pthread_self() as usize }
+}
+
 /// The kernel's number for the calling thread.
 pub fn thread_id() -> u32 {
     // SAFETY: this system call takes no arguments.

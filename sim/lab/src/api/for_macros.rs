@@ -1,0 +1,90 @@
+//! What `#[lastorders::test]` expands to. It is no part of the API.
+
+use std::future::Future;
+use std::process::Termination;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use tokio;
+use tokio::runtime::Builder;
+
+use super::Lab;
+use super::env::{Env, Hunt};
+use crate::run::{Subject, Test, TestFuture, outcome_of};
+
+/// A test may wait this long as a matter of course. Past it, it must be all but idle.
+const TEST_HORIZON: Duration = Duration::from_secs(600);
+/// A process for each run makes these dearer than a scenario's.
+const TEST_RUNS: u64 = 200;
+
+/// The arguments of `#[tokio::test]`, and the attributes beside it.
+#[derive(Default)]
+pub struct Runtime {
+    /// `flavor = "multi_thread"`.
+    pub is_multi_thread: bool,
+    /// `flavor = "local"`.
+    pub is_local: bool,
+    /// `start_paused`.
+    pub starts_paused: bool,
+    /// `leaks`.
+    pub leaks: bool,
+    /// What `#[should_panic]` expects, or the empty string for any panic.
+    pub should_panic: Option<&'static str>,
+}
+
+/// The settings of a test that is one scenario.
+pub fn scenario_lab() -> Lab {
+    let mut lab = Lab::new();
+    lab.is_whole_test = true;
+    lab
+}
+
+/// The settings of a test that has no `Sim`.
+pub fn test_lab() -> Lab {
+    let mut lab = scenario_lab().horizon(TEST_HORIZON).runs(TEST_RUNS);
+    lab.rules.is_test = true;
+    lab
+}
+
+/// For the lab's own check of its partial-order reduction.
+pub fn without_reduction(mut lab: Lab) -> Lab {
+    lab.exhaustive
+        .iter_mut()
+        .for_each(|bound| bound.reduces = false);
+    lab
+}
+
+/// Searches a test that has no `Sim`.
+#[track_caller]
+pub fn check_test<F>(mut lab: Lab, runtime: Runtime, builder: fn() -> Builder, body: fn() -> F)
+where
+    F: Future<Output: Termination> + 'static,
+{
+    let Runtime {
+        is_multi_thread,
+        is_local,
+        starts_paused,
+        leaks,
+        should_panic,
+    } = runtime;
+    let name = std::thread::current().name().map(str::to_owned);
+    let body =
+        Box::new(move || -> TestFuture { Box::pin(async move { outcome_of(body().await) }) });
+    let test = Test {
+        name,
+        builder,
+        is_local,
+        starts_paused,
+        should_panic,
+        body,
+    };
+    if Env::read().is_ok_and(|env| env.hunt == Some(Hunt::Native)) {
+        return test.run_natively();
+    }
+    (lab.is_multi_thread, lab.leaks) = (is_multi_thread, leaks);
+    Lab::enforce(&lab.conduct(
+        Subject::Test(Arc::new(test)),
+        std::any::type_name::<F>(),
+        true,
+    ));
+}

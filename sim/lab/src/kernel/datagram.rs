@@ -1,0 +1,256 @@
+//! UDP, and Unix datagrams.
+
+use std::collections::VecDeque;
+use std::net::SocketAddr;
+
+use lastorders_os::{Address, Errno, Family, Readiness, Sink, SocketKind};
+
+use super::files::FileId;
+use super::names::{route, seen_by};
+use super::socket::{Origin, State};
+use super::wire::Wire;
+use super::{Caller, Kernel};
+use crate::model::Key;
+
+/// The deliveries of datagrams are numbered from here, clear of those of streams.
+pub(super) const FIRST_DELIVERY: u64 = 1 << 62;
+const LARGEST: usize = 65_507;
+/// Past this many unread bytes, UDP drops what arrives and a Unix sender gets an error.
+const MAILBOX_BYTES: usize = 4 << 20;
+
+#[derive(Clone)]
+pub(super) struct Datagram {
+    bytes: Vec<u8>,
+    from: Address,
+    to: SocketAddr,
+    sender: FileId,
+}
+
+pub(super) struct Mailbox {
+    pub(super) peer: Option<Address>,
+    /// The other end of a pair, which has no name.
+    pub(super) partner: Option<FileId>,
+    wire: Wire,
+    messages: VecDeque<(Vec<u8>, Address)>,
+    unread: usize,
+}
+
+impl Mailbox {
+    pub(super) fn new(key: Key) -> Self {
+        Self {
+            peer: None,
+            partner: None,
+            wire: Wire::new(key),
+            messages: VecDeque::new(),
+            unread: 0,
+        }
+    }
+
+    pub(super) fn next_size(&self) -> Option<usize> {
+        self.messages.front().map(|(bytes, _)| bytes.len())
+    }
+}
+
+impl Kernel {
+    pub(super) fn mailbox(&mut self, file: FileId) -> Result<&mut Mailbox, Errno> {
+        match &mut self.socket_mut(file)?.state {
+            State::Datagrams(mailbox) => Ok(mailbox),
+            _ => Err(Errno::WrongProtocol),
+        }
+    }
+
+    /// Gives an unbound UDP socket a port. Returns where it sends from, and to.
+    fn aim(
+        &mut self,
+        caller: &mut Caller<'_>,
+        file: FileId,
+        to: SocketAddr,
+    ) -> Result<[SocketAddr; 2], Errno> {
+        let (to, ip) = route(caller, to)?;
+        let socket = self.socket(file)?;
+        if socket.local.is_none() {
+            self.bind(caller, file, socket.unbound())?;
+        }
+        match self.socket(file)?.local {
+            Some(Address::Inet(at)) if at.ip().is_unspecified() => {
+                Ok([SocketAddr::new(ip, at.port()), to])
+            }
+            Some(Address::Inet(at)) => Ok([at, to]),
+            _ => Err(Errno::Invalid),
+        }
+    }
+
+    fn named_mailbox(&mut self, path: &[u8]) -> Result<FileId, Errno> {
+        let file = self
+            .names
+            .paths
+            .get(path)
+            .ok_or(Errno::NoEntry)?
+            .ok_or(Errno::ConnectionRefused)?;
+        self.mailbox(file).map(|_| file)
+    }
+
+    pub(super) fn connect_mailbox(
+        &mut self,
+        caller: &mut Caller<'_>,
+        file: FileId,
+        to: Address,
+    ) -> Result<(), Errno> {
+        let family = self.socket(file)?.family;
+        self.socket(file)?.check_family(&to)?;
+        let (peer, partner) = match to {
+            Address::Inet(to) => {
+                let [from, to] = self
+                    .aim(caller, file, to)?
+                    .map(|at| seen_by(family, &Address::Inet(at)));
+                self.socket_mut(file)?.local = Some(from);
+                (to, None)
+            }
+            Address::Unix(ref path) => (to.clone(), Some(self.named_mailbox(path)?)),
+        };
+        let mailbox = self.mailbox(file)?;
+        (mailbox.peer, mailbox.partner) = (Some(peer), partner);
+        Ok(())
+    }
+
+    pub(super) fn send_datagram(
+        &mut self,
+        caller: &mut Caller<'_>,
+        file: FileId,
+        bytes: &[u8],
+        to: Option<&Address>,
+    ) -> Result<(), Errno> {
+        let socket = self.socket_mut(file)?;
+        let (own, is_unix) = (
+            socket.local.clone().unwrap_or(socket.unbound()),
+            socket.family == Family::Unix,
+        );
+        socket.error.take().map_or(Ok(()), Err)?;
+        let mailbox = self.mailbox(file)?;
+        let partner = mailbox.partner.filter(|_| to.is_none());
+        let nobody = if is_unix {
+            Errno::NotConnected
+        } else {
+            Errno::NeedsAddress
+        };
+        let to = match to.or(mailbox.peer.as_ref()).ok_or(nobody)?.clone() {
+            Address::Unix(path) => {
+                let receiver = partner.map_or_else(|| self.named_mailbox(&path), Ok)?;
+                self.mailbox(file)?.wire.log_send(caller, bytes, None);
+                return self.post(receiver, bytes.to_vec(), own);
+            }
+            Address::Inet(_) if bytes.len() > LARGEST => return Err(Errno::MessageTooLong),
+            Address::Inet(to) if to.port() == 0 => return Err(Errno::Invalid),
+            Address::Inet(to) if to.is_ipv6() && self.socket(file)?.family == Family::Ipv4 => {
+                return Err(Errno::FamilyNotSupported);
+            }
+            Address::Inet(to) => to,
+        };
+        let [from, to] = self.aim(caller, file, to)?;
+        let receiver = self.receiver(caller.record, SocketKind::Datagram, to, Origin::Libc);
+        let (node, may_lose) = (
+            receiver.map(|file| self.files.all[file].node),
+            !self.network.is_one_machine,
+        );
+        let wire = &mut self.mailbox(file)?.wire;
+        wire.log_send(caller, bytes, node);
+        let copies = if may_lose { wire.copies(caller) } else { 1 };
+        // Loopback keeps datagrams in order. Elsewhere each takes its own time, and so may overtake.
+        let arrivals = [(); 2].map(|()| {
+            if may_lose {
+                caller.now() + wire.latency(caller)
+            } else {
+                caller.now()
+            }
+        });
+        let datagram = Datagram {
+            bytes: bytes.to_vec(),
+            from: Address::Inet(from),
+            to,
+            sender: file,
+        };
+        for &arrival in &arrivals[..copies as usize] {
+            if arrival == caller.now() {
+                self.land(caller, datagram.clone());
+            } else {
+                let number = self
+                    .datagrams
+                    .last_key_value()
+                    .map_or(FIRST_DELIVERY, |(last, _)| last + 1);
+                self.datagrams.insert(number, datagram.clone());
+                caller.scheduler.deliver_at(arrival, number);
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn land(
+        &mut self,
+        caller: &Caller<'_>,
+        Datagram {
+            bytes,
+            from,
+            to,
+            sender,
+        }: Datagram,
+    ) {
+        let receiver = self.receiver(caller.record, SocketKind::Datagram, to, Origin::Libc);
+        let nodes = [Some(sender), receiver].map(|file| Some(self.files.all[file?].node));
+        if self.network.is_cut(caller.record, nodes, true) {
+            return;
+        }
+        let is_taken = receiver.is_some_and(|file| {
+            let Ok(from) = self
+                .socket(file)
+                .map(|socket| seen_by(socket.family, &from))
+            else {
+                return false;
+            };
+            let is_wanted = self
+                .mailbox(file)
+                .is_ok_and(|mailbox| mailbox.peer.as_ref().is_none_or(|peer| *peer == from));
+            // A full mailbox drops it, and tells nobody.
+            is_wanted.then(|| self.post(file, bytes, from)).is_some()
+        });
+        if !is_taken
+            && self
+                .mailbox(sender)
+                .is_ok_and(|mailbox| mailbox.peer.is_some())
+        {
+            self.socket_mut(sender)
+                .into_iter()
+                .for_each(|socket| socket.error = Some(Errno::ConnectionRefused));
+            self.notify(sender, Readiness::ERROR);
+        }
+    }
+
+    fn post(&mut self, file: FileId, bytes: Vec<u8>, from: Address) -> Result<(), Errno> {
+        let mailbox = self.mailbox(file).map_err(|_| Errno::ConnectionRefused)?;
+        if mailbox.unread + bytes.len() > MAILBOX_BYTES {
+            return Err(Errno::MessageTooLong);
+        }
+        mailbox.unread += bytes.len() + 1;
+        mailbox.messages.push_back((bytes, from));
+        self.notify(file, Readiness::READ);
+        Ok(())
+    }
+
+    /// Returns the message's whole length.
+    pub(super) fn receive_datagram(
+        &mut self,
+        file: FileId,
+        sink: &mut dyn Sink,
+        peek: bool,
+    ) -> Result<(usize, Address), Errno> {
+        self.socket_mut(file)?.error.take().map_or(Ok(()), Err)?;
+        let mailbox = self.mailbox(file)?;
+        let (bytes, from) = mailbox.messages.front().ok_or(Errno::WouldBlock)?;
+        sink.put(&bytes[..bytes.len().min(sink.room())]);
+        let received = (bytes.len(), from.clone());
+        if !peek {
+            mailbox.unread -= received.0 + 1;
+            mailbox.messages.pop_front();
+        }
+        Ok(received)
+    }
+}

@@ -1,0 +1,288 @@
+//! Listening, connecting and accepting.
+
+use std::collections::VecDeque;
+use std::net::SocketAddr;
+
+use lastorders_os::{Address, Errno, Family, Fd, Readiness, SocketKind};
+
+use super::connection::{End, Packet, Side, Transport};
+use super::describe::place;
+use super::files::FileId;
+use super::names::{address_of, route, seen_by};
+use super::socket::{Origin, Socket, State};
+use super::{Caller, Kernel};
+use crate::model::{CaveatKind, EventKind, Key};
+
+/// Linux's `somaxconn`.
+const LONGEST_BACKLOG: usize = 4_096;
+
+#[derive(Default)]
+pub(super) struct Listener {
+    limit: usize,
+    /// Connections that are ready to accept.
+    pub(super) backlog: VecDeque<End>,
+    /// Those whose SYN has been answered, but whose dialer has yet to hear so.
+    answered: Vec<End>,
+    /// Those whose SYN found the backlog full. A real dialer sends it again until there is room.
+    unanswered: VecDeque<End>,
+}
+
+impl Listener {
+    pub(super) fn has_backlog(&self) -> bool {
+        !self.backlog.is_empty()
+    }
+
+    fn is_full(&self) -> bool {
+        self.backlog.len() + self.answered.len() > self.limit
+    }
+}
+
+impl Kernel {
+    fn listener(&mut self, file: FileId) -> Result<&mut Listener, Errno> {
+        match &mut self.socket_mut(file)?.state {
+            State::Listening(listener) => Ok(listener),
+            State::Datagrams(_) => Err(Errno::NotSupported),
+            State::Fresh | State::Stream(_) => Err(Errno::Invalid),
+        }
+    }
+
+    /// `Sim::listen`, on the caller's own address.
+    pub(crate) fn listen_on_node(
+        &mut self,
+        caller: &mut Caller<'_>,
+        port: u16,
+    ) -> Result<Fd, Errno> {
+        let socket = Socket::new(Family::Ipv4, SocketKind::Stream, Origin::Sim, State::Fresh);
+        let (fd, file) = self.add_socket(caller, socket, true)?;
+        let address = Address::Inet(SocketAddr::new(address_of(caller.host()), port));
+        self.bind(caller, file, address)?;
+        self.listen(caller, file, 0)?;
+        self.listener(file)?.limit = usize::MAX;
+        Ok(fd)
+    }
+
+    /// `Sim::connect`. The socket becomes writable when the handshake is over.
+    pub(crate) fn dial_node(
+        &mut self,
+        caller: &mut Caller<'_>,
+        host: usize,
+        port: u16,
+        keys: [Key; 2],
+    ) -> Result<(Fd, SocketAddr), Errno> {
+        let socket = Socket::new(Family::Ipv4, SocketKind::Stream, Origin::Sim, State::Fresh);
+        let (fd, file) = self.add_socket(caller, socket, true)?;
+        let to = SocketAddr::new(address_of(host), port);
+        self.dial(caller, file, Address::Inet(to), keys)?;
+        Ok((fd, to))
+    }
+
+    pub(super) fn listen(
+        &mut self,
+        caller: &mut Caller<'_>,
+        file: FileId,
+        backlog: u32,
+    ) -> Result<(), Errno> {
+        let socket = self.socket(file)?;
+        if let State::Fresh = socket.state {
+            match &socket.local {
+                None if socket.family == Family::Unix => return Err(Errno::Invalid),
+                None => self.bind(caller, file, socket.unbound())?,
+                Some(Address::Inet(at)) if self.is_taken(file, at.port()) => {
+                    return Err(Errno::AddressInUse);
+                }
+                Some(_) => {}
+            }
+            let socket = self.socket_mut(file)?;
+            socket.state = State::Listening(Listener::default());
+            let record = &*caller.record;
+            let place = socket
+                .local
+                .as_ref()
+                .filter(|_| record.is_detailed)
+                .map(|at| place(record, at));
+            caller.log(EventKind::Link, || {
+                format!("listens on {}", place.unwrap_or_default())
+            });
+        }
+        self.listener(file)?.limit = LONGEST_BACKLOG.min(backlog as usize);
+        Ok(())
+    }
+
+    /// Starts a connection. A Unix socket's is made at once.
+    pub(super) fn dial(
+        &mut self,
+        caller: &mut Caller<'_>,
+        file: FileId,
+        to: Address,
+        keys: [Key; 2],
+    ) -> Result<End, Errno> {
+        let socket = self.socket(file)?;
+        socket.check_family(&to)?;
+        let (bound, origin, family) = (socket.local.clone(), socket.origin, socket.family);
+        let (transport, from, to, listener) = match to {
+            Address::Inet(to) => {
+                let (to, ip) = route(caller, to)?;
+                let from = match bound {
+                    Some(Address::Inet(at)) if at.ip().is_unspecified() => {
+                        SocketAddr::new(ip, at.port())
+                    }
+                    Some(Address::Inet(at)) => at,
+                    _ => SocketAddr::new(ip, self.names.dialing_port()),
+                };
+                (
+                    Transport::Tcp(origin),
+                    Address::Inet(from),
+                    Address::Inet(to),
+                    None,
+                )
+            }
+            Address::Unix(path) => {
+                let listener = self.names.paths.get(&path).copied();
+                if listener.is_none() {
+                    caller.caveat(CaveatKind::NothingListens, String::from_utf8_lossy(&path));
+                }
+                let missing = if path.first() == Some(&0) {
+                    Errno::ConnectionRefused
+                } else {
+                    Errno::NoEntry
+                };
+                let listener = listener.ok_or(missing)?.ok_or(Errno::ConnectionRefused)?;
+                match self.listener(listener) {
+                    Err(Errno::NotSupported) => return Err(Errno::WrongProtocol),
+                    Err(_) => return Err(Errno::ConnectionRefused),
+                    Ok(listener) if listener.is_full() => return Err(Errno::WouldBlock),
+                    Ok(_) => {}
+                }
+                let from = bound.unwrap_or(Address::Unix(Vec::new()));
+                (Transport::Unix, from, Address::Unix(path), Some(listener))
+            }
+        };
+        let text = caller
+            .record
+            .is_detailed
+            .then(|| format!("connects to {}", place(caller.record, &to)));
+        let end = self.add_connection(
+            transport,
+            [Side::new(keys[0], from.clone()), Side::new(keys[1], to)],
+        );
+        let side = self.side_mut(end);
+        (side.file, side.node, side.users) =
+            (Some(file), Some(caller.node()), [Some(caller.task); 2]);
+        let socket = self.socket_mut(file)?;
+        (socket.state, socket.local) = (State::Stream(end), Some(seen_by(family, &from)));
+        self.side_mut(end.peer()).node = listener
+            .or(self.listener_for(caller, end))
+            .map(|file| self.files.all[file].node);
+        self.log_link(caller, end, &text.unwrap_or_default());
+        if listener.is_some() {
+            self.connections[end.connection()].listener = listener;
+            self.side_mut(end).is_established = true;
+            self.complete_handshake(end.peer());
+        } else {
+            self.transmit(caller, end, Packet::Syn);
+        }
+        Ok(end)
+    }
+
+    pub(super) fn listener_for(&self, caller: &Caller<'_>, dialer: End) -> Option<FileId> {
+        match (&self.side(dialer.peer()).address, self.transport(dialer)) {
+            (Address::Inet(to), Transport::Tcp(origin)) => {
+                self.receiver(caller.record, SocketKind::Stream, *to, origin)
+            }
+            _ => None,
+        }
+    }
+
+    pub(super) fn answer_syn(&mut self, caller: &mut Caller<'_>, end: End) {
+        let Some(file) = self.listener_for(caller, end.peer()) else {
+            if let Address::Inet(to) = self.side(end).address
+                && !self.names.ever_bound.contains(&to.port())
+                && caller.record.plan.mode.hunted
+            {
+                caller.caveat(CaveatKind::NothingListens, to);
+            }
+            if let Some(dialer) = self.side(end.peer()).users[0] {
+                caller
+                    .record
+                    .log(caller.now(), dialer, EventKind::Link, |_| {
+                        "is refused: nothing listens there".into()
+                    });
+            }
+            return self.reset(caller, end);
+        };
+        self.side_mut(end).node = Some(self.files.all[file].node);
+        self.connections[end.connection()].listener = Some(file);
+        let Ok(listener) = self.listener(file) else {
+            return;
+        };
+        if listener.is_full() {
+            return listener.unanswered.push_back(end);
+        }
+        listener.answered.push(end);
+        self.transmit(caller, end, Packet::SynAck);
+    }
+
+    pub(super) fn complete_handshake(&mut self, end: End) {
+        self.side_mut(end).is_established = true;
+        if let Some(file) = self.connections[end.connection()].listener
+            && let Ok(listener) = self.listener(file)
+        {
+            listener.answered.retain(|&answered| answered != end);
+            listener.backlog.push_back(end);
+            self.notify(file, Readiness::READ);
+        }
+    }
+
+    pub(super) fn accept(
+        &mut self,
+        caller: &mut Caller<'_>,
+        file: FileId,
+        nonblocking: bool,
+    ) -> Result<(Fd, Address), Errno> {
+        let listener = self.listener(file)?;
+        let end = listener.backlog.pop_front().ok_or(Errno::WouldBlock)?;
+        let next = listener.unanswered.pop_front();
+        let Socket {
+            family,
+            kind,
+            origin,
+            ref options,
+            ..
+        } = *self.socket(file)?;
+        let mut socket = Socket::new(family, kind, origin, State::Stream(end));
+        let side = self.side(end);
+        (socket.options, socket.local) = (options.clone(), Some(seen_by(family, &side.address)));
+        socket.error = side.is_reset.then_some(if side.saw_fin {
+            Errno::BrokenPipe
+        } else {
+            Errno::ConnectionReset
+        });
+        let (fd, accepted) = self.add_socket(caller, socket, nonblocking)?;
+        let side = self.side_mut(end);
+        (side.file, side.users) = (Some(accepted), [Some(caller.task), None]);
+        if origin == Origin::Libc {
+            side.node = Some(caller.node());
+        }
+        self.log_link(caller, end, "accepts");
+        next.into_iter()
+            .for_each(|next| self.answer_syn(caller, next));
+        Ok((fd, seen_by(family, &self.side(end.peer()).address)))
+    }
+
+    pub(super) fn stop_listening(&mut self, caller: &mut Caller<'_>, listener: Listener) {
+        caller.log(EventKind::Link, || "stops listening".into());
+        self.log_backlog(caller, &listener, "is reset, never accepted");
+        for end in listener
+            .backlog
+            .into_iter()
+            .chain(listener.answered)
+            .chain(listener.unanswered)
+        {
+            let side = self.side_mut(end);
+            (side.is_closed, side.inbox, side.arrived) = (true, Default::default(), 0);
+            if !side.is_reset {
+                self.reset(caller, end);
+            }
+        }
+    }
+}

@@ -1,0 +1,198 @@
+//! What every socket has: a family, an address and options.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::time::Duration;
+
+use lastorders_os::{Address, Errno, Family, Fd, Readiness, SocketKind, SocketOption};
+
+use super::connection::End;
+use super::datagram::Mailbox;
+use super::files::{Body, FileId};
+use super::listener::Listener;
+use super::{Caller, Kernel};
+
+/// Which interface opened a socket.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Origin {
+    Libc,
+    /// `Sim::listen` or `Sim::connect`.
+    Sim,
+    Pipe,
+}
+
+pub(super) enum State {
+    Fresh,
+    Listening(Listener),
+    /// Connecting, connected, or past it.
+    Stream(End),
+    Datagrams(Mailbox),
+}
+
+pub(super) struct Socket {
+    pub(super) family: Family,
+    pub(super) kind: SocketKind,
+    pub(super) origin: Origin,
+    pub(super) local: Option<Address>,
+    pub(super) state: State,
+    pub(super) options: Vec<(SocketOption, i64)>,
+    /// Reported once, by the next call that looks.
+    pub(super) error: Option<Errno>,
+}
+
+impl Socket {
+    pub(super) fn new(family: Family, kind: SocketKind, origin: Origin, state: State) -> Self {
+        Self {
+            family,
+            kind,
+            origin,
+            local: None,
+            state,
+            options: Vec::new(),
+            error: None,
+        }
+    }
+
+    pub(super) fn is_listening(&self) -> bool {
+        matches!(self.state, State::Listening(_))
+    }
+
+    pub(super) fn ip(&self) -> Option<IpAddr> {
+        match &self.local {
+            Some(Address::Inet(at)) => Some(at.ip().to_canonical()),
+            _ => None,
+        }
+    }
+
+    /// The address of a socket that has none.
+    pub(super) fn unbound(&self) -> Address {
+        match self.family {
+            Family::Ipv4 => Address::Inet((Ipv4Addr::UNSPECIFIED, 0).into()),
+            Family::Ipv6 => Address::Inet((Ipv6Addr::UNSPECIFIED, 0).into()),
+            Family::Unix => Address::Unix(Vec::new()),
+        }
+    }
+
+    pub(super) fn check_family(&self, address: &Address) -> Result<(), Errno> {
+        match (self.family, address) {
+            (Family::Unix, Address::Unix(_)) => Ok(()),
+            (Family::Ipv4, Address::Inet(at)) if at.is_ipv4() => Ok(()),
+            (Family::Ipv6, Address::Inet(at)) if at.is_ipv6() => Ok(()),
+            (Family::Ipv4, _) => Err(Errno::FamilyNotSupported),
+            _ => Err(Errno::Invalid),
+        }
+    }
+
+    pub(super) fn option(&self, option: SocketOption) -> i64 {
+        let set = self.options.iter().find(|(known, _)| *known == option);
+        set.map(|&(_, value)| value).unwrap_or(match option {
+            SocketOption::Linger => -1,
+            SocketOption::Other { default, .. } => default,
+            _ => 0,
+        })
+    }
+
+    pub(super) fn timeout(&self, option: SocketOption) -> Option<Duration> {
+        let micros = u64::try_from(self.option(option))
+            .ok()
+            .filter(|&micros| micros > 0);
+        micros.map(Duration::from_micros)
+    }
+}
+
+impl Kernel {
+    pub(super) fn socket(&self, file: FileId) -> Result<&Socket, Errno> {
+        match &self.files.all[file].body {
+            Body::Socket(socket) => Ok(socket),
+            Body::Gone => Err(Errno::NetworkDown),
+            _ => Err(Errno::NotASocket),
+        }
+    }
+
+    pub(super) fn socket_mut(&mut self, file: FileId) -> Result<&mut Socket, Errno> {
+        match &mut self.files.all[file].body {
+            Body::Socket(socket) => Ok(socket),
+            Body::Gone => Err(Errno::NetworkDown),
+            _ => Err(Errno::NotASocket),
+        }
+    }
+
+    pub(super) fn add_socket(
+        &mut self,
+        caller: &Caller<'_>,
+        socket: Socket,
+        nonblocking: bool,
+    ) -> Result<(Fd, FileId), Errno> {
+        let file = self
+            .files
+            .add(Body::Socket(Box::new(socket)), caller.node(), nonblocking);
+        Ok((self.files.open(file)?, file))
+    }
+
+    pub(super) fn socket_readiness(&self, file: FileId, socket: &Socket) -> Readiness {
+        let ready = match &socket.state {
+            State::Fresh => Readiness::WRITE | Readiness::HANG_UP,
+            State::Listening(listener) => Readiness::READ.when(listener.has_backlog()),
+            State::Stream(end) => self.stream_readiness(*end),
+            State::Datagrams(mailbox) => {
+                Readiness::WRITE | Readiness::READ.when(mailbox.next_size().is_some())
+            }
+        };
+        let ready = ready | Readiness::ERROR.when(socket.error.is_some());
+        ready
+            & self
+                .network
+                .noticed_by(self.files.all[file].node, socket.is_listening())
+    }
+
+    pub(super) fn set_option(
+        &mut self,
+        file: FileId,
+        option: SocketOption,
+        value: i64,
+    ) -> Result<(), Errno> {
+        /// Linux doubles a buffer's size, within these bounds.
+        const BUFFERS: (i64, i64) = (2_304, 425_984);
+        let socket = self.socket_mut(file)?;
+        let value = match option {
+            SocketOption::ReceiveBuffer | SocketOption::SendBuffer => {
+                value.saturating_mul(2).clamp(BUFFERS.0, BUFFERS.1)
+            }
+            SocketOption::ReuseAddress | SocketOption::ReusePort | SocketOption::Ipv6Only => {
+                (value != 0).into()
+            }
+            _ => value,
+        };
+        socket.options.retain(|(known, _)| *known != option);
+        socket.options.push((option, value));
+        Ok(())
+    }
+
+    pub(super) fn get_option(&mut self, file: FileId, option: SocketOption) -> Result<i64, Errno> {
+        let buffer = self.network.buffer as i64;
+        let socket = self.socket_mut(file)?;
+        Ok(match option {
+            SocketOption::Error => socket.error.take().map_or(0, |errno| errno as i64),
+            SocketOption::IsListening => socket.is_listening().into(),
+            SocketOption::Kind => socket.kind as i64 + 1,
+            SocketOption::Family => [2, 10, 1][socket.family as usize],
+            SocketOption::ReceiveBuffer | SocketOption::SendBuffer
+                if socket.option(option) == 0 =>
+            {
+                buffer
+            }
+            _ => socket.option(option),
+        })
+    }
+
+    pub(super) fn close_socket(&mut self, caller: &mut Caller<'_>, file: FileId, socket: Socket) {
+        if let Some(address) = &socket.local {
+            self.unbind(file, socket.kind, address);
+        }
+        let aborts = socket.option(SocketOption::Linger) == 0;
+        match socket.state {
+            State::Listening(listener) => self.stop_listening(caller, listener),
+            State::Stream(end) => self.close_end(caller, end, aborts),
+            State::Fresh | State::Datagrams(_) => {}
+        }
+    }
+}

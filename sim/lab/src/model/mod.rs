@@ -1,0 +1,36 @@
+//! Ids, time, choices and the record of a run: plain data.
+
+mod event;
+mod fault;
+mod kind;
+mod record;
+mod rng;
+mod rules;
+mod site;
+mod stack;
+mod sync;
+
+pub(crate) use lastorders_format::plan::{Choice, Decision, Key, Mode, Plan, Point, Position};
+
+pub(crate) use self::event::{Event, EventKind};
+pub(crate) use self::fault::{Caveat, CaveatKind, Fault, FaultId, Mishap, Panicked};
+pub use self::kind::Kind;
+pub(crate) use self::record::{
+    Ending, Fate, Fork, Form, Input, Node, NodeState, Owed, Record, Role, Step, Task, Waits, Window,
+};
+pub(crate) use self::rng::{Rng, fold, hash};
+pub use self::rules::Profile;
+pub(crate) use self::rules::{Millis, Rules, millis};
+pub(crate) use self::site::{Site, dependency_path, tidy};
+pub(crate) use self::stack::{Frame, Stack, StackId};
+pub(crate) use self::sync::lock;
+
+/// Tasks and threads are numbered together, in spawn order. The scenario is task 0, on node 0.
+pub(crate) type TaskId = usize;
+pub(crate) type NodeId = usize;
+/// A lane or a thread: what takes turns.
+pub(crate) type ActorId = usize;
+/// An index into the record's windows. The stop is 0.
+pub(crate) type MomentId = usize;
+
+pub(crate) const STOP: MomentId = 0;

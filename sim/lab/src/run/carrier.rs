@@ -1,0 +1,248 @@
+//! The loop. A carrier is a thread that runs it, and polls lanes. When a task blocks or is
+//! preempted, its carrier stays with it and another takes the loop over.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use lastorders_os::{self as os, Signal, hosted};
+use tokio::runtime::Handle;
+
+use super::member::Member;
+use super::state::{Run, State, wake_all};
+use crate::model::{ActorId, CaveatKind, NodeId, TaskId, millis};
+use crate::tokio_rt::{EventLoop, LaneFactory};
+use crate::world::{LaneOrder, Next, Pause, Purpose, Visit};
+
+/// How long a patient run gives a thread outside it to show that the verdict depends on it.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+impl Run {
+    /// The new thread has the turn. It does `first`, and then runs the loop.
+    pub(super) fn start_carrier(self: &Arc<Self>, first: impl FnOnce(&Member) + Send + 'static) {
+        let run = self.clone();
+        let started = os::spawn_thread(move || {
+            let Some(errand) = run.locked(|state| state.world.add_errand(false)) else {
+                return;
+            };
+            let member = Member::join(run, Arc::default(), errand, true);
+            let carried = catch_unwind(AssertUnwindSafe(|| {
+                member.has_the_turn();
+                hosted(|| first(&member));
+                member.carry(errand);
+            }));
+            if carried.is_err() {
+                let panic = member.last_panic();
+                let site = panic.site.map(|site| site.to_string()).unwrap_or_default();
+                member
+                    .run
+                    .fail(format!("the engine failed at {site}: {}", panic.message));
+            }
+            member.leave();
+        });
+        if let Err(error) = started {
+            self.fail(format!("cannot start a thread for the run: {error}"));
+        }
+    }
+}
+
+fn take_loop(state: &mut State, lane: ActorId) -> Option<Box<EventLoop>> {
+    state.slot(lane).lane.as_mut()?.1.take()
+}
+
+impl Member {
+    /// Returns when the run is over.
+    fn carry(&self, errand: ActorId) -> Option<()> {
+        // The lane just ticked goes back under the same lock as the next work is taken.
+        let mut back: Option<(ActorId, Box<EventLoop>, Option<(Visit, Option<u64>, bool)>)> = None;
+        loop {
+            let work = self.run.locked(|state| {
+                if let Some((lane, event_loop, visited)) = back.take() {
+                    state.slot(lane).lane.as_mut()?.1 = Some(event_loop);
+                    match visited {
+                        Some((visit, sleep, was_ticked)) => {
+                            state.world.visited(lane, visit, sleep, was_ticked)
+                        }
+                        None => state.world.pause(lane, Pause::Polled),
+                    }
+                }
+                let next = self.next(state);
+                let event_loop = match next {
+                    Next::Poll(lane) | Next::Visit(lane, _) => take_loop(state, lane),
+                    _ => None,
+                };
+                Some((next, event_loop))
+            });
+            // Its tasks' destructors must not run on a thread that the run has given up on.
+            std::mem::forget(back.take());
+            match work?? {
+                (Next::Poll(lane), Some(mut event_loop)) => {
+                    self.actor.set(lane);
+                    hosted(|| event_loop.tick(1));
+                    self.actor.set(errand);
+                    self.flush_line();
+                    self.panics.borrow_mut().clear();
+                    back = Some((lane, event_loop, None));
+                }
+                (Next::Visit(lane, visit), Some(mut event_loop)) => {
+                    let (sleep, was_ticked) = hosted(|| look_at(&mut event_loop, visit));
+                    back = Some((
+                        lane,
+                        event_loop,
+                        Some((visit, sleep.map(millis), was_ticked)),
+                    ));
+                }
+                (Next::Poll(_) | Next::Visit(..), None) => {
+                    unreachable!("E3: the world lends a lane to one thread at a time")
+                }
+                (Next::Resume(actor), _) => self.stand_by(actor)?,
+                (Next::Wake(wakeups), _) => hosted(|| wake_all(wakeups)),
+                (Next::Fire(moments), _) => {
+                    let latches: Vec<_> = self.run.locked(|state| {
+                        state.evidence.something_fired();
+                        moments
+                            .iter()
+                            .filter_map(|id| state.latches.remove(id))
+                            .collect()
+                    })?;
+                    self.tracking(|| latches.into_iter().for_each(|latch| latch.fire()));
+                }
+                (Next::Deliver(signal), _) => self.deliver(signal)?,
+                (Next::Close(lanes, node), _) => self.close(lanes, node)?,
+                (Next::Linger, _) => self.linger(),
+                (Next::Finish(ending), _) => self.finish(ending)?,
+                (Next::Done, _) => return self.wind_up(),
+            }
+        }
+    }
+
+    fn tracking(&self, work: impl FnOnce()) {
+        self.is_tracked.set(true);
+        hosted(work);
+        self.is_tracked.set(false);
+    }
+
+    /// Gives the turn to a thread that waits for it, and waits to be needed again.
+    fn stand_by(&self, actor: ActorId) -> Option<()> {
+        let seat = self.run.locked(|state| {
+            state.idle_carriers.push(self.gate.clone());
+            state.slot(actor).seat.clone()
+        })?;
+        seat.expect("E3: an actor that is resumed has a seat")
+            .open();
+        self.gate.pass(None);
+        self.has_the_turn();
+        Some(())
+    }
+
+    fn deliver(&self, signal: Signal) -> Option<()> {
+        if os::has_handler(signal) && self.needs_process("a server takes its stop as a signal") {
+            self.run.locked(|state| state.world.signalled(signal))?;
+            self.tracking(|| os::deliver(signal));
+        }
+        Some(())
+    }
+
+    /// Returns whether the run has a process of its own, and ends it if not.
+    pub(super) fn needs_process(&self, why: &str) -> bool {
+        self.run.locked(|state| {
+            let world = &mut state.world;
+            world
+                .record
+                .needs_process
+                .get_or_insert_with(|| why.to_owned());
+            if !self.run.has_own_process {
+                let advice = "That takes a process for each run. Remove `isolate(false)`.";
+                world.escaped(world.tasks.current, why, advice, None);
+            }
+        });
+        self.run.has_own_process
+    }
+
+    /// Drops lanes, and with them their tasks.
+    pub(super) fn close(&self, lanes: Vec<ActorId>, node: Option<NodeId>) -> Option<()> {
+        for lane in lanes {
+            let (_, event_loop) = self
+                .run
+                .locked(|state| state.slot(lane).lane.take())?
+                .unzip();
+            self.run.progress.fetch_add(1, Relaxed);
+            hosted(|| {
+                event_loop
+                    .flatten()
+                    .map(|event_loop| event_loop.shutdown_background())
+            });
+        }
+        self.run
+            .locked(|state| node.into_iter().for_each(|node| state.world.closed(node)))
+    }
+
+    fn linger(&self) {
+        let (run, began) = (&self.run, Instant::now());
+        let has_heard =
+            || run.unblocked_from_outside.load(Relaxed) || run.woken_from_outside.get().is_some();
+        while began.elapsed() < PATIENCE && !has_heard() {
+            run.progress.fetch_add(1, Relaxed);
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        run.locked(|state| {
+            has_heard().then(|| state.world.record.caveat(CaveatKind::Stranger, 0, ""))
+        });
+    }
+
+    /// An empty lane on the node of `task`, which is built if need be.
+    pub(super) fn lane(&self, task: TaskId, purpose: Purpose) -> Option<(ActorId, Handle)> {
+        let found = self.run.locked(|state| {
+            let LaneOrder { lane, seed } = state.world.lane_for(task, purpose)?;
+            let handle = state
+                .slot(lane)
+                .lane
+                .as_ref()
+                .map(|(handle, _)| handle.clone());
+            Some((lane, handle, seed.map(|seed| (seed, state.factory.take()))))
+        });
+        let (lane, handle, order) = found??;
+        let Some((seed, factory)) = order else {
+            return Some((lane, handle?));
+        };
+        let new_factory = || {
+            Box::new(LaneFactory::new::<Self>(
+                self.run.serial,
+                self.run.woken_from_outside.clone(),
+            ))
+        };
+        let before = (
+            self.may_switch.replace(false),
+            self.is_tracked.replace(false),
+        );
+        self.building.set(Some(lane));
+        let mut factory = factory.unwrap_or_else(|| hosted(new_factory));
+        let event_loop = Box::new(hosted(|| factory.build::<Self>(lane, seed)));
+        let handle = event_loop.handle().clone();
+        self.building.set(None);
+        self.may_switch.set(before.0);
+        self.is_tracked.set(before.1);
+        self.run.locked(|state| {
+            (state.factory, state.slot(lane).lane) =
+                (Some(factory), Some((handle.clone(), Some(event_loop))));
+        })?;
+        Some((lane, handle))
+    }
+}
+
+/// How long the lane has nothing to do, and whether its drivers were ticked to find out.
+fn look_at(lane: &mut EventLoop, visit: Visit) -> (Option<Duration>, bool) {
+    let ticks = match visit {
+        Visit::Woken { has_tasks: true } if lane.next_sleep() == Some(Duration::ZERO) => {
+            return (Some(Duration::ZERO), false);
+        }
+        // The tick also makes the lane report its next wake.
+        Visit::Woken { .. } | Visit::Serve => true,
+        Visit::Peek | Visit::Polled => false,
+    };
+    if ticks {
+        lane.tick(0);
+    }
+    (lane.next_sleep(), ticks)
+}

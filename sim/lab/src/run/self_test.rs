@@ -1,0 +1,287 @@
+//! Proves, once a process, that the engine has control. A search without it would pass anything.
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant};
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::runtime::Handle;
+use tracing::level_filters::{LevelFilter, STATIC_MAX_LEVEL};
+
+use super::{Care, Member, Setup, Subject};
+use crate::model::{Decision, Form, Key, Millis, Mishap, Mode, Plan, Point, Site, lock};
+use crate::sched::{Checkpoint, Chooser, Trigger};
+use crate::tokio_rt::{Context, LaneFactory, for_search};
+
+const ADD_THE_FLAG: &str = r#"tokio was built without `--cfg tokio_unstable`, and the lab needs it.
+Add these two lines to .cargo/config.toml at the root of your workspace:
+
+    [build]
+    rustflags = ["--cfg", "tokio_unstable"]
+
+A RUSTFLAGS variable overrides them, even an empty one, and so does a `[target.*]` table that has
+rustflags. If you use either, add `--cfg tokio_unstable` there too."#;
+
+const UNSUPPORTED: &str = "this platform is unsupported. The lab replaces parts of libc, which it \
+    can do on Linux with dynamically linked glibc, on x86-64 and AArch64. Elsewhere, run lab \
+    tests in a container, or start their file with #![cfg(target_os = \"linux\")].";
+
+const FILTERED: &str = "the self-test failed: tokio's task spans are compiled out, so the lab \
+    cannot steer tasks. Something enables a `max_level_*` or `release_max_level_*` feature of \
+    `tracing`; `cargo tree -e features -i tracing` shows what. Turn it off for lab tests.";
+
+static CONTEXT: OnceLock<Option<Context>> = OnceLock::new();
+static IS_INSTRUMENTED: AtomicBool = AtomicBool::new(false);
+
+pub(super) fn context() -> Option<Context> {
+    CONTEXT.get().copied().flatten()
+}
+
+/// Whether the self-test saw this build's atomic operations.
+pub(crate) fn is_instrumented() -> bool {
+    IS_INSTRUMENTED.load(SeqCst)
+}
+
+/// `flags_variable` is the variable, if any, that overrides cargo's `rustflags`.
+pub(crate) fn ensure_control(flags_variable: Option<&str>) -> Result<(), String> {
+    static RESULT: OnceLock<Result<(), String>> = OnceLock::new();
+    if !cfg!(target_os = "linux") || cfg!(tokio_unstable) && !lastorders_os::SUPPORTED {
+        return Err(UNSUPPORTED.into());
+    }
+    if !cfg!(tokio_unstable) {
+        let hint = flags_variable.map(|name| format!(" {name} is set now."));
+        return Err(format!("{ADD_THE_FLAG}{}", hint.unwrap_or_default()));
+    }
+    if STATIC_MAX_LEVEL < LevelFilter::TRACE {
+        return Err(FILTERED.into());
+    }
+    RESULT.get_or_init(self_test).clone()
+}
+
+fn self_test() -> Result<(), String> {
+    // The first use of each reads the environment, or opens tokio's signal pipe. No run should.
+    drop(proptest::test_runner::Config::default());
+    let find = || {
+        let mut factory = LaneFactory::new::<Member>(0, Arc::default());
+        Context::find(&mut [1, 2, 3].map(|seed| factory.build::<Member>(0, seed)))
+    };
+    CONTEXT.get_or_init(|| std::thread::spawn(find).join().ok().flatten());
+    let seen = observe_all()?;
+    IS_INSTRUMENTED.store(seen[0].saw_atomics, SeqCst);
+    lost_power(seen).map_or(Ok(()), |power| {
+        Err(format!(
+            "the self-test failed: the lab cannot {power}. A new release of tokio, tracing or Rust \
+             has probably changed something that it relies on, or another crate replaces the same \
+             libc functions. Upgrade lastorders, or go back to the earlier release."
+        ))
+    })
+}
+
+#[derive(Clone, Default)]
+struct Seen {
+    order: String,
+    slept: Duration,
+    hash: u64,
+    echo: u8,
+    forms: Vec<Form>,
+    panics: usize,
+    has_context: bool,
+    saw_atomics: bool,
+    wants_atomics: bool,
+}
+
+fn lost_power([plain, held, preempted, stalled, switched]: [Seen; 5]) -> Option<&'static str> {
+    let has = |wanted: fn(&Form) -> bool| plain.forms.iter().filter(|form| wanted(form)).count();
+    let powers = [
+        (has(|form| *form == Form::Task) == 5, "follow spawned tasks"),
+        (
+            has(|form| *form == Form::Closure) == 1,
+            "follow blocking closures",
+        ),
+        (
+            has(|form| matches!(form, Form::Thread(_))) == 1,
+            "follow threads",
+        ),
+        (plain.panics == 1, "see a task's panic"),
+        (
+            plain.order == "aA!b" && held.order == "baA!",
+            "choose the order of tasks",
+        ),
+        (preempted.order == "abA!", "preempt a task at an await"),
+        (switched.order == "aAb!", "preempt a task before a lock"),
+        (stalled.order == "baA!", "stall a task"),
+        (plain.slept == 3 * NAP, "simulate the clock"),
+        (plain.hash == held.hash, "seed the system's randomness"),
+        (plain.echo == 7, "simulate sockets"),
+        (plain.has_context, "find tokio's thread-local context"),
+        (
+            plain.saw_atomics || !plain.wants_atomics,
+            "see atomic operations, though this build asks for the tsan pass",
+        ),
+    ];
+    powers
+        .into_iter()
+        .find(|(has, _)| !has)
+        .map(|(_, power)| power)
+}
+
+const NAP: Duration = Duration::from_secs(10);
+
+/// Makes one choice, at the first turn of the scenario's first child.
+struct FirstChild(Option<Decision>);
+
+impl Chooser for FirstChild {
+    fn amount(&mut self, Point { decision, key, nth }: Point, _: u32) -> u32 {
+        (Some(decision) == self.0 && key == Key::SCENARIO.child(0) && nth == 0).into()
+    }
+
+    fn switches(&mut self, point: Point, at: Checkpoint) -> bool {
+        at.place & 7 == Checkpoint::ACQUIRE && self.amount(point, 0) > 0
+    }
+
+    fn trigger(&mut self, _: Key, _: u64, _: Millis) -> Option<Trigger> {
+        None
+    }
+}
+
+fn observe_all() -> Result<[Seen; 5], String> {
+    use Decision::{Hold, Preempt, Stall, Switch};
+    let [plain, held, preempted, stalled, switched] =
+        [None, Some(Hold), Some(Preempt), Some(Stall), Some(Switch)].map(observe);
+    Ok([plain?, held?, preempted?, stalled?, switched?])
+}
+
+fn observe(decision: Option<Decision>) -> Result<Seen, String> {
+    let seen = Arc::new(Mutex::new(Seen::default()));
+    let shared = seen.clone();
+    let setup = Setup {
+        rules: Arc::default(),
+        subject: Subject::Scenario(Arc::new(move |_| {
+            Box::pin(probe(shared.clone(), decision.is_none()))
+        })),
+        site: Site::caller(),
+        dispatch: for_search::<Member>(Default::default()),
+    };
+    let is_plain = decision.is_none();
+    let plan = Plan {
+        mode: Mode {
+            instrumented: is_plain,
+            parallel: is_plain,
+            ..Mode::default()
+        },
+        ..Plan::default()
+    };
+    let record = setup.run(
+        &plan,
+        Box::new(FirstChild(decision)),
+        &Care::default(),
+        false,
+    )?;
+    let flags = [
+        option_env!("CARGO_ENCODED_RUSTFLAGS"),
+        option_env!("RUSTFLAGS"),
+    ];
+    Ok(Seen {
+        forms: record.tasks.iter().map(|task| task.form).collect(),
+        panics: record
+            .mishaps
+            .iter()
+            .filter(|mishap| matches!(mishap, Mishap::Panic(..)))
+            .count(),
+        has_context: context().is_some(),
+        saw_atomics: record
+            .contested
+            .iter()
+            .any(|&(place, _)| Checkpoint::is_atomic(place)),
+        wants_atomics: cfg!(target_arch = "x86_64")
+            && flags
+                .iter()
+                .flatten()
+                .any(|flags| flags.contains("passes=tsan")),
+        ..lock(&seen).clone()
+    })
+}
+
+async fn probe(seen: Arc<Mutex<Seen>>, is_thorough: bool) -> Result<(), String> {
+    let (first, second) = (seen.clone(), seen.clone());
+    tokio::spawn(async move {
+        lock(&first).order.push('a');
+        tokio::task::coop::consume_budget().await;
+        lock(&first).order.push('A');
+        drop(tokio::sync::Mutex::new(()).lock().await);
+        lock(&first).order.push('!');
+    });
+    tokio::spawn(async move { lock(&second).order.push('b') });
+    {
+        // This panics if the lab misreads how many handles are entered.
+        let handle = Handle::current();
+        let _entered = handle.enter();
+        tokio::spawn(async {});
+    }
+    let began = Instant::now();
+    lock(&seen).hash = RandomState::new().hash_one(0);
+    tokio::time::sleep(NAP).await;
+    if is_thorough {
+        let _ = tokio::spawn(async { panic!("the self-test's own") }).await;
+        let _ = tokio::task::spawn_blocking(|| std::thread::sleep(NAP)).await;
+        let _ = std::thread::spawn(|| std::thread::sleep(NAP)).join();
+        lock(&seen).slept = began.elapsed();
+        let echo = echo().await.unwrap_or(0);
+        lock(&seen).echo = echo;
+    }
+    Ok(())
+}
+
+#[cfg(not(unix))]
+async fn echo() -> std::io::Result<u8> {
+    Ok(0)
+}
+
+#[cfg(unix)]
+async fn echo() -> std::io::Result<u8> {
+    use std::os::fd::AsRawFd;
+    // Nothing may be bound unless the socket is a simulated one.
+    if lastorders_os::Fd(tokio::net::TcpSocket::new_v4()?.as_raw_fd()).is_real() {
+        return Ok(0);
+    }
+    let listener = TcpListener::bind(std::net::SocketAddr::from(([127, 0, 0, 1], 0))).await?;
+    let mut near = TcpStream::connect(listener.local_addr()?).await?;
+    near.write_u8(7).await?;
+    listener.accept().await?.0.read_u8().await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_lost_power_is_named() {
+        ensure_control(None).unwrap();
+        let healthy = observe_all().unwrap();
+        let damaged = |damage: fn(&mut [Seen; 5])| {
+            let mut seen = healthy.clone();
+            damage(&mut seen);
+            lost_power(seen).unwrap()
+        };
+        assert!(damaged(|seen| seen[0].forms.truncate(1)).contains("follow spawned"));
+        assert!(
+            damaged(|seen| seen[0].forms.retain(|form| *form != Form::Closure))
+                .contains("closures")
+        );
+        assert!(damaged(|seen| drop(seen[0].forms.pop())).contains("threads"));
+        assert!(damaged(|seen| seen[0].panics = 0).contains("panic"));
+        assert!(damaged(|seen| seen[1] = seen[0].clone()).contains("order"));
+        assert!(damaged(|seen| seen[2] = seen[0].clone()).contains("at an await"));
+        assert!(damaged(|seen| seen[3] = seen[0].clone()).contains("stall"));
+        assert!(damaged(|seen| seen[4] = seen[0].clone()).contains("before a lock"));
+        assert!(damaged(|seen| seen[0].slept = Duration::ZERO).contains("clock"));
+        assert!(damaged(|seen| seen[1].hash += 1).contains("randomness"));
+        assert!(damaged(|seen| seen[0].echo = 0).contains("sockets"));
+        assert!(
+            damaged(|seen| (seen[0].wants_atomics, seen[0].saw_atomics) = (true, false))
+                .contains("atomic")
+        );
+    }
+}

@@ -1,0 +1,55 @@
+//! What earlier runs teach later ones. It changes only between generations, so that a seed gives
+//! the same runs on any number of workers (E7).
+
+use std::collections::BTreeMap;
+
+use crate::model::{Ending, Kind, Record, Rng, Rules, Site};
+
+const MAX_PLACES: usize = 4_096;
+
+#[derive(Clone, Default)]
+pub(super) struct Lessons {
+    /// Each checkpoint that has mattered, and the most times that one run has come to it.
+    places: BTreeMap<u32, u32>,
+    pub(super) pauses_clock: bool,
+    pub(super) is_impatient: bool,
+    pub(super) known_leaks: Vec<Site>,
+}
+
+impl Lessons {
+    pub(super) fn learn(&mut self, record: &Record, rules: &Rules) {
+        self.pauses_clock |= record.pauses_clock;
+        self.is_impatient |= record.outspun_limit;
+        for &(place, visits) in record.contested.iter().filter(|(_, visits)| *visits > 0) {
+            if self.places.len() < MAX_PLACES {
+                let most = self.places.entry(place).or_default();
+                *most = visits.max(*most);
+            }
+        }
+        // An allowed leak fails nothing, so its runs must go on to whatever else they would find.
+        let leaks = record.faults.iter().filter(|fault| {
+            fault.id.kind == Kind::Leak && !rules.allows(Kind::Leak, Some(fault.id.site))
+        });
+        for &task in leaks
+            .flat_map(|fault| &fault.tasks)
+            .filter(|_| record.ending == Ending::Deadline)
+        {
+            if !self.known_leaks.contains(&record.tasks[task].site) {
+                self.known_leaks.push(record.tasks[task].site);
+            }
+        }
+    }
+
+    /// The checkpoints at which the `nth` run may switch, each with its chance at every visit.
+    /// Places are drawn evenly, so one task's window counts for as much as a hundred tasks' loop.
+    pub(super) fn aims(&self, nth: u64, rng: &mut Rng) -> Vec<(u32, f64)> {
+        let known = self.places.len() as u64;
+        let indexes = [nth % known.max(1), rng.below(known), rng.below(known)];
+        let chosen = indexes.into_iter().take(rng.pick(&[1, 1, 2, 3]));
+        let aim = |index| {
+            let (&place, &visits) = self.places.iter().nth(index as usize)?;
+            Some((place, rng.pick(&[1.0, 2.0]) / f64::from(visits)))
+        };
+        chosen.filter_map(aim).collect()
+    }
+}

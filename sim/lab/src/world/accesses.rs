@@ -1,0 +1,82 @@
+//! Checkpoints, and the touches of shared state that make one worth taking.
+
+use lastorders_os::{Access, Operation};
+
+use super::World;
+use crate::model::{ActorId, Choice, Decision, NodeId, fold};
+use crate::sched::{Checkpoint, Touch};
+
+/// The lab's own state stands at addresses that no memory has.
+const KERNEL: usize = 1;
+const FIRST_NODE: usize = 2;
+
+impl World {
+    /// Whether `actor` loses its turn here (E4).
+    pub(crate) fn switches_at(&mut self, actor: ActorId, place: u32) -> bool {
+        if self.is_tearing_down() || self.mode().first_release {
+            return false;
+        }
+        // Tasks from one spawn site share their other checkpoints, as they do those of atomics.
+        let site = self.record.tasks[self.tasks.current].site;
+        let site = (fold(site.file.len() as u64, site.line.into()) as u32) << 3;
+        let (scheduler, place) = (
+            &mut self.scheduler,
+            if Checkpoint::is_atomic(place) {
+                place
+            } else {
+                site | place
+            },
+        );
+        let (point, checkpoint) = (
+            scheduler.actors[actor].point(Decision::Switch),
+            scheduler.sharing.checkpoint(place),
+        );
+        let choice = Choice::Depart {
+            point,
+            amount: checkpoint.mark,
+        };
+        scheduler.fork(
+            &mut self.record,
+            Some(place).filter(|&place| Checkpoint::is_atomic(place)),
+            || vec![(choice, true)],
+        );
+        let switches = scheduler.choices.chooser.switches(point, checkpoint);
+        if switches {
+            self.record.plan.choices.push(choice);
+            scheduler.moments.switches += 1;
+            scheduler.sharing.private(place.into());
+        }
+        switches
+    }
+
+    pub(crate) fn accessed(&mut self, access: Access, place: u32) {
+        let touch = match access.operation {
+            Operation::Read => Touch::Read,
+            Operation::Write | Operation::Lock => Touch::Write,
+            Operation::Count => Touch::Count,
+        };
+        // std changes the words of its locks in code that is not instrumented, so those prove nothing.
+        if access.size == 8 {
+            self.scheduler
+                .sharing
+                .expect(access.address, access.old, access.new);
+        }
+        self.scheduler.sharing.touch(access.address, touch, place);
+    }
+
+    pub(crate) fn touch_kernel(&mut self) {
+        self.touch_word(KERNEL);
+    }
+
+    pub(super) fn touch_word(&mut self, address: usize) {
+        self.scheduler
+            .sharing
+            .touch(address, Touch::Write, Checkpoint::CALL);
+    }
+
+    pub(super) fn touch_node(&mut self, node: NodeId, touch: Touch) {
+        self.scheduler
+            .sharing
+            .touch(FIRST_NODE + node, touch, Checkpoint::SPAWN);
+    }
+}
