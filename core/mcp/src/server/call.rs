@@ -10,10 +10,10 @@ use lastorders_lifetime::Scope;
 use serde_json::Value;
 
 use super::cancel::{CancelReason, Trigger};
-use super::route::{Description, Terms};
+use super::route::{self, Description, Terms};
 use crate::state::slot::Slot;
 use crate::state::sync::{Mutex, lock};
-use crate::wire::{Id, Message, RpcError};
+use crate::wire::{Era, Id, Message, RpcError};
 
 /// A request whose terms have been checked.
 pub(super) struct Request {
@@ -23,6 +23,25 @@ pub(super) struct Request {
     pub(super) terms: Terms,
     /// Keeps an HTTP session in use while the request is being handled or answered.
     pub(super) session: Option<Box<dyn Send + Sync>>,
+}
+
+impl Request {
+    /// Checks the request's terms: its own in the modern era, and the peer's handshake in the legacy one.
+    pub(super) fn new(
+        era: Era,
+        peer: &Peer,
+        id: Id,
+        method: String,
+        params: Value,
+    ) -> Result<Self, RpcError> {
+        Ok(Self {
+            terms: route::terms(era, &method, &params, peer.handshake.get())?,
+            id,
+            method,
+            params,
+            session: None,
+        })
+    }
 }
 
 /// A request that a handler is to answer.

@@ -14,7 +14,6 @@ use super::builder::Server;
 use super::call::{Peer, Request};
 use super::engine::{Answer, Engine, announcements};
 use super::limits::Timing;
-use super::route;
 use super::stop::{self, StopCause, Stopped};
 use crate::wire::{Invalid, LineDecoder, Message};
 
@@ -184,17 +183,8 @@ impl<'a> Pump<'a> {
         };
         let handshake = self.peer.handshake.get();
         let era = self.engine.description.era_of(&method, &params, None);
-        let answer = match route::terms(era, &method, &params, handshake) {
-            Ok(terms) => self.engine.answer(
-                &self.peer,
-                Request {
-                    id,
-                    method,
-                    params,
-                    terms,
-                    session: None,
-                },
-            ),
+        let answer = match Request::new(era, &self.peer, id.clone(), method, params) {
+            Ok(request) => self.engine.answer(&self.peer, request),
             Err(error) => Answer::Now(Message::reply(id, Err(error))),
         };
         if handshake.is_none() && self.peer.handshake.get().is_some() {

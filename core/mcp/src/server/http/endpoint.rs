@@ -186,18 +186,9 @@ impl Endpoint {
             &method,
             &params,
         )?;
-        let terms = route::terms(Era::Modern, &method, &params, None)?;
         let peer = Peer::new(self.engine.services.root.clone());
-        let mut exchange = match self.engine.answer(
-            &peer,
-            Request {
-                id,
-                method,
-                params,
-                terms,
-                session: None,
-            },
-        ) {
+        let request = Request::new(Era::Modern, &peer, id, method, params)?;
+        let mut exchange = match self.engine.answer(&peer, request) {
             Answer::Now(reply) => return Ok(response::reply(Era::Modern, &reply)),
             Answer::Later(exchange) => exchange,
         };
@@ -233,17 +224,9 @@ impl Endpoint {
             (session, Some(Box::new(pass) as Box<dyn Send + Sync>))
         };
         let is_new = pass.is_none();
-        let terms = route::terms(Era::Legacy, &method, &params, session.peer.handshake.get())?;
-        match self.engine.answer(
-            &session.peer,
-            Request {
-                id,
-                method,
-                params,
-                terms,
-                session: pass,
-            },
-        ) {
+        let mut request = Request::new(Era::Legacy, &session.peer, id, method, params)?;
+        request.session = pass;
+        match self.engine.answer(&session.peer, request) {
             Answer::Now(reply) => {
                 let mut response = response::reply(Era::Legacy, &reply);
                 if is_new && session.peer.handshake.get().is_some() {
