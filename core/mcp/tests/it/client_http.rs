@@ -16,7 +16,7 @@ struct Received {
 }
 
 async fn receive(backlog: &mut Backlog, expected: &str) -> Received {
-    let mut stream = backlog.0.recv().await.unwrap();
+    let mut stream = backlog.recv().await.unwrap();
     let mut bytes = Vec::new();
     stream.read_buf(&mut bytes).await.unwrap();
     while tokio::time::timeout(ms(0), stream.read_buf(&mut bytes))
@@ -102,7 +102,7 @@ async fn an_unanswered_delete_is_given_up_at_the_deadline() {
 async fn no_delete_is_sent_without_a_session() {
     let (client, mut backlog) = connected(None).await;
     client.close().await.unwrap();
-    assert!(backlog.0.try_recv().is_err());
+    assert!(backlog.try_recv().is_err());
 }
 
 #[tokio::test(start_paused = true)]

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use lastorders_mcp::wire::{Identity, LineDecoder, Message, SseDecoder, header};
 use lastorders_mcp::{
-    ClientBuilder, Context, Era, HttpOptions, Listener, RpcError, Server, Stopped, Tool, ToolResult,
+    ClientBuilder, Context, Era, HttpOptions, RpcError, Server, Stopped, Tool, ToolResult,
 };
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
@@ -249,26 +249,7 @@ impl Lines {
     }
 }
 
-pub(crate) struct Backlog(pub(crate) mpsc::UnboundedReceiver<DuplexStream>, Port);
-
-impl Drop for Backlog {
-    fn drop(&mut self) {
-        // Under the senders' lock: a stream sent just as the receiver goes would stay open in the channel.
-        let _no_sender = self.1.0.lock().unwrap();
-        self.0.close();
-    }
-}
-
-impl Listener for Backlog {
-    type Stream = DuplexStream;
-
-    async fn accept(&mut self) -> io::Result<DuplexStream> {
-        self.0
-            .recv()
-            .await
-            .ok_or_else(|| io::ErrorKind::NotConnected.into())
-    }
-}
+pub(crate) type Backlog = mpsc::UnboundedReceiver<DuplexStream>;
 
 /// The client's side of an in-memory listener.
 #[derive(Clone)]
@@ -279,8 +260,7 @@ pub(crate) type Headers = Vec<(&'static str, String)>;
 impl Port {
     pub(crate) fn new() -> (Self, Backlog) {
         let (port, backlog) = mpsc::unbounded_channel();
-        let port = Self(Arc::new(Mutex::new(port)));
-        (port.clone(), Backlog(backlog, port))
+        (Self(Arc::new(Mutex::new(port))), backlog)
     }
 
     pub(crate) fn serve(server: Server, options: HttpOptions) -> (Running, Self) {
@@ -297,12 +277,12 @@ impl Port {
 
     pub(crate) fn connect(&self) -> io::Result<DuplexStream> {
         let (near, far) = duplex(PIPE_BYTES);
-        self.0
-            .lock()
-            .unwrap()
-            .send(far)
-            .map(|()| near)
-            .map_err(|_| io::ErrorKind::ConnectionRefused.into())
+        // A stream sent just as the receiver goes stays open in the channel, and so does any sent behind it.
+        let port = self.0.lock().unwrap();
+        if port.send(far).is_err() || port.is_closed() {
+            return Err(io::ErrorKind::ConnectionRefused.into());
+        }
+        Ok(near)
     }
 
     pub(crate) async fn client(

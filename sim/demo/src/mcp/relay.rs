@@ -5,10 +5,10 @@ use std::io;
 
 use lastorders::Sim;
 use lastorders_mcp::wire::Message;
-use lastorders_mcp::{HttpOptions, Listener, Stopped};
+use lastorders_mcp::{HttpOptions, Stopped};
 use lastorders_sim_mcp::Stdio;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, DuplexStream, duplex, split};
-use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
 use super::ours;
 
@@ -76,25 +76,12 @@ impl Upstream {
     }
 }
 
-struct Backlog(UnboundedReceiver<DuplexStream>);
-
-impl Listener for Backlog {
-    type Stream = DuplexStream;
-
-    async fn accept(&mut self) -> io::Result<DuplexStream> {
-        self.0
-            .recv()
-            .await
-            .ok_or(io::ErrorKind::NotConnected.into())
-    }
-}
-
 /// Our core on HTTP, and the way to it.
 pub(super) fn upstream<S: Future<Output = ()>>(
     sim: &Sim,
     stop: S,
 ) -> (Upstream, impl Future<Output = Stopped> + use<S>) {
     let (upstream, backlog) = unbounded_channel();
-    let core = ours::server(sim).serve_http(Backlog(backlog), HttpOptions::default(), stop);
+    let core = ours::server(sim).serve_http(backlog, HttpOptions::default(), stop);
     (Upstream(upstream), core)
 }

@@ -13,6 +13,7 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::JoinSet;
 
 use super::endpoint::{Endpoint, Traffic};
@@ -44,6 +45,15 @@ impl Listener for TcpListener {
         // Events are small, and must not wait for the one before to be acknowledged.
         let _ = stream.set_nodelay(true);
         Ok(stream)
+    }
+}
+
+/// A listener in memory: each stream sent to the channel is a connection, such as one end of a `tokio::io::duplex`.
+impl<S: AsyncRead + AsyncWrite + Send + Unpin + 'static> Listener for UnboundedReceiver<S> {
+    type Stream = S;
+
+    async fn accept(&mut self) -> io::Result<S> {
+        self.recv().await.ok_or(io::ErrorKind::NotConnected.into())
     }
 }
 
