@@ -27,41 +27,47 @@ enum Runner {
     Checks,
     /// Waits on its signal while its work yields once.
     Waits,
+    /// The same, with the lifetime supervising its result.
+    Result,
 }
 
+/// Whether the runner saw its signal.
+type Stopped = Result<bool, std::fmt::Error>;
+
 trait Side: Clone + Send + 'static {
-    fn start(&self, runner: Runner) -> JoinHandle<()>;
+    fn start(&self, runner: Runner) -> JoinHandle<Stopped>;
 }
 
 impl Side for Scope {
-    fn start(&self, runner: Runner) -> JoinHandle<()> {
+    fn start(&self, runner: Runner) -> JoinHandle<Stopped> {
         match runner {
-            Runner::Checks => self.spawn(|stop| async move { _ = black_box(stop.is_set()) }),
-            Runner::Waits => self.spawn(|stop| async move { work_until(stop).await }),
+            Runner::Checks => self.spawn(|stop| async move { Ok(black_box(stop.is_set())) }),
+            Runner::Waits => self.spawn(work_until),
+            Runner::Result => self.supervise().spawn(work_until),
         }
         .expect("the lifetime is open")
     }
 }
 
 impl Side for (TaskTracker, CancellationToken) {
-    fn start(&self, runner: Runner) -> JoinHandle<()> {
+    fn start(&self, runner: Runner) -> JoinHandle<Stopped> {
         let stop = self.1.child_token();
         match runner {
             Runner::Checks => self
                 .0
-                .spawn(async move { _ = black_box(stop.is_cancelled()) }),
-            Runner::Waits => self
+                .spawn(async move { Ok(black_box(stop.is_cancelled())) }),
+            Runner::Waits | Runner::Result => self
                 .0
                 .spawn(async move { work_until(stop.cancelled()).await }),
         }
     }
 }
 
-async fn work_until(stop: impl Future) {
+async fn work_until(stop: impl Future) -> Stopped {
     tokio::select! {
         biased;
-        _ = stop => {}
-        () = yield_now() => {}
+        _ = stop => Ok(true),
+        () = yield_now() => Ok(false),
     }
 }
 
@@ -99,7 +105,9 @@ async fn spawn_to_finish(side: impl Side, runner: Runner, threads: usize) -> f64
             for _ in 0..BATCHES {
                 let batch: Vec<_> = (0..BATCH).map(|_| side.start(runner)).collect();
                 for task in batch {
-                    task.await.expect("no runner panics");
+                    task.await
+                        .expect("no runner panics")
+                        .expect("no runner fails");
                 }
             }
         });
@@ -192,7 +200,7 @@ fn main() -> ExitCode {
     println!("spawn to finish, CPU ns per runner (target: a ratio of at most {MAX_COST_RATIO})");
     println!("threads  runner  Lifetime  TaskTracker  ratio");
     for threads in [1, 2] {
-        for runner in [Runner::Checks, Runner::Waits] {
+        for runner in [Runner::Checks, Runner::Waits, Runner::Result] {
             met &= runtime(threads).block_on(compare(runner, threads));
         }
     }

@@ -1,17 +1,18 @@
-//! Takes a closed lifetime through drain, grace, abort and cleanup.
+//! Takes a closed lifetime through drain, grace, abort, wind-down and cleanup.
 //!
 //! This is a task of its own, so that no caller has to stay for it (L5, L6).
 
 use std::future::poll_fn;
 use std::sync::Arc;
+use std::time::Duration;
 
+use super::inside;
+use super::node::{Locked, Node};
+use super::runtime::timeout;
+use super::state::{Order, Phase};
 use crate::hook::Hook;
-use crate::inside;
-use crate::node::{Locked, Node};
 use crate::reason::Reason;
 use crate::report::{Outcome, Site, Work};
-use crate::runtime::timeout;
-use crate::state::{Order, Phase};
 
 /// Carries out an order, and starts a driver for each lifetime that it closes.
 pub(crate) fn advance(node: &Arc<Node>, phase: Phase, reason: Reason, owner_dropped: bool) {
@@ -58,12 +59,13 @@ impl Driver {
         let drained = |locked: &Locked| locked.is_drained() || locked.state.phase > Phase::Stopping;
         let _ = timeout(periods.drain, self.until(drained)).await;
         self.advance(Phase::Cancelled);
-        if timeout(periods.grace, self.until(Locked::is_empty))
-            .await
-            .is_err()
-        {
-            self.advance(Phase::Aborted);
-            self.until(Locked::is_empty).await;
+        let has_consumers = self
+            .wait_or_abort(periods.grace, Locked::is_quiet, Phase::Aborted)
+            .await;
+        if has_consumers {
+            self.advance(Phase::WindingDown);
+            self.wait_or_abort(periods.cleanup, Locked::is_empty, Phase::ConsumersAborted)
+                .await;
         }
         while let Some(hook) = self.next_hook() {
             self.run_hook(hook).await;
@@ -71,11 +73,25 @@ impl Driver {
         self.finished = true;
     }
 
+    /// Waits for runners to go, and aborts them after `period`. Yields whether there are consumers.
+    async fn wait_or_abort(
+        &self,
+        period: Duration,
+        gone: fn(&Locked) -> bool,
+        abort: Phase,
+    ) -> bool {
+        if let Ok(has_consumers) = timeout(period, self.until(gone)).await {
+            return has_consumers;
+        }
+        self.advance(abort);
+        self.until(gone).await
+    }
+
     fn advance(&self, phase: Phase) {
         advance(&self.node, phase, self.reason, false);
     }
 
-    fn until(&self, done: fn(&Locked) -> bool) -> impl Future<Output = ()> {
+    fn until(&self, done: fn(&Locked) -> bool) -> impl Future<Output = bool> {
         poll_fn(move |cx| self.node.poll_until(cx, done))
     }
 
@@ -108,7 +124,7 @@ impl Drop for Driver {
     fn drop(&mut self) {
         if !self.finished {
             // The runtime has gone, and with it the means to wait.
-            self.advance(Phase::Aborted);
+            self.advance(Phase::ConsumersAborted);
             self.record_hook(Outcome::Aborted);
             let skipped = self.node.lock().state.skip_hooks();
             drop(skipped);

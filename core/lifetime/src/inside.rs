@@ -4,8 +4,8 @@ use std::cell::RefCell;
 use std::sync::Arc;
 use std::{mem, ptr};
 
-use crate::node::Node;
-use crate::sync::thread_local;
+use super::node::Node;
+use super::sync::thread_local;
 
 thread_local! {
     #[allow(clippy::missing_const_for_thread_local, reason = "loom's macro has no const form")]

@@ -32,14 +32,18 @@
 //! # Ok(()) }
 //! ```
 //!
+//! [`Scope::supervise`] starts runners whose errors are reported, and which may be vital, blocking
+//! or the consumers of a queue. [`Signal::helper`] lets work in flight start more during the drain.
+//!
 //! # The steps of disposal
 //!
 //! | Step | What happens | It lasts until |
 //! |---|---|---|
 //! | Stop | Admission closes. [`Scope::stopping`] fires, which cancels background runners. | |
-//! | Drain | Runners in flight, guards and children carry on. | none is left, [`Periods::drain`] has passed, or [`Scope::cancel`] is called |
-//! | Grace | [`Scope::cancelled`] fires, which cancels the work in flight. | nothing is left, or [`Periods::grace`] has passed |
-//! | Abort | Tasks are aborted and guards are abandoned. | every future is dropped and every child disposed |
+//! | Drain | Runners in flight, guards and children carry on, and may start helpers. | none is left, [`Periods::drain`] has passed, or [`Scope::cancel`] is called |
+//! | Grace | [`Scope::cancelled`] fires, which cancels the work in flight. | only consumers are left, or [`Periods::grace`] has passed |
+//! | Abort | Tasks but consumers are aborted, and guards are abandoned. | their futures are dropped and every child is disposed |
+//! | Wind-down | Consumers are cancelled, and aborted after [`Periods::cleanup`]. | their futures are dropped |
 //! | Cleanup | Hooks run, last first. | each has ended or used up [`Periods::cleanup`] |
 //!
 //! To *cancel* a runner is to fire its [`Signal`]; to *abort* it is to drop its future.
@@ -50,7 +54,7 @@
 //!
 //! - **L1. Admission is atomic with closing.** Work is either refused, and then never called or
 //!   polled, or is cancelled and awaited. Once a lifetime is closed, it and its descendants refuse
-//!   everything.
+//!   everything but helpers (L15).
 //! - **L2. The steps come in order.** The stop is signalled first. Work in flight is not cancelled
 //!   before the drain ends, and nothing is aborted before the grace period ends.
 //! - **L3. No runner outlives disposal.** Disposal completes only when every runner's future has
@@ -62,18 +66,30 @@
 //! - **L6. Disposal never waits for its caller.** From a runner or hook of the lifetime or of a
 //!   descendant, it returns [`Disposal::Started`].
 //! - **L7. Dropping an open lifetime cancels everything in it and runs no hook.**
-//! - **L8. Lifetimes nest.** Each step of a parent's disposal reaches its descendants, with the
-//!   reason. A parent completes after its children, and a finished child leaves nothing in it.
+//! - **L8. Lifetimes nest.** Each step of a parent's disposal, up to the abort, reaches its
+//!   descendants, with the reason. A parent completes after its children, and a finished child leaves nothing in it.
 //! - **L9. Hooks run exactly once**, last first, after the runners and children, even if one of
 //!   them panics or overruns.
 //! - **L10. The report is complete.** It counts, by site, all the work that was alive when
 //!   disposal began. A guard still held after the grace period is abandoned.
 //! - **L11. Tokens agree with signals.** A token is cancelled when its signal fires, and a
 //!   followed token closes the lifetime.
+//! - **L12. An open lifetime has all its vital runners.** One that ends closes it before leaving,
+//!   and is both the cause and in the report, unless something else closed it first.
+//! - **L13. No error is lost.** Each `Err` from a supervised runner is in its lifetime's report,
+//!   whether it came before disposal or during it.
+//! - **L14. Blocking work is covered.** Disposal completes only when each blocking runner has
+//!   returned, or has been dropped without being called.
+//! - **L15. Helpers join the drain, and cannot make it endless.** Work in flight may start one until
+//!   the drain ends, and it is then drained, cancelled and awaited like its sponsor. It moves no
+//!   deadline, and a sponsor and its helpers start at most [`MAX_HELPERS`] during the drain.
+//! - **L16. Consumers stop last.** A consumer is not cancelled while any other kind of runner, or a
+//!   child, is left. It is gone before the first hook runs.
 //!
 //! # Limits
 //!
-//! - Abort takes effect at an `.await`. A runner or hook that blocks its thread holds disposal up.
+//! - Abort takes effect at an `.await`. A blocking runner that ignores its signal holds disposal
+//!   up, as does a task or hook that blocks its thread.
 //! - The runtime needs its timer enabled. A disposal that has to wait runs as one task, which ends
 //!   as it completes. If that task cannot run, because its runtime has shut down, the runners are
 //!   aborted at once and the hooks are reported as [`Outcome::Skipped`].
@@ -81,10 +97,12 @@
 //! - Tasks started with plain `tokio::spawn` are not covered, even from inside a runner.
 //! - Lifetimes nest up to [`MAX_DEPTH`] deep.
 
-// The loom models compile every module here but `sync` and `runtime`, for which they have their own.
+// `loom` compiles these again with its own `sync` and `runtime`, so they name each other by `super`.
 mod driver;
 mod hook;
 mod inside;
+#[cfg(feature = "loom")]
+pub mod loom;
 mod node;
 mod periods;
 mod reason;
@@ -94,13 +112,15 @@ mod runtime;
 mod scope;
 mod signal;
 mod state;
+mod supervised;
 mod sync;
 #[cfg(test)]
 mod tests;
 
 pub use periods::Periods;
-pub use reason::{Cause, MAX_DEPTH, Reason, Refused};
+pub use reason::{Cause, MAX_DEPTH, MAX_HELPERS, Reason, Refused};
 pub use report::{Disposal, Entry, Outcome, Report, Work};
 pub use runner::Guard;
 pub use scope::{Lifetime, Scope};
 pub use signal::Signal;
+pub use supervised::Supervised;

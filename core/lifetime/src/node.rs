@@ -10,12 +10,12 @@ use std::{iter, mem};
 
 use slab::Slab;
 
+use super::runtime::Spawner;
+use super::state::{Event, Order, Phase, RunnerId, State};
+use super::sync::{AtomicU8, Mutex, MutexGuard};
 use crate::periods::Periods;
 use crate::reason::{MAX_DEPTH, Refused};
-use crate::report::Outcome;
-use crate::runtime::Spawner;
-use crate::state::{Event, Order, Phase, RunnerId, State};
-use crate::sync::{AtomicU8, Mutex, MutexGuard};
+use crate::report::{Outcome, Site, Work};
 
 pub(crate) struct Node {
     pub(crate) periods: Periods,
@@ -39,6 +39,11 @@ pub(crate) struct Locked {
 impl Locked {
     pub(crate) fn is_drained(&self) -> bool {
         self.state.in_flight() == 0 && self.children.is_empty()
+    }
+
+    /// Whether nothing but consumers is left.
+    pub(crate) fn is_quiet(&self) -> bool {
+        self.state.runners() == self.state.consumers() && self.children.is_empty()
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -89,6 +94,10 @@ impl Node {
         self.phase.load(Ordering::Acquire) >= phase as u8
     }
 
+    pub(crate) fn is_closed(&self) -> bool {
+        self.lineage().any(|node| node.has_reached(Phase::Stopping))
+    }
+
     pub(crate) fn lock(&self) -> MutexGuard<'_, Locked> {
         // No user code runs under the lock, so a panic cannot leave the state half changed.
         self.locked.lock().unwrap_or_else(PoisonError::into_inner)
@@ -113,7 +122,7 @@ impl Node {
             .for_each(|(_, waker)| waker.wake());
     }
 
-    /// The one door for new work (L1): the lifetime cannot close while the result is held.
+    /// The door for all new work but helpers (L1): the lifetime cannot close while the result is held.
     pub(crate) fn lock_open(&self) -> Result<MutexGuard<'_, Locked>, Refused> {
         // An ancestor's stop may still be on its way down.
         for (levels_up, ancestor) in self.lineage().enumerate().skip(1) {
@@ -127,6 +136,21 @@ impl Node {
         let locked = self.lock();
         locked.state.check_open()?;
         Ok(locked)
+    }
+
+    /// Admits a runner, as a helper if it has a sponsor in flight.
+    pub(crate) fn admit(
+        &self,
+        work: Work,
+        site: Site,
+        sponsor: Option<RunnerId>,
+    ) -> Result<RunnerId, Refused> {
+        if let Some(sponsor) = sponsor
+            && let Some(helper) = self.lock().state.admit_helper(sponsor, site)?
+        {
+            return Ok(helper);
+        }
+        Ok(self.lock_open()?.state.admit(work, site))
     }
 
     /// Carries out an order here and in every descendant.
@@ -171,11 +195,11 @@ impl Node {
     }
 
     /// The driver's wait, for a condition that holds only once the lifetime has drained or the
-    /// phase has moved on.
-    pub(crate) fn poll_until(&self, cx: &Context<'_>, done: fn(&Locked) -> bool) -> Poll<()> {
+    /// phase has moved on. It yields whether there are consumers.
+    pub(crate) fn poll_until(&self, cx: &Context<'_>, done: fn(&Locked) -> bool) -> Poll<bool> {
         let mut locked = self.lock();
         if done(&locked) {
-            return Poll::Ready(());
+            return Poll::Ready(locked.state.consumers() > 0);
         }
         locked.state.driver_waker = Some(cx.waker().clone());
         Poll::Pending
@@ -188,7 +212,7 @@ impl Node {
             if !matches!(state.phase, Phase::Open | Phase::Disposed) && locked.is_empty() {
                 self.complete(locked);
             }
-        } else if locked.is_empty() || (state.phase == Phase::Stopping && locked.is_drained()) {
+        } else if locked.is_quiet() || (state.phase == Phase::Stopping && locked.is_drained()) {
             let waker = locked.state.driver_waker.take();
             drop(locked);
             if let Some(waker) = waker {

@@ -4,7 +4,7 @@ use std::time::Duration;
 ///
 /// A step ends early when it has nothing left to wait for. `Duration::MAX` means no limit. A
 /// parent's drain and grace periods bound its children's: whichever deadline comes first applies.
-/// It does not cut their hooks short.
+/// It does not cut their consumers or hooks short.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Periods {
@@ -14,7 +14,7 @@ pub struct Periods {
 }
 
 impl Periods {
-    /// 30 s to drain, 5 s of grace, and 5 s for each cleanup hook.
+    /// 30 s to drain, 5 s of grace, and 5 s for the consumers and for each cleanup hook.
     pub const fn new() -> Self {
         Self {
             drain: Duration::from_secs(30),
@@ -33,7 +33,7 @@ impl Periods {
         Self { grace, ..self }
     }
 
-    /// How long each cleanup hook may run before it is aborted.
+    /// How long the consumers have to wind down, and then each cleanup hook to run, before an abort.
     pub const fn cleanup(self, cleanup: Duration) -> Self {
         Self { cleanup, ..self }
     }

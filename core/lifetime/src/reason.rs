@@ -1,7 +1,14 @@
 use std::fmt;
+use std::panic::Location;
+
+use crate::report::Outcome;
 
 /// How many levels of children a root lifetime may have below it.
 pub const MAX_DEPTH: usize = 128;
+
+/// How many helpers one piece of work in flight may start during the drain, counting those that its
+/// helpers start.
+pub const MAX_HELPERS: usize = 10_000;
 
 /// What closed or cancelled a lifetime.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -15,6 +22,14 @@ pub enum Cause {
     Token,
     /// Your own label, given to [`close`](crate::Scope::close) or [`cancel`](crate::Scope::cancel).
     Named(&'static str),
+    /// A [vital](crate::Supervised::vital) runner ended. Its error, if any, is in the report.
+    #[non_exhaustive]
+    Vital {
+        /// How it ended.
+        outcome: Outcome,
+        /// The call that started it.
+        site: &'static Location<'static>,
+    },
 }
 
 impl From<&'static str> for Cause {
@@ -30,6 +45,9 @@ impl fmt::Display for Cause {
             Self::Dropped => "owner dropped",
             Self::Token => "token cancelled",
             Self::Named(label) => label,
+            Self::Vital { outcome, site } => {
+                return write!(f, "vital runner from {site} {outcome}");
+            }
         })
     }
 }
@@ -91,6 +109,8 @@ pub enum Refused {
     Closed(Reason),
     /// The child would be more than [`MAX_DEPTH`] levels below its root.
     TooDeep,
+    /// The work in flight has started [`MAX_HELPERS`] helpers during the drain.
+    TooManyHelpers,
 }
 
 impl fmt::Display for Refused {
@@ -98,6 +118,10 @@ impl fmt::Display for Refused {
         match self {
             Self::Closed(reason) => write!(f, "the lifetime is closed ({reason})"),
             Self::TooDeep => write!(f, "lifetimes nest at most {MAX_DEPTH} deep"),
+            Self::TooManyHelpers => write!(
+                f,
+                "work in flight starts at most {MAX_HELPERS} helpers during the drain"
+            ),
         }
     }
 }

@@ -4,6 +4,9 @@ use std::panic::Location;
 
 pub(crate) type Site = &'static Location<'static>;
 
+/// How much of an error's text is kept.
+const ERROR_CHARS: usize = 1024;
+
 /// The result of [`dispose`](crate::Scope::dispose).
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Disposal {
@@ -29,12 +32,21 @@ impl Disposal {
 pub enum Work {
     /// A task from [`spawn`](crate::Scope::spawn).
     Background,
-    /// A task from [`spawn_in_flight`](crate::Scope::spawn_in_flight).
+    /// A task from [`spawn_in_flight`](crate::Scope::spawn_in_flight), or a helper.
     InFlight,
     /// A [`Guard`](crate::Guard).
     Guard,
     /// A hook from [`on_dispose`](crate::Scope::on_dispose).
     Hook,
+    /// A runner that stops after all the others: see [`consumer`](crate::Supervised::consumer).
+    Consumer,
+}
+
+impl Work {
+    /// Whether the drain waits for it.
+    pub(crate) fn is_in_flight(self) -> bool {
+        matches!(self, Self::InFlight | Self::Guard)
+    }
 }
 
 impl fmt::Display for Work {
@@ -44,6 +56,7 @@ impl fmt::Display for Work {
             Self::InFlight => "runner in flight",
             Self::Guard => "guard",
             Self::Hook => "hook",
+            Self::Consumer => "consumer",
         })
     }
 }
@@ -64,6 +77,10 @@ pub enum Outcome {
     Abandoned,
     /// A hook never ran, because the owner was dropped or the runtime had gone.
     Skipped,
+    /// A [supervised](crate::Supervised) runner returned an error: see [`Report::errors`].
+    Failed,
+    /// A [vital](crate::Supervised::vital) runner returned `Ok` while its lifetime was open.
+    Quit,
 }
 
 impl fmt::Display for Outcome {
@@ -75,6 +92,8 @@ impl fmt::Display for Outcome {
             Self::Panicked => "panicked",
             Self::Abandoned => "abandoned",
             Self::Skipped => "skipped",
+            Self::Failed => "failed",
+            Self::Quit => "quit",
         })
     }
 }
@@ -96,10 +115,11 @@ pub struct Entry {
 /// How the work in a lifetime ended.
 ///
 /// It covers what was alive when disposal began, in descendants too, and this lifetime's earlier
-/// panics. Work is counted by site, so the report's size does not grow with the load.
+/// panics and errors. Work is counted by site, so the report's size does not grow with the load.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Report {
     counts: BTreeMap<(Outcome, Work, Site), usize>,
+    errors: BTreeMap<Site, String>,
 }
 
 impl Report {
@@ -107,7 +127,16 @@ impl Report {
         *self.counts.entry((outcome, work, site)).or_default() += 1;
     }
 
+    pub(crate) fn explain(&mut self, site: Site, error: String) {
+        self.errors
+            .entry(site)
+            .or_insert_with(|| error.chars().take(ERROR_CHARS).collect());
+    }
+
     pub(crate) fn merge(&mut self, child: &Self) {
+        for (&site, error) in &child.errors {
+            self.errors.entry(site).or_insert_with(|| error.clone());
+        }
         for (&key, count) in &child.counts {
             *self.counts.entry(key).or_default() += count;
         }
@@ -133,6 +162,13 @@ impl Report {
             .sum()
     }
 
+    /// The first error from each site where a runner [failed](Outcome::Failed), cut to 1,024 characters.
+    pub fn errors(&self) -> impl Iterator<Item = (&'static Location<'static>, &str)> {
+        self.errors
+            .iter()
+            .map(|(&site, error)| (site, error.as_str()))
+    }
+
     /// Whether everything either finished or heeded its signal.
     pub fn is_clean(&self) -> bool {
         self.entries()
@@ -154,6 +190,9 @@ impl fmt::Display for Report {
         } in self.entries()
         {
             write!(f, "{separator}{count} {outcome}: {work} from {site}")?;
+            if let (Outcome::Failed, Some(error)) = (outcome, self.errors.get(site)) {
+                write!(f, ": {error}")?;
+            }
             separator = "\n";
         }
         Ok(())

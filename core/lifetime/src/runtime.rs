@@ -31,4 +31,15 @@ impl Spawner {
             _ => tokio::spawn(future),
         }
     }
+
+    #[track_caller]
+    pub(crate) fn spawn_blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> JoinHandle<T> {
+        match &self.home {
+            Some(home) if Handle::try_current().is_err() => home.spawn_blocking(work),
+            _ => tokio::task::spawn_blocking(work),
+        }
+    }
 }

@@ -7,23 +7,25 @@ use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
 
+use super::node::Node;
+use super::runner::{self, Guard, Role};
+use super::runtime::JoinHandle;
+use super::signal::Signal;
+use super::state::{Event, Phase};
+use super::supervised::Supervised;
+use super::{driver, inside};
 use crate::hook::Hook;
-use crate::node::Node;
 use crate::periods::Periods;
 use crate::reason::{Cause, Reason, Refused};
 use crate::report::{Disposal, Work};
-use crate::runner::{self, Guard};
-use crate::runtime::JoinHandle;
-use crate::signal::Signal;
-use crate::state::{Event, Phase};
-use crate::{driver, inside};
 
 /// The owner of a set of runners. It has all the methods of [`Scope`].
 ///
 /// # Dropping
 ///
 /// Dropping an open lifetime cancels all its runners and its descendants' at once, aborts those
-/// that remain after the grace period, and runs no hook. A parent still waits for those runners.
+/// that remain after the grace period, and runs no hook. Consumers still stop last, and a parent
+/// still waits for those runners.
 /// A descendant whose own disposal had already begun is cancelled too, but keeps its hooks.
 ///
 /// Once disposal has begun, here or in an ancestor, dropping the owner changes nothing: the drain
@@ -109,7 +111,7 @@ impl Scope {
     where
         F: Future<Output: Send> + Send + 'static,
     {
-        runner::spawn(&self.node, Work::Background, runner)
+        runner::spawn(&self.node, Role::of(Work::Background), runner, |_| None)
     }
 
     /// Like [`spawn`](Self::spawn), but the drain waits for this runner, and its signal fires only
@@ -122,7 +124,12 @@ impl Scope {
     where
         F: Future<Output: Send> + Send + 'static,
     {
-        runner::spawn(&self.node, Work::InFlight, runner)
+        runner::spawn(&self.node, Role::of(Work::InFlight), runner, |_| None)
+    }
+
+    /// Describes a runner whose `Err` goes in the report. It can also be vital, blocking or a consumer.
+    pub fn supervise(&self) -> Supervised {
+        Supervised::new(self.node.clone())
     }
 
     /// Admits work in flight that is not a task.
@@ -241,9 +248,7 @@ impl Scope {
     /// Whether disposal has begun, here or in an ancestor. To start work, skip this check and
     /// handle the refusal: the answer can change at any moment.
     pub fn is_closed(&self) -> bool {
-        self.node
-            .lineage()
-            .any(|node| node.has_reached(Phase::Stopping))
+        self.node.is_closed()
     }
 
     /// Whether disposal is complete.

@@ -5,9 +5,10 @@ use std::task::{Context, Poll, Waker};
 
 use tokio_util::sync::CancellationToken;
 
-use crate::node::Node;
+use super::node::Node;
+use super::state::{Event, RunnerId};
+use super::supervised::Supervised;
 use crate::reason::Reason;
-use crate::state::Event;
 
 /// Tells a runner to stop, and why. Await it, or ask [`is_set`](Self::is_set).
 ///
@@ -16,6 +17,8 @@ use crate::state::Event;
 pub struct Signal {
     node: Arc<Node>,
     event: Event,
+    /// The runner that it was given to, which may start helpers.
+    runner: Option<RunnerId>,
     /// This waiter's slot, which is void once the signal has fired, and a copy of what is in it.
     waiter: Option<(usize, Waker)>,
 }
@@ -25,8 +28,14 @@ impl Signal {
         Self {
             node,
             event,
+            runner: None,
             waiter: None,
         }
+    }
+
+    pub(crate) fn given_to(mut self, runner: Option<RunnerId>) -> Self {
+        self.runner = runner;
+        self
     }
 
     /// Whether it has fired. This takes no lock.
@@ -42,6 +51,16 @@ impl Signal {
     /// A token that is cancelled when this signal fires. Cancelling it affects nothing here.
     pub fn token(&self) -> CancellationToken {
         self.node.lock().state.token(self.event)
+    }
+
+    /// Describes a helper of the runner or [`Guard`](crate::Guard) that was given this signal: more work
+    /// in flight, in the same lifetime.
+    ///
+    /// While that sponsor is in flight, a helper is admitted during the drain too, up to
+    /// [`MAX_HELPERS`](crate::MAX_HELPERS). It may outlast its sponsor, and start helpers of its own.
+    /// With any other signal, it is refused once disposal has begun.
+    pub fn helper(&self) -> Supervised {
+        Supervised::helper(self.node.clone(), self.runner)
     }
 
     /// Leaves `waker` to be woken, unless the signal has just fired.
@@ -94,7 +113,7 @@ impl Drop for Signal {
 
 impl Clone for Signal {
     fn clone(&self) -> Self {
-        Self::new(self.node.clone(), self.event)
+        Self::new(self.node.clone(), self.event).given_to(self.runner)
     }
 }
 

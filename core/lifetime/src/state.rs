@@ -3,16 +3,17 @@
 //! Nothing here wakes, aborts or drops what belongs to the user, since any of those may call back
 //! into the lifetime. Such things are handed to the caller, to deal with once it has unlocked.
 
+use std::collections::BTreeMap;
 use std::mem;
 use std::task::Waker;
 
 use slab::Slab;
 use tokio_util::sync::CancellationToken;
 
+use super::runtime::AbortHandle;
 use crate::hook::Hook;
-use crate::reason::{Reason, Refused};
+use crate::reason::{MAX_HELPERS, Reason, Refused};
 use crate::report::{Outcome, Report, Site, Work};
-use crate::runtime::AbortHandle;
 
 /// How far disposal has got. It only moves forward.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,7 +23,20 @@ pub(crate) enum Phase {
     Stopping,
     Cancelled,
     Aborted,
+    /// Only consumers are left.
+    WindingDown,
+    ConsumersAborted,
     Disposed,
+}
+
+impl Phase {
+    /// The phase that aborts this kind of work.
+    pub(crate) fn aborting(work: Work) -> Self {
+        match work {
+            Work::Consumer => Self::ConsumersAborted,
+            _ => Self::Aborted,
+        }
+    }
 }
 
 /// An order to move forward to `phase`.
@@ -39,16 +53,23 @@ pub(crate) struct Order {
 pub(crate) enum Event {
     Stopping,
     Cancelled,
+    WindingDown,
     Disposed,
 }
 
 impl Event {
-    pub(crate) const ALL: [Self; 3] = [Self::Stopping, Self::Cancelled, Self::Disposed];
+    pub(crate) const ALL: [Self; 4] = [
+        Self::Stopping,
+        Self::Cancelled,
+        Self::WindingDown,
+        Self::Disposed,
+    ];
 
     /// The event that cancels this kind of work.
     pub(crate) fn cancelling(work: Work) -> Self {
         match work {
             Work::Background => Self::Stopping,
+            Work::Consumer => Self::WindingDown,
             _ => Self::Cancelled,
         }
     }
@@ -57,6 +78,7 @@ impl Event {
         match self {
             Self::Stopping => Phase::Stopping,
             Self::Cancelled => Phase::Cancelled,
+            Self::WindingDown => Phase::WindingDown,
             Self::Disposed => Phase::Disposed,
         }
     }
@@ -90,6 +112,8 @@ pub(crate) struct RunnerId {
 
 pub(crate) struct Runner {
     serial: u64,
+    /// Its own serial or, for a helper started during the drain, its sponsor's family.
+    family: u64,
     work: Work,
     site: Site,
     abort: Option<AbortHandle>,
@@ -100,8 +124,11 @@ pub(crate) struct State {
     pub(crate) phase: Phase,
     runners: Slab<Runner>,
     admitted: u64,
-    /// The runners that the drain waits for: all but the background ones.
+    /// The runners that the drain waits for.
     in_flight: usize,
+    consumers: usize,
+    /// How many helpers each family has started during the drain.
+    helpers: BTreeMap<u64, usize>,
     pub(crate) hooks: Vec<Hook>,
     pub(crate) report: Report,
     /// Whether a driver is answerable for completing disposal.
@@ -148,12 +175,24 @@ impl State {
         self.in_flight
     }
 
+    pub(crate) fn consumers(&self) -> usize {
+        self.consumers
+    }
+
+    fn runner(&mut self, id: RunnerId) -> Option<&mut Runner> {
+        self.runners
+            .get_mut(id.slot)
+            .filter(|runner| runner.serial == id.serial)
+    }
+
     pub(crate) fn admit(&mut self, work: Work, site: Site) -> RunnerId {
         self.admitted += 1;
-        self.in_flight += usize::from(work != Work::Background);
+        self.in_flight += usize::from(work.is_in_flight());
+        self.consumers += usize::from(work == Work::Consumer);
         let serial = self.admitted;
         let slot = self.runners.insert(Runner {
             serial,
+            family: serial,
             work,
             site,
             abort: None,
@@ -161,22 +200,58 @@ impl State {
         RunnerId { slot, serial }
     }
 
+    /// Admits a helper unless the drain is over. Gives `None` if `sponsor` is not in flight.
+    ///
+    /// The drain cannot have ended for want of work while the sponsor is here (L15).
+    pub(crate) fn admit_helper(
+        &mut self,
+        sponsor: RunnerId,
+        site: Site,
+    ) -> Result<Option<RunnerId>, Refused> {
+        if self.phase > Phase::Stopping {
+            return Err(Refused::Closed(self.stop_reason()));
+        }
+        let sponsor = self.runner(sponsor).filter(|it| it.work.is_in_flight());
+        let Some(family) = sponsor.map(|sponsor| sponsor.family) else {
+            return Ok(None);
+        };
+        if self.phase == Phase::Open {
+            return Ok(Some(self.admit(Work::InFlight, site)));
+        }
+        let started = self.helpers.entry(family).or_default();
+        if *started == MAX_HELPERS {
+            return Err(Refused::TooManyHelpers);
+        }
+        *started += 1;
+        let id = self.admit(Work::InFlight, site);
+        self.runners[id.slot].family = family;
+        Ok(Some(id))
+    }
+
+    /// Notes the error of a runner that is about to leave.
+    pub(crate) fn explain(&mut self, id: RunnerId, error: String) {
+        if let Some(site) = self.runner(id).map(|runner| runner.site) {
+            self.report.explain(site, error);
+        }
+    }
+
     /// Keeps the means to abort a runner. Hands it back if the runner has already left.
     pub(crate) fn attach(&mut self, id: RunnerId, abort: AbortHandle) -> Option<AbortHandle> {
-        match self.runners.get_mut(id.slot) {
-            Some(runner) if runner.serial == id.serial => runner.abort.replace(abort),
-            _ => Some(abort),
+        match self.runner(id) {
+            Some(runner) => runner.abort.replace(abort),
+            None => Some(abort),
         }
     }
 
     /// Takes a runner out. An abandoned guard is out already, and nothing can have taken its slot.
     pub(crate) fn release(&mut self, id: RunnerId, mut outcome: Outcome) -> Option<Runner> {
         let runner = self.runners.try_remove(id.slot)?;
-        self.in_flight -= usize::from(runner.work != Work::Background);
+        self.in_flight -= usize::from(runner.work.is_in_flight());
+        self.consumers -= usize::from(runner.work == Work::Consumer);
         if outcome == Outcome::Finished && self.phase >= Event::cancelling(runner.work).phase() {
             outcome = Outcome::Cancelled;
         }
-        if self.phase != Phase::Open || outcome == Outcome::Panicked {
+        if self.phase != Phase::Open || matches!(outcome, Outcome::Panicked | Outcome::Failed) {
             self.report.record(outcome, runner.work, runner.site);
         }
         Some(runner)
@@ -198,8 +273,8 @@ impl State {
             self.reasons[event as usize].get_or_insert(order.reason);
             effects.tokens.extend(self.tokens[event as usize].take());
         }
-        if order.phase == Phase::Aborted {
-            self.abort_runners(&mut effects);
+        if matches!(order.phase, Phase::Aborted | Phase::ConsumersAborted) {
+            self.abort_runners(order.phase, &mut effects);
         }
         self.phase = order.phase;
         effects.driver = self.driver_waker.take();
@@ -213,9 +288,11 @@ impl State {
         mem::take(&mut self.hooks)
     }
 
-    fn abort_runners(&mut self, effects: &mut Effects) {
+    fn abort_runners(&mut self, phase: Phase, effects: &mut Effects) {
         self.runners.retain(|_, runner| {
-            effects.aborts.extend(runner.abort.take());
+            if phase >= Phase::aborting(runner.work) {
+                effects.aborts.extend(runner.abort.take());
+            }
             if runner.work == Work::Guard {
                 self.in_flight -= 1;
                 self.report

@@ -7,13 +7,14 @@ fn the_page_quotes_the_code_that_runs() {
     let sources = [
         include_str!("../../examples/own_rule/outbox.rs"),
         include_str!("own_rule.rs"),
+        include_str!("published.rs"),
     ]
     .map(unix);
     let samples: Vec<_> = page
         .split("```")
         .filter_map(|part| part.strip_prefix("rust\n"))
         .collect();
-    assert_eq!(samples.len(), 3);
+    assert_eq!(samples.len(), 4);
     for sample in samples {
         assert!(
             sources.iter().any(|source| source.contains(sample)),

@@ -5,3 +5,4 @@ mod harness;
 mod lifetime;
 mod mcp;
 mod own_rule;
+mod published;

@@ -1,4 +1,4 @@
-//! The labels L1 to L11 are the invariants in the crate's documentation.
+//! The labels L1 to L16 are the invariants in the crate's documentation.
 
 mod admission;
 mod disposal;
@@ -7,5 +7,6 @@ mod lab;
 mod machine;
 mod nesting;
 mod signals;
+mod supervision;
 mod support;
 mod text;

@@ -1,9 +1,10 @@
-//! Models of `Lifetime`. The labels L1 to L11 are the invariants in that crate's documentation.
+//! Models of `Lifetime`. The labels L1 to L16 are the invariants in that crate's documentation.
 
 mod models;
 mod owner;
 mod recipes;
 mod subject;
+mod supervision;
 
 use loom_tests::Model;
 use models::{BOTH_WAYS, DEADLOCK, OUTLIVED};

@@ -16,19 +16,19 @@ pub(super) const BOTH_WAYS: &[&str] = &["admitted", "refused"];
 
 /// Relaxed, so that only the lifetime's own synchronisation can make a mark visible.
 #[derive(Clone, Default)]
-struct Marks(Arc<AtomicUsize>);
+pub(super) struct Marks(Arc<AtomicUsize>);
 
 impl Marks {
-    fn mark(&self) {
+    pub(super) fn mark(&self) {
         self.0.fetch_add(1, Relaxed);
     }
 
-    fn count(&self) -> usize {
+    pub(super) fn count(&self) -> usize {
         self.0.load(Relaxed)
     }
 }
 
-struct MarkOnDrop(Marks);
+pub(super) struct MarkOnDrop(pub(super) Marks);
 
 impl Drop for MarkOnDrop {
     fn drop(&mut self) {

@@ -1,7 +1,9 @@
 //! L7: of the owner's drop and a disposal, the first decides everything and the second nothing.
 
+use lastorders_lifetime::loom::Lifetime;
+use lastorders_lifetime::{Cause, Outcome};
 use loom::thread;
-use loom_tests::{Cause, Lifetime, Model, Outcome, block_on, reached};
+use loom_tests::{Model, block_on, reached};
 
 const SEARCH: Model = Model::bounded(3).must_reach(&["dropped first", "disposed first"]);
 const MIXED: &str = "a late drop cut the drain short";

@@ -6,9 +6,9 @@ use std::mem;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
+use lastorders_lifetime::loom::{AbortHandle, spawn};
 use loom::sync::atomic::{AtomicUsize, Ordering};
 use loom::sync::{Mutex, MutexGuard};
-use loom_tests::runtime::{AbortHandle, Spawner};
 
 use super::subject::{Job, Life, Subject};
 
@@ -204,7 +204,7 @@ impl Subject for Recipe {
             return false;
         };
         let runner_then_guard = (runner, guard);
-        let task = Spawner.spawn(async move {
+        let task = spawn(async move {
             let mut both = runner_then_guard;
             IN_RUNNER.with(|flag| flag.set(true));
             both.0.as_mut().await;

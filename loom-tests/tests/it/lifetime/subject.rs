@@ -4,7 +4,8 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use loom_tests::{Lifetime, Periods};
+use lastorders_lifetime::Periods;
+use lastorders_lifetime::loom::Lifetime;
 
 pub(super) type Job<T = ()> = Pin<Box<dyn Future<Output = T> + Send>>;
 pub(super) type Life = Arc<dyn Subject>;

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use loom_tests::{Guard, Lifetime, Model, block_on, reached};
+use lastorders_lifetime::loom::{Guard, Lifetime};
+use loom_tests::{Model, block_on, reached};
 
 use super::beside;
 use super::sessions::Sessions;

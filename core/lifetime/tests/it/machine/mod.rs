@@ -1,6 +1,6 @@
 //! Random operations on real lifetimes, compared after each with a simple reference.
 //!
-//! It checks L1 to L5 and L7 to L11. One thread cannot race: the loom models do that part.
+//! It checks L1 to L5 and L7 to L16. One thread cannot race: the loom models do that part.
 
 mod ops;
 mod real;
@@ -13,7 +13,7 @@ use proptest::test_runner::{
 };
 
 use crate::support::paused_runtime;
-use ops::Op;
+use ops::{Exit, Op};
 use real::Real;
 use reference::Reference;
 
@@ -42,9 +42,15 @@ async fn compare(ops: Vec<Op>, mut real: Real) -> TestCaseResult {
             prop_assert_eq!(real.view(), reference.view(), "after {:?}", op);
         }
     }
-    let last = Op::Dispose(0);
-    real.apply(last).await;
-    reference.apply(last);
+    // No deadline ends blocking work.
+    let ends = reference.blocking().into_iter().map(|worker| Op::End {
+        worker,
+        exit: Exit::Returns,
+    });
+    for op in [Op::Dispose(0)].into_iter().chain(ends) {
+        real.apply(op).await;
+        reference.apply(op);
+    }
     while await_deadline(&mut real, &mut reference).await? {}
     let view = real.view();
     prop_assert!(view.lives.iter().all(|life| life.report.is_some()) && view.tasks.is_empty());
@@ -94,14 +100,14 @@ fn a_twin_that_does_not_drain_is_caught() {
     let TestError::Fail(_, ops) = failure else {
         panic!("{failure}")
     };
-    assert!(
-        ops.iter().any(|op| matches!(
+    let in_flight = |op: &Op| {
+        matches!(
             op,
             Op::Spawn {
                 in_flight: true,
                 ..
             }
-        )),
-        "{ops:?}"
-    );
+        )
+    };
+    assert!(ops.iter().any(in_flight), "{ops:?}");
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use lastorders_lifetime::{Cause, Outcome, Work};
 use proptest::prelude::*;
+use proptest::sample::select;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Op {
@@ -17,12 +18,23 @@ pub(super) enum Op {
         in_flight: bool,
         heeds: bool,
     },
+    Supervise {
+        life: usize,
+        work: Work,
+        vital: bool,
+        body: Body,
+    },
+    /// Uses the signal of a worker, alive or not.
+    Helper {
+        sponsor: usize,
+        body: Body,
+    },
     Guard(usize),
     Hook(usize, Ending),
-    /// Makes a task return or panic, or drops a guard.
+    /// Makes a task end, or drops a guard.
     End {
         worker: usize,
-        panics: bool,
+        exit: Exit,
     },
     Close(usize),
     Cancel(usize),
@@ -30,6 +42,27 @@ pub(super) enum Op {
     Dispose(usize),
     DropOwner(usize),
     AwaitDeadline,
+}
+
+/// Until [`Op::End`], a runner waits for its signal, for its abort, or on a thread for nothing.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Body {
+    Heeds,
+    Deaf,
+    Blocking,
+}
+
+impl Body {
+    pub(super) fn of_task(heeds: bool) -> Self {
+        if heeds { Self::Heeds } else { Self::Deaf }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Exit {
+    Returns,
+    Fails,
+    Panics,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -46,12 +79,18 @@ pub(super) fn any_op() -> impl Strategy<Value = Op> {
         Just(Ending::Panics),
         Just(Ending::Overruns)
     ];
+    let body =
+        || prop_oneof![3 => Just(Body::Heeds), 3 => Just(Body::Deaf), 1 => Just(Body::Blocking)];
+    let work = select(vec![Work::Background, Work::InFlight, Work::Consumer]);
+    let exit = select(vec![Exit::Returns, Exit::Fails, Exit::Panics]);
     prop_oneof![
+        6 => (index(), work, any::<bool>(), body()).prop_map(|(life, work, vital, body)| Op::Supervise { life, work, vital, body }),
+        4 => (index(), body()).prop_map(|(sponsor, body)| Op::Helper { sponsor, body }),
         5 => (index(), 0..4_u64, 1..4_u64).prop_map(|(life, drain, grace)| Op::Child { life, drain, grace }),
         10 => (index(), any::<(bool, bool)>()).prop_map(|(life, (in_flight, heeds))| Op::Spawn { life, in_flight, heeds }),
         3 => index().prop_map(Op::Guard),
         5 => (index(), ending).prop_map(|(life, ending)| Op::Hook(life, ending)),
-        4 => (index(), any::<bool>()).prop_map(|(worker, panics)| Op::End { worker, panics }),
+        6 => (index(), exit).prop_map(|(worker, exit)| Op::End { worker, exit }),
         1 => index().prop_map(Op::Close),
         1 => index().prop_map(Op::Cancel),
         1 => index().prop_map(Op::Dispose),
@@ -72,6 +111,17 @@ pub(super) fn periods(life: usize, drain: u64, grace: u64) -> [u64; 3] {
 
 /// A cause, and how many levels up it arose.
 pub(super) type Why = (Cause, usize);
+
+/// A vital runner's cause holds its site, which the reference cannot know.
+pub(super) fn vital(outcome: Outcome) -> Cause {
+    Cause::Named(match outcome {
+        Outcome::Quit => "vital quit",
+        Outcome::Failed => "vital failed",
+        Outcome::Panicked => "vital panicked",
+        _ => "vital ended otherwise",
+    })
+}
+
 pub(super) type Counts = BTreeMap<(Outcome, Work), usize>;
 
 #[derive(Debug, PartialEq)]

@@ -7,17 +7,19 @@ use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use lastorders_lifetime::{Disposal, Guard, Lifetime, Periods, Scope, Signal};
+use lastorders_lifetime::{
+    Cause, Disposal, Guard, Lifetime, Periods, Refused, Scope, Signal, Supervised, Work,
+};
 use tokio::sync::oneshot;
-use tokio::task::yield_now;
+use tokio::task::{JoinHandle, yield_now};
 use tokio_util::sync::CancellationToken;
 
-use super::ops::{self, Counts, Ending, LifeView, Op, View};
+use super::ops::{self, Body, Counts, Ending, Exit, LifeView, Op, View};
 use crate::support::{OnDrop, fail};
 
 pub(super) struct Real {
     lives: Vec<Life>,
-    workers: Vec<Option<Worker>>,
+    workers: Vec<(Signal, Option<Worker>)>,
     tasks: Arc<Mutex<BTreeSet<usize>>>,
     drains: bool,
 }
@@ -31,9 +33,43 @@ struct Life {
 }
 
 enum Worker {
-    /// Takes whether to panic.
-    Task(oneshot::Sender<bool>),
+    Task(oneshot::Sender<Exit>),
+    Blocking(oneshot::Sender<Exit>, JoinHandle<Done>),
     Guard(Guard),
+}
+
+type Done = Result<(), &'static str>;
+
+/// How a runner is started.
+enum Start {
+    Background(Scope),
+    InFlight(Scope),
+    Supervised(Supervised),
+}
+
+fn leave(exit: Option<Exit>) -> Done {
+    match exit {
+        Some(Exit::Fails) => return Err("on purpose"),
+        Some(Exit::Panics) => fail(),
+        Some(Exit::Returns) | None => {}
+    }
+    Ok(())
+}
+
+impl Worker {
+    fn end(self, exit: Exit) {
+        match self {
+            Self::Task(end) => _ = end.send(exit),
+            Self::Blocking(end, thread) => {
+                end.send(exit).unwrap();
+                // An await would let the paused clock move.
+                while !thread.is_finished() {
+                    std::thread::yield_now();
+                }
+            }
+            Self::Guard(guard) => drop(guard),
+        }
+    }
 }
 
 fn periods(life: usize, drain: u64, grace: u64) -> Periods {
@@ -79,7 +115,12 @@ impl Life {
     }
 
     fn view(&self) -> LifeView {
-        let why = |signal: Signal| signal.reason().map(|it| (it.cause(), it.levels_up()));
+        let why = |signal: Signal| {
+            signal.reason().map(|it| match it.cause() {
+                Cause::Vital { outcome, .. } => (ops::vital(outcome), it.levels_up()),
+                cause => (cause, it.levels_up()),
+            })
+        };
         let mut report = None;
         if let Poll::Ready(Disposal::Complete(complete)) = poll_once(self.scope.disposed()) {
             let counts = report.insert(Counts::new());
@@ -136,22 +177,52 @@ impl Real {
                 life,
                 in_flight,
                 heeds,
-            } => accepted = self.spawn(life, in_flight, heeds),
+            } => {
+                let scope = self.life(life).scope.clone();
+                let start = if in_flight && self.drains {
+                    Start::InFlight(scope)
+                } else {
+                    Start::Background(scope)
+                };
+                accepted = self.spawn(start, Body::of_task(heeds)).is_ok();
+            }
+            Op::Supervise {
+                life,
+                work,
+                vital,
+                body,
+            } => {
+                let runner = self.life(life).scope.supervise();
+                let runner = if vital { runner.vital() } else { runner };
+                let runner = match work {
+                    Work::InFlight => runner.in_flight(),
+                    Work::Consumer => runner.consumer(),
+                    _ => runner,
+                };
+                accepted = self.spawn(Start::Supervised(runner), body).is_ok();
+            }
+            Op::Helper { sponsor, body } => {
+                accepted = sponsor
+                    .checked_rem(self.workers.len())
+                    .is_some_and(|sponsor| {
+                        let helper = self.workers[sponsor].0.helper();
+                        self.spawn(Start::Supervised(helper), body).is_ok()
+                    });
+            }
             Op::Guard(life) => {
                 let guard = self.life(life).scope.guard();
                 accepted = guard
-                    .map(|guard| self.workers.push(Some(Worker::Guard(guard))))
+                    .map(|guard| {
+                        self.workers
+                            .push((guard.signal(), Some(Worker::Guard(guard))))
+                    })
                     .is_ok();
             }
             Op::Hook(life, ending) => accepted = self.life(life).hook(ending),
-            Op::End { worker, panics } => {
-                match worker
-                    .checked_rem(self.workers.len())
-                    .and_then(|i| self.workers[i].take())
-                {
-                    Some(Worker::Task(end)) => _ = end.send(panics),
-                    Some(Worker::Guard(guard)) => drop(guard),
-                    None => {}
+            Op::End { worker, exit } => {
+                let worker = worker.checked_rem(self.workers.len());
+                if let Some(worker) = worker.and_then(|id| self.workers[id].1.take()) {
+                    worker.end(exit);
                 }
             }
             Op::Close(life) => self.life(life).scope.close("close"),
@@ -164,28 +235,44 @@ impl Real {
         accepted
     }
 
-    fn spawn(&mut self, life: usize, in_flight: bool, heeds: bool) -> bool {
+    fn spawn(&mut self, start: Start, body: Body) -> Result<(), Refused> {
         let (id, tasks) = (self.workers.len(), self.tasks.clone());
         let (end, ended) = oneshot::channel();
-        let runner = move |signal: Signal| {
+        let (began, has_begun) = std::sync::mpsc::channel();
+        let begin = move |signal: &Signal| {
             tasks.lock().unwrap().insert(id);
-            let witness = OnDrop(move || _ = tasks.lock().unwrap().remove(&id));
-            async move {
-                let _witness = witness;
-                tokio::select! {
-                    _ = signal, if heeds => {}
-                    panics = ended => if panics == Ok(true) { fail() },
-                }
+            began.send(signal.clone()).unwrap();
+            OnDrop(move || _ = tasks.lock().unwrap().remove(&id))
+        };
+        let worker = match start {
+            Start::Supervised(runner) if body == Body::Blocking => {
+                let thread = runner.spawn_blocking(move |signal| {
+                    let _witness = begin(&signal);
+                    leave(ended.blocking_recv().ok())
+                })?;
+                Worker::Blocking(end, thread)
+            }
+            start => {
+                let task = move |signal: Signal| {
+                    let witness = begin(&signal);
+                    async move {
+                        let _witness = witness;
+                        tokio::select! {
+                            _ = signal, if body == Body::Heeds => Ok(()),
+                            exit = ended => leave(exit.ok()),
+                        }
+                    }
+                };
+                match start {
+                    Start::Background(scope) => scope.spawn(task),
+                    Start::InFlight(scope) => scope.spawn_in_flight(task),
+                    Start::Supervised(runner) => runner.spawn(task),
+                }?;
+                Worker::Task(end)
             }
         };
-        let scope = self.life(life).scope.clone();
-        let task = if in_flight && self.drains {
-            scope.spawn_in_flight(runner)
-        } else {
-            scope.spawn(runner)
-        };
-        task.map(|_| self.workers.push(Some(Worker::Task(end))))
-            .is_ok()
+        self.workers.push((has_begun.recv().unwrap(), Some(worker)));
+        Ok(())
     }
 
     pub(super) async fn wait(&self, millis: u64) {

@@ -2,7 +2,7 @@
 
 use lastorders_lifetime::{Cause, Outcome, Work};
 
-use super::ops::{self, Counts, Ending, LifeView, Op, View, Why};
+use super::ops::{self, Body, Counts, Ending, Exit, LifeView, Op, View, Why};
 
 #[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
 enum Step {
@@ -11,6 +11,8 @@ enum Step {
     Drain,
     Grace,
     Abort,
+    WindDown,
+    AbortConsumers,
     Cleanup,
     Done,
 }
@@ -40,8 +42,35 @@ impl Life {
 struct Worker {
     life: usize,
     work: Work,
-    heeds: bool,
+    body: Body,
+    supervised: bool,
+    vital: bool,
     alive: bool,
+}
+
+impl Worker {
+    fn plain(life: usize, work: Work, body: Body) -> Self {
+        Self {
+            life,
+            work,
+            body,
+            supervised: false,
+            vital: false,
+            alive: true,
+        }
+    }
+
+    fn supervised(life: usize, work: Work, body: Body, vital: bool) -> Self {
+        Self {
+            supervised: true,
+            vital,
+            ..Self::plain(life, work, body)
+        }
+    }
+
+    fn is_in_flight(&self) -> bool {
+        self.alive && matches!(self.work, Work::InFlight | Work::Guard)
+    }
 }
 
 pub(super) struct Reference {
@@ -67,6 +96,7 @@ impl Reference {
         match op {
             Op::Child { life, .. }
             | Op::Spawn { life, .. }
+            | Op::Supervise { life, .. }
             | Op::Guard(life)
             | Op::Hook(life, _)
                 if self.lives[life % count].step != Step::Open =>
@@ -91,27 +121,52 @@ impl Reference {
                 } else {
                     Work::Background
                 };
-                self.workers.push(Worker {
-                    life: life % count,
-                    work,
-                    heeds,
-                    alive: true,
-                });
+                self.workers
+                    .push(Worker::plain(life % count, work, Body::of_task(heeds)));
+            }
+            Op::Supervise {
+                life,
+                work,
+                vital,
+                body,
+            } => {
+                self.workers
+                    .push(Worker::supervised(life % count, work, body, vital));
+            }
+            Op::Helper { sponsor, body } => {
+                let Some(sponsor) = sponsor.checked_rem(self.workers.len()) else {
+                    return false;
+                };
+                let sponsor = &self.workers[sponsor];
+                let latest = if sponsor.is_in_flight() {
+                    Step::Drain
+                } else {
+                    Step::Open
+                };
+                if self.lives[sponsor.life].step > latest {
+                    return false;
+                }
+                self.workers.push(Worker::supervised(
+                    sponsor.life,
+                    Work::InFlight,
+                    body,
+                    false,
+                ));
             }
             Op::Guard(life) => {
-                let work = Work::Guard;
-                self.workers.push(Worker {
-                    life: life % count,
-                    work,
-                    heeds: false,
-                    alive: true,
-                });
+                self.workers
+                    .push(Worker::plain(life % count, Work::Guard, Body::Deaf))
             }
             Op::Hook(life, ending) => self.lives[life % count].hooks.push(ending),
-            Op::End { worker, panics } => {
-                if let Some(worker) = worker.checked_rem(self.workers.len()) {
-                    let panics = panics && self.workers[worker].work != Work::Guard;
-                    self.end(worker, panics.then_some(Outcome::Panicked));
+            Op::End { worker, exit } => {
+                if let Some(id) = worker.checked_rem(self.workers.len()) {
+                    let worker = &self.workers[id];
+                    let outcome = match exit {
+                        Exit::Panics if worker.work != Work::Guard => Some(Outcome::Panicked),
+                        Exit::Fails if worker.supervised => Some(Outcome::Failed),
+                        _ => None,
+                    };
+                    self.end(id, outcome);
                 }
             }
             Op::Close(life) => self.order(life % count, Step::Drain, ("close".into(), 0)),
@@ -124,6 +179,12 @@ impl Reference {
         }
         self.settle();
         true
+    }
+
+    pub(super) fn blocking(&self) -> Vec<usize> {
+        (0..self.workers.len())
+            .filter(|&id| self.workers[id].body == Body::Blocking)
+            .collect()
     }
 
     /// How far off it is, and whether it is shared.
@@ -159,27 +220,42 @@ impl Reference {
     }
 
     fn is_signalled(&self, worker: &Worker) -> bool {
-        let step = if worker.work == Work::Background {
-            Step::Drain
-        } else {
-            Step::Grace
+        let step = match worker.work {
+            Work::Background => Step::Drain,
+            Work::Consumer => Step::WindDown,
+            _ => Step::Grace,
         };
         self.lives[worker.life].step >= step
     }
 
     fn end(&mut self, id: usize, outcome: Option<Outcome>) {
         let signalled = self.is_signalled(&self.workers[id]);
-        let outcome = outcome.unwrap_or(if signalled {
+        let mut outcome = outcome.unwrap_or(if signalled {
             Outcome::Cancelled
         } else {
             Outcome::Finished
         });
-        let worker = &mut self.workers[id];
-        let life = &mut self.lives[worker.life];
-        if worker.alive && (life.step != Step::Open || outcome == Outcome::Panicked) {
-            life.record(outcome, worker.work, 1);
+        let Worker {
+            life,
+            work,
+            vital,
+            alive,
+            ..
+        } = self.workers[id];
+        if !alive {
+            return;
         }
-        worker.alive = false;
+        self.workers[id].alive = false;
+        if vital && self.lives[life].step == Step::Open {
+            if outcome == Outcome::Finished {
+                outcome = Outcome::Quit;
+            }
+            self.order(life, Step::Drain, (ops::vital(outcome), 0));
+        }
+        let life = &mut self.lives[life];
+        if life.step != Step::Open || matches!(outcome, Outcome::Panicked | Outcome::Failed) {
+            life.record(outcome, work, 1);
+        }
     }
 
     fn order(&mut self, id: usize, step: Step, why: Why) {
@@ -219,7 +295,12 @@ impl Reference {
     fn take_step(&mut self, id: usize) -> bool {
         for worker in self.runners(id) {
             let it = &self.workers[worker];
-            if self.lives[id].step == Step::Abort {
+            let abort = if it.work == Work::Consumer {
+                Step::AbortConsumers
+            } else {
+                Step::Abort
+            };
+            if self.lives[id].step == abort && it.body != Body::Blocking {
                 let is_guard = it.work == Work::Guard;
                 self.end(
                     worker,
@@ -229,15 +310,16 @@ impl Reference {
                         Outcome::Aborted
                     }),
                 );
-            } else if it.heeds && self.is_signalled(it) {
+            } else if it.body == Body::Heeds && self.is_signalled(it) {
                 self.end(worker, None);
             }
         }
         let (runners, childless) = (self.runners(id), self.children(id).is_empty());
-        let drained = childless
+        let drained = childless && runners.iter().all(|&it| !self.workers[it].is_in_flight());
+        let quiet = childless
             && runners
                 .iter()
-                .all(|&it| self.workers[it].work == Work::Background);
+                .all(|&it| self.workers[it].work == Work::Consumer);
         let life = &mut self.lives[id];
         let Some(why) = life.stopping else {
             return false;
@@ -246,7 +328,11 @@ impl Reference {
         match life.step {
             Step::Drain if drained || expired => self.order(id, Step::Grace, why),
             Step::Grace if expired => self.order(id, Step::Abort, why),
-            Step::Grace | Step::Abort if childless && runners.is_empty() => {
+            Step::Grace | Step::Abort if quiet => {
+                (life.step, life.time_left) = (Step::WindDown, Some(life.periods[2]));
+            }
+            Step::WindDown if expired => (life.step, life.time_left) = (Step::AbortConsumers, None),
+            Step::WindDown | Step::AbortConsumers if runners.is_empty() => {
                 (life.step, life.time_left) = (Step::Cleanup, None);
             }
             Step::Cleanup if expired => {

@@ -1,7 +1,6 @@
 //! loom's stand-in for tokio: each task is a thread, and the clock never moves.
 
 use std::future::poll_fn;
-use std::marker::PhantomData;
 use std::pin::pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Wake, Waker};
@@ -12,6 +11,7 @@ use loom::sync::mpsc::{Receiver, Sender, channel};
 
 /// Every wake-up leads to exactly one poll. loom's own `block_on` also explores reference counts
 /// and spurious wake-ups, which multiplies the interleavings many times over.
+#[derive(Debug)]
 struct Parker {
     wakes: Sender<()>,
     /// Only the parked thread locks this. The mutex is there to make the receiver `Sync`.
@@ -57,7 +57,7 @@ pub fn block_on<F: Future>(future: F) -> F::Output {
 }
 
 /// Fires at once if `period` is zero, and otherwise never, so no timer can hide a lost wake-up.
-pub async fn timeout<F: Future>(period: Duration, future: F) -> Result<F::Output, ()> {
+pub(crate) async fn timeout<F: Future>(period: Duration, future: F) -> Result<F::Output, ()> {
     let mut future = pin!(future);
     poll_fn(|cx| match future.as_mut().poll(cx) {
         Poll::Pending if period.is_zero() => Poll::Ready(Err(())),
@@ -66,9 +66,8 @@ pub async fn timeout<F: Future>(period: Duration, future: F) -> Result<F::Output
     .await
 }
 
-/// Starts tasks. loom allows four beside the model's own thread.
-#[derive(Clone, Debug)]
-pub struct Spawner;
+#[derive(Clone)]
+pub(crate) struct Spawner;
 
 impl Spawner {
     pub(crate) fn here() -> Self {
@@ -79,36 +78,51 @@ impl Spawner {
         true
     }
 
-    /// Runs `future` on a new loom thread until it ends or is aborted.
-    pub fn spawn<F: Future + Send + 'static>(&self, future: F) -> JoinHandle<F::Output> {
-        let abort = AbortHandle {
-            aborted: Arc::default(),
-            parker: Arc::default(),
-        };
-        let AbortHandle { aborted, parker } = abort.clone();
-        loom::thread::spawn(move || {
-            let mut future = pin!(future);
-            parker.block_on(poll_fn(|cx| {
-                if aborted.load(Ordering::Acquire) {
-                    return Poll::Ready(());
-                }
-                future.as_mut().poll(cx).map(drop)
-            }));
-        });
-        JoinHandle {
-            abort,
-            output: PhantomData,
-        }
+    pub(crate) fn spawn<F: Future + Send + 'static>(&self, future: F) -> JoinHandle<F::Output> {
+        spawn(future)
+    }
+
+    /// As with tokio, an abort only keeps the work from beginning.
+    pub(crate) fn spawn_blocking<T: 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> JoinHandle<T> {
+        spawn(async move { work() })
     }
 }
 
-/// The part of tokio's `JoinHandle` that the production source uses.
+/// Runs `future` on a new loom thread, in no lifetime, until it ends or is aborted.
+pub fn spawn<F: Future + Send + 'static>(future: F) -> JoinHandle<F::Output> {
+    let abort = AbortHandle {
+        aborted: Arc::default(),
+        parker: Arc::default(),
+    };
+    let AbortHandle { aborted, parker } = abort.clone();
+    let thread = loom::thread::spawn(move || {
+        let mut future = pin!(future);
+        parker.block_on(poll_fn(|cx| {
+            if aborted.load(Ordering::Acquire) {
+                return Poll::Ready(None);
+            }
+            future.as_mut().poll(cx).map(Some)
+        }))
+    });
+    JoinHandle { abort, thread }
+}
+
+/// A task on a loom thread.
+#[derive(Debug)]
 pub struct JoinHandle<T> {
     abort: AbortHandle,
-    output: PhantomData<T>,
+    thread: loom::thread::JoinHandle<Option<T>>,
 }
 
 impl<T> JoinHandle<T> {
+    /// Waits for the task, and gives its output unless it was aborted.
+    pub fn join(self) -> Option<T> {
+        self.thread.join().expect("a panic fails the whole model")
+    }
+
     /// A handle that aborts the task.
     pub fn abort_handle(&self) -> AbortHandle {
         self.abort.clone()
@@ -121,7 +135,7 @@ impl<T> JoinHandle<T> {
 }
 
 /// Aborts a task.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct AbortHandle {
     aborted: Arc<AtomicBool>,
     parker: Arc<Parker>,
