@@ -29,6 +29,7 @@
 //! Start from [`Server`] or [`ClientBuilder`]. The README lists the limits and what is left out.
 
 mod awake;
+mod budget;
 mod client;
 pub mod probe;
 mod server;

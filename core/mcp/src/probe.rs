@@ -178,11 +178,15 @@ impl Probe {
 
     /// Takes a JSON-RPC reply: from stdio, or from an HTTP response with a 2xx status.
     pub fn handle_reply(&mut self, question: Question, outcome: &Result<Value, RpcError>) {
-        let has = |key| {
-            outcome
-                .as_ref()
-                .is_ok_and(|result| result.get(key).is_some())
-        };
+        self.handle_outcome(question, outcome.as_ref());
+    }
+
+    pub(crate) fn handle_outcome(
+        &mut self,
+        question: Question,
+        outcome: Result<&Value, &RpcError>,
+    ) {
+        let has = |key| outcome.is_ok_and(|result| result.get(key).is_some());
         match (question, outcome) {
             (Question::Ping, Ok(_)) if !has("resultType") => self.decide(Ok(Verdict::Legacy)),
             (Question::Ping, _) => self.ping_answered = true,
@@ -207,7 +211,7 @@ impl Probe {
         match (question, error) {
             (Question::Ping, _) => self.ping_answered = true,
             _ if !about_the_request => self.decide(Err(Undetermined::Status(status))),
-            (_, Some(error)) => self.handle_reply(question, &Err(error.clone())),
+            (_, Some(error)) => self.handle_outcome(question, Err(error)),
             (_, None) => self.decide(Ok(Verdict::Legacy)),
         }
     }

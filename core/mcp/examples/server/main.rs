@@ -12,6 +12,8 @@ use std::process::{ExitCode, Stdio};
 use std::time::Duration;
 
 use lastorders_mcp::{Context, RpcError, Server, Stopped, Tool, ToolResult};
+use serde::Deserialize;
+use serde_json::json;
 
 const USAGE: &str = "usage: server [--http PORT|IP:PORT] [--cleanup-file PATH]";
 
@@ -37,6 +39,10 @@ async fn run() -> Result<(), Box<dyn Error>> {
             .tool(
                 Tool::new("spawn", "Starts a child process that runs until shutdown"),
                 spawn,
+            )
+            .typed_tool(
+                Tool::new("add", "Adds two integers").input_schema(Sum::schema()),
+                add,
             ),
     );
     let mut address = None;
@@ -82,6 +88,25 @@ async fn serve_http(server: Server, address: &str) -> Result<Stopped, Box<dyn Er
 #[cfg(not(feature = "http"))]
 async fn serve_http(_: Server, _: &str) -> Result<Stopped, Box<dyn Error>> {
     Err("--http needs a build with --features http".into())
+}
+
+#[derive(Deserialize)]
+struct Sum {
+    a: i64,
+    b: i64,
+}
+
+impl Sum {
+    fn schema() -> serde_json::Value {
+        let integer = json!({ "type": "integer" });
+        json!({ "type": "object", "properties": { "a": integer, "b": integer }, "required": ["a", "b"] })
+    }
+}
+
+async fn add(_: Context, Sum { a, b }: Sum) -> Result<ToolResult, RpcError> {
+    Ok(ToolResult::text(
+        (i128::from(a) + i128::from(b)).to_string(),
+    ))
 }
 
 async fn slow(context: Context) -> Result<ToolResult, RpcError> {

@@ -11,6 +11,7 @@ use super::error::ClientError;
 use super::greeting::Greeter;
 use super::handle::{Client, Closing, Inner, InputHandler};
 use super::link::{Link, Observer, Outbox};
+use crate::budget::{self, Budget, CONNECTION_BYTES};
 use crate::probe::ProbeOptions;
 use crate::wire::{Era, Identity, MAX_MESSAGE_BYTES};
 
@@ -23,6 +24,7 @@ pub struct ClientBuilder {
     request_timeout: Duration,
     close_timeout: Duration,
     message_bytes: usize,
+    connection_bytes: Option<usize>,
     on_input: Option<InputHandler>,
     observer: Option<Observer>,
 }
@@ -37,6 +39,7 @@ impl ClientBuilder {
             request_timeout: Duration::from_secs(60),
             close_timeout: Duration::from_secs(5),
             message_bytes: MAX_MESSAGE_BYTES,
+            connection_bytes: None,
             on_input: None,
             observer: None,
         }
@@ -102,11 +105,27 @@ impl ClientBuilder {
         self
     }
 
+    /// The limit on what the server may make the client hold: messages that are arriving or wait to be taken, and any one message
+    /// once it is parsed. Past half of it a call's notifications are dropped, and past all of it a reply fails its call.
+    ///
+    /// Default: 256 MiB, or 16 times [`message_bytes`](Self::message_bytes) if that is more.
+    pub fn connection_bytes(mut self, limit: usize) -> Self {
+        self.connection_bytes = Some(limit);
+        self
+    }
+
     pub(super) async fn open(
         self,
         driver: impl FnOnce(Arc<Link>, Outbox) -> Closing,
     ) -> Result<Client, ClientError> {
-        let (link, outbox) = Link::new(self.close_timeout, self.message_bytes, self.observer);
+        let default = budget::scaled(CONNECTION_BYTES, self.message_bytes);
+        let budget = Budget::new("client", self.connection_bytes.unwrap_or(default), None);
+        let (link, outbox) = Link::new(
+            self.close_timeout,
+            self.message_bytes,
+            budget,
+            self.observer,
+        );
         let mut driver = driver(link.clone(), outbox).shared();
         let greeter = Greeter {
             link: link.clone(),

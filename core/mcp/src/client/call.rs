@@ -9,7 +9,8 @@ use futures_util::future::BoxFuture;
 use serde_json::Value;
 
 use super::error::ClientError;
-use super::link::{Incoming, Link};
+use super::link::Link;
+use super::queued::Incoming;
 use crate::awake::sleep_awake;
 use crate::state::slot::Slot;
 use crate::wire::{Id, Message};
@@ -115,7 +116,7 @@ impl Call {
 }
 
 fn event(incoming: Incoming) -> Result<Event, ClientError> {
-    match incoming? {
+    match incoming?.parse()? {
         Message::Reply { outcome, .. } => Ok(Event::Result(outcome?)),
         Message::Notification { method, params } | Message::Request { method, params, .. } => {
             Ok(Event::Notification { method, params })

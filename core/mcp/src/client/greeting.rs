@@ -143,8 +143,8 @@ async fn outcome_of(call: &mut Option<Call>) -> Outcome {
 
 fn weigh(probe: &mut Probe, question: Question, outcome: &Outcome) {
     match outcome {
-        Ok(result) => probe.handle_reply(question, &Ok(result.clone())),
-        Err(ClientError::Rpc(error)) => probe.handle_reply(question, &Err(error.clone())),
+        Ok(result) => probe.handle_outcome(question, Ok(result)),
+        Err(ClientError::Rpc(error)) => probe.handle_outcome(question, Err(error)),
         Err(ClientError::Http { status, error }) => {
             probe.handle_refusal(question, *status, error.as_ref())
         }

@@ -9,14 +9,15 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use super::error::ClientError;
+use super::queued::{Incoming, Queued};
+use crate::budget::{Budget, SMALL_BYTES};
 use crate::state::slot::Slot;
 use crate::state::sync::{Mutex, lock};
-use crate::wire::{Id, Invalid, Message, RpcError, meta};
+use crate::wire::{Id, Invalid, Message, RpcError, Text, Unparsed, meta};
 
 /// How many answers to a server's own requests may wait for it to read them. More are dropped.
 const UNSENT_ANSWERS: usize = 64;
 
-pub(super) type Incoming = Result<Message, ClientError>;
 pub(super) type Observer = Box<dyn Fn(&str, &serde_json::Value) + Send + Sync>;
 
 pub(super) enum Command {
@@ -43,6 +44,7 @@ pub(super) struct Link {
     pub(super) closing: CancellationToken,
     pub(super) close_timeout: Duration,
     pub(super) message_bytes: usize,
+    pub(super) budget: Budget,
     commands: mpsc::UnboundedSender<Command>,
     answers: mpsc::Sender<Message>,
     observer: Option<Observer>,
@@ -88,6 +90,7 @@ impl Link {
     pub(super) fn new(
         close_timeout: Duration,
         message_bytes: usize,
+        budget: Budget,
         observer: Option<Observer>,
     ) -> (Arc<Self>, Outbox) {
         let (commands, command_queue) = mpsc::unbounded_channel();
@@ -102,6 +105,7 @@ impl Link {
             closing,
             close_timeout,
             message_bytes,
+            budget,
             commands,
             answers,
             observer,
@@ -198,18 +202,37 @@ impl Link {
         }
     }
 
+    pub(super) fn read(&self, bytes: Vec<u8>) -> Result<Unparsed, Invalid> {
+        Unparsed::read(bytes, self.budget.limit())
+    }
+
+    /// The whole of a message, if the budget allows.
+    pub(super) fn parse(&self, text: Text) -> Result<Message, ClientError> {
+        Queued::hold(text, &self.budget)?.parse()
+    }
+
     /// Takes what the server sent. A reply that nobody waits for is dropped.
-    pub(super) fn receive(&self, message: Result<Message, Invalid>) {
-        match message {
-            Err(invalid) => lock(&self.state).unreadable = Some(invalid),
-            Ok(Message::Reply { id: None, outcome }) => {
-                lock(&self.state).unreadable = outcome.err().map(Invalid::from)
+    pub(super) fn receive(&self, message: Result<Unparsed, Invalid>) {
+        let message = match message {
+            Ok(message) => message,
+            Err(invalid) => return lock(&self.state).unreadable = Some(invalid),
+        };
+        match message.outline {
+            Message::Reply { id: None, outcome } => {
+                // This is kept, so its `data` is only if it is small.
+                let whole = (message.text.weight <= SMALL_BYTES).then(|| self.parse(message.text));
+                let outcome = match whole {
+                    Some(Ok(Message::Reply { outcome, .. })) => outcome,
+                    _ => outcome,
+                };
+                lock(&self.state).unreadable = outcome.err().map(Invalid::from);
             }
-            Ok(Message::Reply {
-                id: Some(id),
-                outcome,
-            }) => self.finish(&id.clone(), Ok(Message::reply(id, outcome))),
-            Ok(Message::Request { id, method, .. }) => {
+            Message::Reply { id: Some(id), .. } => {
+                self.finish(&id, Queued::hold(message.text, &self.budget))
+            }
+            // The answer would repeat the id, and wait outside the budget.
+            Message::Request { id, .. } if id.weight() > SMALL_BYTES => {}
+            Message::Request { id, method, .. } => {
                 let outcome = if method == "ping" {
                     Ok(json!({}))
                 } else {
@@ -217,35 +240,43 @@ impl Link {
                 };
                 let _ = self.answers.try_send(Message::reply(id, outcome));
             }
-            Ok(notification) => self.route(notification),
+            Message::Notification { .. } => self.route(message),
         }
     }
 
-    fn route(&self, notification: Message) {
-        let (method, params) = (
-            notification.method().unwrap_or_default(),
-            notification.params(),
-        );
+    fn route(&self, notification: Unparsed) {
+        let outline = &notification.outline;
+        let (method, params) = (outline.method().unwrap_or_default(), outline.params());
         let owner = Id::from_value(match method {
             "notifications/progress" => &params["progressToken"],
             "notifications/cancelled" => &params["requestId"],
             _ => &params["_meta"][meta::SUBSCRIPTION_ID],
         });
         let Some(id) = owner else {
-            return self
-                .observer
-                .iter()
-                .for_each(|observe| observe(method, params));
+            if let Some(observe) = &self.observer
+                && let Ok(whole) = self.parse(notification.text)
+            {
+                observe(method, whole.params());
+            }
+            return;
         };
         let state = lock(&self.state);
         match state.waiting.get(&id) {
             Some(waiter) if method != "notifications/cancelled" => {
-                waiter.slot.notify(Ok(notification))
+                // The other half is for replies, which notifications that nobody takes must not crowd out.
+                if !self.budget.is_half_full()
+                    && let Ok(queued) = Queued::hold(notification.text, &self.budget)
+                {
+                    waiter.slot.notify(Ok(queued));
+                }
             }
             // Servers end a subscription with this or with a result. Otherwise it names a request of their own.
             Some(waiter) if waiter.is_subscription => {
                 drop(state);
-                self.finish(&id.clone(), Ok(Message::reply(id, Ok(json!({})))));
+                self.finish(
+                    &id.clone(),
+                    Ok(Queued::Made(Message::reply(id, Ok(json!({}))))),
+                );
             }
             _ => {}
         }

@@ -8,6 +8,7 @@ mod handle;
 #[cfg(feature = "http")]
 mod http;
 mod link;
+mod queued;
 mod stdio;
 mod tools;
 

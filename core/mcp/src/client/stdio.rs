@@ -79,8 +79,8 @@ async fn read(link: &Link, input: impl AsyncRead) -> io::Result<()> {
         if count == 0 {
             lines.finish();
         }
-        while let Some(message) = lines.next_message() {
-            link.receive(message);
+        while let Some(line) = lines.next_line() {
+            link.receive(line.and_then(|line| link.read(line)));
         }
         if count == 0 {
             return Ok(());

@@ -7,7 +7,9 @@ use serde_json::{Map, Value, json};
 
 use super::error::ClientError;
 use super::handle::Client;
-use crate::wire::Era;
+use super::queued::no_room;
+use crate::budget::Budget;
+use crate::wire::{Era, weight_of};
 
 /// How many pages of tools, or rounds of one call, a server may ask the client to go through.
 const MOST_STEPS: usize = 1000;
@@ -15,15 +17,23 @@ const DEFAULT_POLL_MS: u64 = 500;
 const SHORTEST_POLL_MS: u64 = 10;
 
 impl Client {
-    /// Every page of `tools/list`, up to 1,000 pages.
+    fn budget(&self) -> &Budget {
+        &self.inner.greeter.link.budget
+    }
+
+    /// Every page of `tools/list`, up to 1,000 pages that together fit the client's budget.
     pub async fn list_tools(&self) -> Result<Vec<Value>, ClientError> {
         let (mut tools, mut params) = (Vec::new(), Value::Null);
+        let mut weight = 0;
         for _ in 0..MOST_STEPS {
-            let page = self.request("tools/list", params).await?;
-            let listed = page["tools"]
-                .as_array()
+            let mut page = self.request("tools/list", params).await?;
+            weight += weight_of(&page["tools"]);
+            self.budget().check_size(weight).map_err(no_room)?;
+            let listed = page
+                .get_mut("tools")
+                .and_then(Value::as_array_mut)
                 .ok_or_else(|| broken("the result of tools/list has no \"tools\""))?;
-            tools.extend_from_slice(listed);
+            tools.append(listed);
             let Some(cursor) = page["nextCursor"].as_str() else {
                 return Ok(tools);
             };
@@ -98,6 +108,7 @@ impl Client {
             params: Some(named.clone()),
         };
         let mut answered = BTreeSet::new();
+        let (mut remembered, mut held) = (0, self.budget().force(0));
         loop {
             task = self.request("tasks/get", named.clone()).await?;
             let ended = match task["status"].as_str() {
@@ -118,6 +129,12 @@ impl Client {
             }
             let answers = self.answer(&task, &mut answered).await?;
             if !answers.is_empty() {
+                // A task may ask for ever, and each key is remembered.
+                let keys = answers
+                    .keys()
+                    .map(|key| key.len() + 2 * size_of::<String>());
+                remembered += keys.sum::<usize>();
+                held.resize(remembered).map_err(no_room)?;
                 self.request(
                     "tasks/update",
                     json!({ "taskId": named["taskId"], "inputResponses": answers }),

@@ -3,8 +3,10 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, TryFutureExt};
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use super::arguments;
 use super::changes::Notifier;
 use super::context::Context;
 use super::job::Outcome;
@@ -67,6 +69,27 @@ impl Server {
             Arc::new(move |context| handler(context).map_ok(|result| result.0).boxed()),
         ));
         self
+    }
+
+    /// Like [`tool`](Self::tool), with the arguments as a type. Absent arguments are read as `{}`.
+    ///
+    /// Arguments that do not fit never reach the handler. The client gets a result with `isError` that names the field or, in
+    /// protocol `2025-06-18`, error -32602.
+    pub fn typed_tool<A, F>(
+        self,
+        tool: Tool,
+        handler: impl Fn(Context, A) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        A: DeserializeOwned,
+        F: Future<Output = Result<ToolResult, RpcError>> + Send + 'static,
+    {
+        self.tool(tool, move |context| {
+            match arguments::parse(&context.request) {
+                Ok(arguments) => handler(context, arguments).left_future(),
+                Err(refusal) => std::future::ready(refusal).right_future(),
+            }
+        })
     }
 
     /// Serves every request that the core does not know, with the same promises as a tool.

@@ -5,11 +5,11 @@ use std::time::Duration;
 use lastorders_lifetime::Scope;
 use serde_json::{Map, Value, json};
 
-use super::call::Request;
 use super::cancel::{CancelReason, CancelRequested, Trigger};
 use super::changes::Notifier;
 use super::job::{Job, Output};
 use super::limits::{Limits, Timing};
+use super::request::Request;
 use super::rounds::Rounds;
 use super::route;
 use super::tasks::{Fields, Tasks};
@@ -46,14 +46,14 @@ impl Context {
         &self.request.method
     }
 
-    /// The request's parameters, or `Null`.
+    /// The request's parameters, or `Null`. They are parsed when they are first asked for.
     pub fn params(&self) -> &Value {
-        &self.request.params
+        self.request.params()
     }
 
     /// A tool's arguments: an object, or `Null`.
     pub fn arguments(&self) -> &Value {
-        &self.request.params["arguments"]
+        &self.params()["arguments"]
     }
 
     /// The era in which the request was made.
@@ -63,7 +63,7 @@ impl Context {
 
     /// The capabilities that the client declared.
     pub fn client_capabilities(&self) -> &Value {
-        &self.request.terms.capabilities
+        self.request.capabilities()
     }
 
     /// Fires when the handler should stop. It then has [`Timing::grace`] to clean up, and what it returns is discarded.
@@ -124,7 +124,7 @@ impl Context {
             ..
         } = &*self.services;
         let trigger = Trigger::new(root.stopping());
-        let task = tasks.create(limits, trigger.clone())?;
+        let task = tasks.create(limits, trigger.clone(), &self.request.allowance.budget)?;
         let announcement = ToolResult(task.describe()).field("resultType", json!("task"));
         let job = Job::new(trigger.clone(), Output::Task(task));
         let context = Self {
@@ -174,6 +174,7 @@ impl Context {
     }
 
     /// Asks a modern client for input, and waits for an answer to every key. Each request has a `method` and `params`.
+    /// One that needs a capability, a mode or a feature that the client did not declare is error -32021.
     ///
     /// In a task, this sets the status `input_required`. In a call, it ends the round and parks the handler until the client
     /// retries, for up to [`Limits::round_timeout`]. A parked handler is cancelled as soon as the server begins to stop.
@@ -217,7 +218,7 @@ impl Context {
             Some(task) => self.answers(&mut task.ask(requests), Duration::MAX).await,
             None => {
                 self.answers(
-                    &mut rounds.park(&self.job, requests)?.answers,
+                    &mut rounds.park(&self.job, &self.request, requests)?.answers,
                     limits.round_timeout,
                 )
                 .await

@@ -8,19 +8,22 @@ use serde_json::{Value, json};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::builder::{Handler, Server};
-use super::call::{Call, Exchange, Peer, Request};
+use super::call::{Call, Exchange, Peer};
 use super::cancel::Trigger;
 use super::changes::{Changes, List};
 use super::context::{Context, Services};
 use super::job::{Job, Output};
 use super::limits::Timing;
+use super::outgoing::{Allowance, Outgoing};
+use super::request::Request;
 use super::route::{self, Action, Description};
 use super::tasks::Fields;
 use super::tool::Tool;
-use crate::wire::{Message, RpcError, meta};
+use crate::budget::Budget;
+use crate::wire::{Message, RpcError, excerpt};
 
 pub(super) enum Answer {
-    Now(Message),
+    Now(Outgoing),
     Later(Exchange),
 }
 
@@ -30,6 +33,7 @@ pub(super) struct Engine {
     tools: Vec<(Tool, Handler)>,
     fallback: Option<Handler>,
     calls: Arc<Semaphore>,
+    budget: Budget,
 }
 
 impl Engine {
@@ -71,15 +75,26 @@ impl Engine {
                 tools,
                 fallback,
                 calls,
+                budget: limits.server_budget(),
             },
             lifetime,
         )
     }
 
+    /// The allowance of a new connection.
+    pub(super) fn allowance(&self) -> Arc<Allowance> {
+        Allowance::new(self.services.limits.connection_budget(&self.budget))
+    }
+
+    /// Frees what has expired. Call it before taking on more, since no timer does.
+    pub(super) fn make_room(&self) {
+        self.services.tasks.forget_expired();
+    }
+
     pub(super) fn answer(&self, peer: &Peer, request: Request) -> Answer {
-        let id = request.id.clone();
+        let (id, allowance) = (request.id.clone(), request.allowance.clone());
         self.try_answer(peer, request)
-            .unwrap_or_else(|error| Answer::Now(Message::reply(id, Err(error))))
+            .unwrap_or_else(|error| Answer::Now(allowance.reply(Message::reply(id, Err(error)))))
     }
 
     fn try_answer(&self, peer: &Peer, request: Request) -> Result<Answer, RpcError> {
@@ -89,7 +104,7 @@ impl Engine {
         peer.check_free(&request.id)?;
         let Request {
             method,
-            params,
+            outline: params,
             terms,
             ..
         } = &request;
@@ -98,15 +113,16 @@ impl Engine {
             Action::Ping => json!({}),
             Action::Discover => self.description.discover(),
             Action::Initialize => {
-                let (agreed, result) = self.description.initialize(params)?;
+                let (version, result) = self.description.initialize(params)?;
                 peer.handshake
-                    .set(agreed)
+                    .set(request.settle(version)?)
                     .map_err(|_| RpcError::invalid_request("initialize was sent twice"))?;
                 result
             }
             Action::GetTask => task()?.describe(),
             Action::UpdateTask => {
-                task()?.update(route::fields(params, "inputResponses")?);
+                let (task, (responses, held)) = (task()?, request.responses()?);
+                task.update(responses, held);
                 json!({})
             }
             Action::CancelTask => {
@@ -130,7 +146,9 @@ impl Engine {
             }
         };
         let outcome = self.description.stamp(terms.era, method, result);
-        Ok(Answer::Now(Message::reply(request.id, outcome)))
+        Ok(Answer::Now(
+            request.allowance.reply(Message::reply(request.id, outcome)),
+        ))
     }
 
     fn handler(&self, action: &Action, method: &str, params: &Value) -> Result<&Handler, RpcError> {
@@ -151,7 +169,7 @@ impl Engine {
             .map(|(_, handler)| handler);
         registered
             .or(self.fallback.as_ref().filter(|_| self.tools.is_empty()))
-            .ok_or_else(|| RpcError::invalid_params(format!("unknown tool {name:?}")))
+            .ok_or_else(|| RpcError::invalid_params(format!("unknown tool {:?}", excerpt(name))))
     }
 
     /// Why a peer's scope is closed.
@@ -170,21 +188,32 @@ impl Engine {
             .map_err(|_| RpcError::busy(self.services.limits.calls, "calls in flight"))
     }
 
-    fn spawn(&self, peer: &Peer, request: Request, handler: Handler) -> Result<Exchange, RpcError> {
+    fn spawn(
+        &self,
+        peer: &Peer,
+        mut request: Request,
+        handler: Handler,
+    ) -> Result<Exchange, RpcError> {
         let permit = self.permit()?;
         let trigger = Trigger::new(peer.scope.cancelled());
-        let call = Call::new(request, self.description.clone(), trigger.clone());
+        let call = Call::new(&mut request, self.description.clone(), trigger.clone());
         let exchange = peer.admit(&call)?;
-        let request = call.request.clone();
         let job = Job::new(trigger, Output::call(call));
         let context = Context {
             services: self.services.clone(),
             scope: peer.scope.clone(),
-            request,
+            request: Arc::new(request),
             job: job.clone(),
         };
-        // Called inside the future, so that a panic before the first await is caught too.
-        let work = async move { handler(context).await };
+        let work = async move {
+            // Otherwise a burst of small requests could leave any amount of replies unread.
+            context.request.allowance.caught_up().await;
+            if let Some(reason) = context.job.trigger.reason() {
+                return Err(reason.into());
+            }
+            // Called inside the future, so that a panic before the first await is caught too.
+            handler(context).await
+        };
         let grace = self.services.timing.grace;
         peer.scope
             .spawn_in_flight(|_| job.run(grace, Some(permit), work))
@@ -192,8 +221,8 @@ impl Engine {
         Ok(exchange)
     }
 
-    fn listen(&self, peer: &Peer, request: Request) -> Result<Exchange, RpcError> {
-        let filter = route::fields(&request.params, "notifications")?;
+    fn listen(&self, peer: &Peer, mut request: Request) -> Result<Exchange, RpcError> {
+        let filter = route::fields(request.outline["notifications"].clone(), "notifications")?;
         let wanted = |list: &List| filter.get(&list.filter()) == Some(&json!(true));
         let lists: Vec<_> = List::declared(&self.description.capabilities)
             .filter(wanted)
@@ -205,17 +234,14 @@ impl Engine {
         let mut changes = self.services.notifier.watch(lists);
 
         let permit = self.permit()?;
-        let tag = json!({ meta::SUBSCRIPTION_ID: request.id.to_value() });
         let trigger = Trigger::new(peer.scope.stopping());
-        let call = Call::new(request, self.description.clone(), trigger.clone());
+        let call = Call::new(&mut request, self.description.clone(), trigger.clone());
         let exchange = peer.admit(&call)?;
-        call.notify(
-            "notifications/subscriptions/acknowledged",
-            json!({ "_meta": tag, "notifications": granted }),
-        );
+        let mut acknowledgement = call.subscription_tag();
+        acknowledgement["notifications"] = granted.into();
+        call.notify("notifications/subscriptions/acknowledged", acknowledgement);
         let subscription = Subscription {
             call,
-            tagged: json!({ "_meta": tag }),
             _permit: permit,
         };
         let relay = async move {
@@ -264,18 +290,18 @@ async fn until<T>(stop: impl Future, work: impl Future<Output = T>) -> Option<T>
 /// Sends the final result on drop, so that even an aborted subscription ends gracefully.
 struct Subscription {
     call: Arc<Call>,
-    tagged: Value,
     _permit: OwnedSemaphorePermit,
 }
 
 impl Subscription {
     fn tell(&self, list: List) {
-        self.call.notify(&list.notification(), self.tagged.clone());
+        self.call
+            .notify(&list.notification(), self.call.subscription_tag());
     }
 }
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        self.call.reply(Ok(self.tagged.take()));
+        self.call.reply(Ok(self.call.subscription_tag()));
     }
 }

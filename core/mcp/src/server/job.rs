@@ -13,8 +13,9 @@ use tokio::sync::OwnedSemaphorePermit;
 use super::call::Call;
 use super::cancel::{CancelReason, Trigger};
 use super::tasks::Task;
+use crate::budget::Held;
 use crate::state::sync::{Mutex, lock};
-use crate::wire::{Id, RpcError};
+use crate::wire::RpcError;
 
 pub(super) type Outcome = Result<Value, RpcError>;
 
@@ -42,6 +43,8 @@ impl Output {
 pub(super) struct Job {
     pub(super) trigger: Arc<Trigger>,
     output: Mutex<Output>,
+    /// Stands for the answers that the handler has been given, which it may keep.
+    answers: Mutex<Vec<Held>>,
 }
 
 impl Job {
@@ -49,6 +52,7 @@ impl Job {
         Arc::new(Self {
             trigger,
             output: Mutex::new(output),
+            answers: Mutex::default(),
         })
     }
 
@@ -63,19 +67,18 @@ impl Job {
         let Output::Call { call, progress } = &mut *lock(&self.output) else {
             return;
         };
-        let token = &call.request.params["_meta"]["progressToken"];
-        if Id::from_value(token).is_none() || !now.is_finite() || now <= *progress {
+        if !now.is_finite() || now <= *progress {
             return;
         }
         *progress = now;
-        let mut params = json!({ "progressToken": token, "progress": now });
+        let mut params = json!({ "progress": now });
         if let Some(total) = total.filter(|total| total.is_finite()) {
             params["total"] = json!(total);
         }
         if let Some(message) = message {
             params["message"] = json!(message);
         }
-        call.notify("notifications/progress", params);
+        call.progress(params);
     }
 
     /// Takes the call that the handler is answering, and leaves it waiting for the next.
@@ -90,7 +93,8 @@ impl Job {
     }
 
     /// Gives a parked handler its next call. If the handler has ended meanwhile, the call is answered here.
-    pub(super) fn resume(&self, call: Arc<Call>) {
+    pub(super) fn resume(&self, call: Arc<Call>, answers: Held) {
+        lock(&self.answers).push(answers);
         let mut output = lock(&self.output);
         match *output {
             Output::Parked => *output = Output::call(call),

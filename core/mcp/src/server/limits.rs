@@ -1,6 +1,9 @@
 use std::time::Duration;
 
+use crate::budget::{self, Budget, CONNECTION_BYTES};
 use crate::wire::MAX_MESSAGE_BYTES;
+
+const SERVER_BYTES: usize = 384 << 20;
 
 /// How much a server takes on. Past a limit it refuses at once, and its other work goes on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -8,6 +11,15 @@ use crate::wire::MAX_MESSAGE_BYTES;
 pub struct Limits {
     /// The size of one incoming message. Default: 16 MiB.
     pub message_bytes: usize,
+    /// The memory that one connection may make the server hold. Default: 256 MiB.
+    ///
+    /// It counts requests, with room for their parsed form, until their handlers end; unread replies; sessions' capabilities;
+    /// and tasks' results. The last eighth is kept for small requests and for replies.
+    pub connection_bytes: usize,
+    /// The same for all connections together. Default: 384 MiB.
+    ///
+    /// Either of the two that is left at its default grows in step with `message_bytes`.
+    pub server_bytes: usize,
     /// Handlers that are running, cleaning up or parked between rounds, and subscriptions. Default: 1,024.
     pub calls: usize,
     /// Tasks, running or kept for their result. Default: 10,000.
@@ -24,12 +36,16 @@ pub struct Limits {
     pub connections: usize,
     /// How long an HTTP connection may take over the head of its next request, and again over the body. Default: 2 minutes.
     pub read_timeout: Duration,
+    /// How long an HTTP peer may take none of a response, before its connection is closed. Default: 2 minutes.
+    pub write_timeout: Duration,
 }
 
 impl Default for Limits {
     fn default() -> Self {
         Self {
             message_bytes: MAX_MESSAGE_BYTES,
+            connection_bytes: CONNECTION_BYTES,
+            server_bytes: SERVER_BYTES,
             calls: 1024,
             tasks: 10_000,
             task_ttl: Duration::from_secs(3600),
@@ -38,6 +54,30 @@ impl Default for Limits {
             session_idle: Duration::from_secs(1800),
             connections: 4096,
             read_timeout: Duration::from_secs(120),
+            write_timeout: Duration::from_secs(120),
+        }
+    }
+}
+
+impl Limits {
+    pub(super) fn server_budget(&self) -> Budget {
+        Budget::new("server", self.scaled(self.server_bytes, SERVER_BYTES), None)
+    }
+
+    pub(super) fn connection_budget(&self, server: &Budget) -> Budget {
+        let limit = self.scaled(self.connection_bytes, CONNECTION_BYTES);
+        Budget::new(
+            "connection",
+            limit.min(server.limit()),
+            Some(server.clone()),
+        )
+    }
+
+    fn scaled(&self, bytes: usize, default: usize) -> usize {
+        if bytes == default {
+            budget::scaled(default, self.message_bytes)
+        } else {
+            bytes
         }
     }
 }

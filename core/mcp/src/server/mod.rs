@@ -1,3 +1,4 @@
+mod arguments;
 mod builder;
 mod call;
 mod cancel;
@@ -8,8 +9,10 @@ mod engine;
 mod http;
 mod job;
 mod limits;
+mod outgoing;
 #[cfg(feature = "process")]
 mod process;
+mod request;
 mod rounds;
 mod route;
 mod secret;

@@ -17,6 +17,8 @@ use super::builder::Server;
 use super::stop::{StopCause, Stopped};
 
 const CHUNK_BYTES: usize = 64 << 10;
+/// How much of a message is copied for the writing thread at a time.
+const WRITE_BYTES: usize = 1 << 20;
 
 impl Server {
     /// Serves this process's stdin and stdout. EOF, a closed stdout, SIGTERM and SIGINT all stop it the same way.
@@ -180,6 +182,7 @@ impl AsyncWrite for Stdout {
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
         ready!(self.as_mut().poll_flush(cx))?;
+        let bytes = &bytes[..bytes.len().min(WRITE_BYTES)];
         let (done, writing) = oneshot::channel();
         let _ = self.chunks.send((bytes.to_vec(), done));
         self.writing = Some(writing);

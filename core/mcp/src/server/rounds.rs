@@ -8,8 +8,9 @@ use std::sync::Arc;
 use serde_json::json;
 use tokio::sync::oneshot;
 
-use super::call::{Call, Exchange, Peer, Request};
+use super::call::{Call, Exchange, Peer};
 use super::job::Job;
+use super::request::Request;
 use super::route::{self, Description};
 use super::secret::unguessable_id;
 use super::tasks::Fields;
@@ -42,7 +43,12 @@ impl Drop for Place<'_> {
 
 impl Rounds {
     /// Answers the job's call with `input_required`.
-    pub(super) fn park(&self, job: &Arc<Job>, requests: Fields) -> Result<Place<'_>, RpcError> {
+    pub(super) fn park(
+        &self,
+        job: &Arc<Job>,
+        request: &Arc<Request>,
+        requests: Fields,
+    ) -> Result<Place<'_>, RpcError> {
         let state = unguessable_id()?;
         let call = job.park().ok_or_else(|| {
             RpcError::internal("the handler asked for input with no request to answer")
@@ -52,7 +58,7 @@ impl Rounds {
             state.clone(),
             Parked {
                 job: job.clone(),
-                request: call.request.clone(),
+                request: request.clone(),
                 answered,
             },
         );
@@ -68,11 +74,11 @@ impl Rounds {
     pub(super) fn resume(
         &self,
         peer: &Peer,
-        request: Request,
+        mut request: Request,
         description: Arc<Description>,
     ) -> Result<Exchange, RpcError> {
-        let state = route::text(&request.params, "requestState")?.to_owned();
-        let responses = route::fields(&request.params, "inputResponses")?;
+        let state = route::text(&request.outline, "requestState")?.to_owned();
+        let (responses, held) = request.responses()?;
         let mut parked = lock(&self.parked);
         let Some(waiting) = parked
             .get(&state)
@@ -82,13 +88,13 @@ impl Rounds {
                 "\"requestState\" is unknown, used, expired or from another request",
             ));
         };
-        let call = Call::new(request, description, waiting.job.trigger.clone());
+        let call = Call::new(&mut request, description, waiting.job.trigger.clone());
         let exchange = peer.admit(&call)?;
         let Parked { job, answered, .. } = parked
             .remove(&state)
             .expect("it was just found, under this lock");
         drop(parked);
-        job.resume(call);
+        job.resume(call, held);
         let _ = answered.send(responses);
         Ok(exchange)
     }
@@ -97,6 +103,6 @@ impl Rounds {
 fn subject(request: &Request) -> (&str, Option<&str>) {
     (
         &request.method,
-        header::name_of(&request.method, &request.params),
+        header::name_of(&request.method, &request.outline),
     )
 }

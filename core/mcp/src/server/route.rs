@@ -1,9 +1,9 @@
 //! What a request means and what its result must carry: the server's protocol decisions, with no I/O, clock or task.
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use crate::wire::{
-    Era, LEGACY_VERSIONS, MODERN_VERSION, RpcError, TASKS_EXTENSION, code, meta, meta_of,
+    Era, LEGACY_VERSIONS, MODERN_VERSION, RpcError, TASKS_EXTENSION, code, excerpt, meta, meta_of,
 };
 
 /// What the server says of itself.
@@ -18,6 +18,7 @@ pub(super) struct Description {
 #[derive(Clone, Debug)]
 pub(super) struct Terms {
     pub(super) era: Era,
+    /// The outline of a modern request's capabilities. The core acts on no legacy one.
     pub(super) capabilities: Value,
 }
 
@@ -38,22 +39,51 @@ impl Terms {
 
     /// Checks that the client may be asked for this input.
     pub(super) fn require_input(&self, request: &Value) -> Result<(), RpcError> {
-        let capability = match request["method"].as_str() {
-            Some("elicitation/create") => "elicitation",
-            Some("sampling/createMessage") => "sampling",
-            Some("roots/list") => "roots",
-            _ => {
-                return Err(RpcError::internal(format!(
-                    "a client cannot be asked for {}",
-                    request["method"]
-                )));
-            }
-        };
-        match self.era {
-            Era::Modern if self.capabilities[capability].is_object() => Ok(()),
-            Era::Modern => Err(RpcError::missing_capability(json!({ capability: {} }))),
-            Era::Legacy => Err(modern_only("input from the client")),
+        let (capability, features) = needs(request)?;
+        if self.era == Era::Legacy {
+            return Err(modern_only("input from the client"));
         }
+        let declared = &self.capabilities[capability];
+        // Elicitation that names no mode means form mode alone.
+        let has = |feature: &str| {
+            declared[feature].is_object() || (feature == "form" && declared["url"].is_null())
+        };
+        let missing: Map<_, _> = features
+            .into_iter()
+            .filter(|feature| !has(feature))
+            .map(|feature| (feature.to_owned(), json!({})))
+            .collect();
+        if declared.is_object() && missing.is_empty() {
+            return Ok(());
+        }
+        Err(RpcError::missing_capability(json!({ capability: missing })))
+    }
+}
+
+/// The capability that a request for input needs, and the features within it.
+fn needs(request: &Value) -> Result<(&'static str, Vec<&'static str>), RpcError> {
+    let params = &request["params"];
+    let unknown = |what| {
+        Err(RpcError::internal(format!(
+            "a client cannot be asked for {what}"
+        )))
+    };
+    match request["method"].as_str() {
+        Some("elicitation/create") => match params["mode"].as_str() {
+            None | Some("form") => Ok(("elicitation", vec!["form"])),
+            Some("url") => Ok(("elicitation", vec!["url"])),
+            Some(mode) => unknown(format!("elicitation in mode {mode:?}")),
+        },
+        Some("sampling/createMessage") => {
+            let tools = !params["tools"].is_null() || !params["toolChoice"].is_null();
+            let context = params["includeContext"]
+                .as_str()
+                .is_some_and(|scope| scope != "none");
+            let features = [tools.then_some("tools"), context.then_some("context")];
+            Ok(("sampling", features.into_iter().flatten().collect()))
+        }
+        Some("roots/list") => Ok(("roots", Vec::new())),
+        _ => unknown(request["method"].to_string()),
     }
 }
 
@@ -96,7 +126,8 @@ impl Description {
         )
     }
 
-    pub(super) fn initialize(&self, params: &Value) -> Result<(Terms, Value), RpcError> {
+    /// The agreed version, and the result.
+    pub(super) fn initialize(&self, params: &Value) -> Result<(&'static str, Value), RpcError> {
         let (Some(wanted), true) = (
             params["protocolVersion"].as_str(),
             params["capabilities"].is_object(),
@@ -105,23 +136,14 @@ impl Description {
                 "initialize needs a \"protocolVersion\" and \"capabilities\"",
             ));
         };
-        let version = if LEGACY_VERSIONS.contains(&wanted) {
-            wanted
-        } else {
-            Era::Legacy.version()
-        };
+        let served = LEGACY_VERSIONS.iter().find(|&&version| version == wanted);
+        let version = served.copied().unwrap_or(Era::Legacy.version());
         let mut capabilities = self.capabilities.clone();
         if let Some(capabilities) = capabilities.as_object_mut() {
             capabilities.remove("extensions");
         }
         let result = json!({ "protocolVersion": version, "capabilities": capabilities, "serverInfo": self.info });
-        Ok((
-            Terms {
-                era: Era::Legacy,
-                capabilities: params["capabilities"].clone(),
-            },
-            self.with_instructions(result),
-        ))
+        Ok((version, self.with_instructions(result)))
     }
 
     fn with_instructions(&self, mut result: Value) -> Value {
@@ -166,14 +188,18 @@ pub(super) fn requested_version<'a>(method: &str, params: &'a Value) -> Result<&
             params["protocolVersion"].as_str().unwrap_or_default(),
         )),
         None => Err(missing(meta::VERSION)),
-        Some(_) if !params["_meta"][meta::CLIENT_CAPABILITIES].is_object() => {
-            Err(missing(meta::CLIENT_CAPABILITIES))
-        }
+        Some(_) if !declared(params).is_object() => Err(missing(meta::CLIENT_CAPABILITIES)),
         Some(version) => Ok(version),
     }
 }
 
+/// The capabilities that a modern request declares.
+pub(super) fn declared(params: &Value) -> &Value {
+    &params["_meta"][meta::CLIENT_CAPABILITIES]
+}
+
 fn unsupported(requested: &str) -> RpcError {
+    let requested = excerpt(requested);
     RpcError::new(
         code::UNSUPPORTED_VERSION,
         format!("protocol {requested:?} is not served here: use {MODERN_VERSION}"),
@@ -185,27 +211,28 @@ pub(super) fn terms(
     era: Era,
     method: &str,
     params: &Value,
-    handshake: Option<&Terms>,
+    has_handshake: bool,
 ) -> Result<Terms, RpcError> {
-    match (era, handshake) {
-        (Era::Modern, _) => match requested_version(method, params)? {
+    match era {
+        Era::Modern => match requested_version(method, params)? {
             MODERN_VERSION => Ok(Terms {
                 era,
-                capabilities: params["_meta"][meta::CLIENT_CAPABILITIES].clone(),
+                capabilities: declared(params).clone(),
             }),
             other => Err(unsupported(other)),
         },
-        (Era::Legacy, Some(agreed)) => Ok(agreed.clone()),
-        (Era::Legacy, None) => match method {
-            "initialize" | "ping" | "server/discover" => Ok(Terms {
+        Era::Legacy
+            if has_handshake || matches!(method, "initialize" | "ping" | "server/discover") =>
+        {
+            Ok(Terms {
                 era,
                 capabilities: json!({}),
-            }),
-            _ => Err(RpcError::invalid_params(format!(
-                "send initialize first, or put {:?} in params._meta",
-                meta::VERSION
-            ))),
-        },
+            })
+        }
+        Era::Legacy => Err(RpcError::invalid_params(format!(
+            "send initialize first, or put {:?} in params._meta",
+            meta::VERSION
+        ))),
     }
 }
 
@@ -251,13 +278,10 @@ pub(super) fn text<'a>(params: &'a Value, key: &str) -> Result<&'a str, RpcError
 }
 
 /// A parameter that must be an object if it is there.
-pub(super) fn fields(
-    params: &Value,
-    key: &str,
-) -> Result<serde_json::Map<String, Value>, RpcError> {
-    match &params[key] {
-        Value::Null => Ok(serde_json::Map::new()),
-        Value::Object(fields) => Ok(fields.clone()),
+pub(super) fn fields(parameter: Value, key: &str) -> Result<Map<String, Value>, RpcError> {
+    match parameter {
+        Value::Null => Ok(Map::new()),
+        Value::Object(fields) => Ok(fields),
         _ => Err(RpcError::invalid_params(format!(
             "{key:?} must be an object"
         ))),

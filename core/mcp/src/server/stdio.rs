@@ -4,18 +4,21 @@ use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io;
 use std::pin::{Pin, pin};
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use futures_util::stream::{BoxStream, SelectAll};
-use futures_util::{FutureExt, StreamExt};
+use futures_util::{FutureExt, Stream, StreamExt, stream};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::builder::Server;
-use super::call::{Peer, Request};
+use super::call::{Exchange, Peer};
 use super::engine::{Answer, Engine, announcements};
 use super::limits::Timing;
+use super::outgoing::{Allowance, Outgoing};
+use super::request::{Arrival, Request};
 use super::stop::{self, StopCause, Stopped};
-use crate::wire::{Invalid, LineDecoder, Message};
+use crate::wire::{Invalid, LineDecoder, Message, RpcError, Unparsed};
 
 const READ_BYTES: usize = 16 << 10;
 /// Reads come before writes, so that a cancellation that has arrived is seen. This keeps a flood of either from starving the rest.
@@ -57,7 +60,7 @@ impl Server {
                 pump.poll_input(input.as_mut(), cx);
                 ready!(pump.poll_output(output.as_mut(), cx));
                 ready!(disposed);
-                if pump.unparsed.is_empty() {
+                if !pump.has_input() {
                     Poll::Ready(())
                 } else {
                     Poll::Pending
@@ -78,6 +81,7 @@ impl Server {
 struct Pump<'a> {
     engine: &'a Engine,
     peer: Peer,
+    allowance: Arc<Allowance>,
     cause: StopCause,
     input_open: bool,
     output_open: bool,
@@ -85,9 +89,10 @@ struct Pump<'a> {
     /// Input that waits for the client to read its replies. Reading goes on meanwhile, since EOF may be behind it.
     unparsed: VecDeque<u8>,
     lines: LineDecoder,
-    ready: VecDeque<Message>,
-    streams: SelectAll<BoxStream<'static, Message>>,
-    line: Vec<u8>,
+    ready: VecDeque<Outgoing>,
+    streams: SelectAll<BoxStream<'static, Outgoing>>,
+    /// The line being written, and how much of it has been.
+    line: Option<Outgoing>,
     written: usize,
     unflushed: bool,
 }
@@ -97,6 +102,7 @@ impl<'a> Pump<'a> {
         Self {
             engine,
             peer: Peer::new(engine.services.root.clone()),
+            allowance: engine.allowance(),
             cause: StopCause::Requested,
             input_open: true,
             output_open: true,
@@ -105,7 +111,7 @@ impl<'a> Pump<'a> {
             lines: LineDecoder::new(engine.services.limits.message_bytes),
             ready: VecDeque::new(),
             streams: SelectAll::new(),
-            line: Vec::new(),
+            line: None,
             written: 0,
             unflushed: false,
         }
@@ -120,13 +126,18 @@ impl<'a> Pump<'a> {
     }
 
     fn is_backed_up(&self) -> bool {
-        self.ready.len() + self.streams.len()
-            >= self
-                .engine
-                .services
-                .limits
-                .calls
-                .saturating_add(UNREAD_REPLIES)
+        let most = self
+            .engine
+            .services
+            .limits
+            .calls
+            .saturating_add(UNREAD_REPLIES);
+        self.ready.len() + self.streams.len() >= most || self.allowance.is_behind()
+    }
+
+    /// Whether some input has been read, and not yet acted on.
+    fn has_input(&self) -> bool {
+        !self.unparsed.is_empty() || self.lines.has_line()
     }
 
     fn poll_input(&mut self, mut input: Pin<&mut impl AsyncRead>, cx: &mut Context<'_>) {
@@ -154,9 +165,23 @@ impl<'a> Pump<'a> {
 
     /// False if there is nothing to parse, or no room for the replies.
     fn parse_some(&mut self) -> bool {
-        if self.unparsed.is_empty() || self.is_backed_up() {
+        if !self.has_input() || self.is_backed_up() {
             return false;
         }
+        if !self.lines.has_line() {
+            self.split_lines();
+        }
+        // Asked for each line, since a short request can have a long reply.
+        while !self.is_backed_up()
+            && let Some(line) = self.lines.next_line()
+        {
+            let limit = self.allowance.budget.limit();
+            self.receive(line.and_then(|line| Unparsed::read(line, limit)));
+        }
+        true
+    }
+
+    fn split_lines(&mut self) {
         let (oldest, _) = self.unparsed.as_slices();
         let count = oldest.len().min(READ_BYTES);
         self.lines.push(&oldest[..count]);
@@ -166,35 +191,56 @@ impl<'a> Pump<'a> {
             self.unparsed.clear();
             self.unparsed.shrink_to(READ_BYTES);
         }
-        while let Some(message) = self.lines.next_message() {
-            self.receive(message);
-        }
-        true
     }
 
-    fn receive(&mut self, message: Result<Message, Invalid>) {
-        let (id, method, params) = match message {
-            Ok(Message::Request { id, method, params }) => (id, method, params),
-            Ok(Message::Notification { method, params }) => {
-                return self.peer.notified(&method, &params);
+    fn receive(&mut self, message: Result<Unparsed, Invalid>) {
+        match message.map(|message| (message.outline, message.text)) {
+            Ok((
+                Message::Request {
+                    id,
+                    method,
+                    params: outline,
+                },
+                text,
+            )) => {
+                self.answer(Arrival {
+                    id,
+                    method,
+                    outline,
+                    text,
+                });
             }
-            Ok(Message::Reply { .. }) => return,
-            Err(invalid) => return self.ready.push_back(invalid.into_reply()),
-        };
-        let handshake = self.peer.handshake.get();
-        let era = self.engine.description.era_of(&method, &params, None);
-        let answer = match Request::new(era, &self.peer, id.clone(), method, params) {
+            Ok((Message::Notification { method, params }, _)) => {
+                self.peer.notified(&method, &params)
+            }
+            Ok((Message::Reply { .. }, _)) => {}
+            Err(invalid) => self
+                .ready
+                .push_back(self.allowance.reply(invalid.into_reply())),
+        }
+    }
+
+    fn answer(&mut self, arrival: Arrival) {
+        self.engine.make_room();
+        let had_handshake = self.peer.handshake.get().is_some();
+        let era = self
+            .engine
+            .description
+            .era_of(&arrival.method, &arrival.outline, None);
+        let id = arrival.id.clone();
+        let answer = match Request::new::<RpcError>(era, &self.peer, &self.allowance, arrival) {
             Ok(request) => self.engine.answer(&self.peer, request),
-            Err(error) => Answer::Now(Message::reply(id, Err(error))),
+            Err(error) => Answer::Now(self.allowance.reply(Message::reply(id, Err(error)))),
         };
-        if handshake.is_none() && self.peer.handshake.get().is_some() {
-            self.streams.push(
-                announcements(self.engine.session_changes(), self.peer.scope.clone()).boxed(),
-            );
+        if !had_handshake && self.peer.handshake.get().is_some() {
+            let allowance = self.allowance.clone();
+            let changes = announcements(self.engine.session_changes(), self.peer.scope.clone());
+            self.streams
+                .push(changes.map(move |change| allowance.hold(&change)).boxed());
         }
         match answer {
             Answer::Now(reply) => self.ready.push_back(reply),
-            Answer::Later(exchange) => self.streams.push(exchange.boxed()),
+            Answer::Later(exchange) => self.streams.push(with_teardown(exchange).boxed()),
         }
     }
 
@@ -203,16 +249,18 @@ impl<'a> Pump<'a> {
         if !self.output_open {
             return Poll::Ready(());
         }
-        let was_backed_up = self.is_backed_up();
         let written = self.poll_write(output, cx);
-        if was_backed_up && !self.is_backed_up() {
+        if self.has_input() && !self.is_backed_up() {
             cx.waker().wake_by_ref();
         }
         if ready!(written).is_err() {
             self.output_open = false;
             // Nobody can read these replies, so this cancels their calls with no drain.
             self.streams.clear();
+            self.ready.clear();
+            self.line = None;
             self.unparsed.clear();
+            self.lines = LineDecoder::default();
             self.stop(StopCause::OutputClosed);
         }
         Poll::Ready(())
@@ -224,28 +272,48 @@ impl<'a> Pump<'a> {
         cx: &mut Context<'_>,
     ) -> Poll<io::Result<()>> {
         for _ in 0..STEPS_PER_TURN {
-            if self.written == self.line.len() {
-                // One message at a time: until it is taken here, a cancellation can still withdraw it.
-                let next = match self.ready.pop_front() {
-                    Some(reply) => Poll::Ready(Some(reply)),
-                    None => self.streams.poll_next_unpin(cx),
-                };
-                let Poll::Ready(Some(message)) = next else {
-                    (self.line, self.written) = (Vec::new(), 0);
-                    if self.unflushed {
-                        ready!(output.poll_flush(cx))?;
-                        self.unflushed = false;
-                    }
-                    return next.map(|_| Ok(()));
-                };
-                (self.line, self.written, self.unflushed) = (message.to_line(), 0, true);
-            }
-            match ready!(output.as_mut().poll_write(cx, &self.line[self.written..]))? {
+            let line = match &self.line {
+                Some(line) => line,
+                None => {
+                    // One message at a time: until it is taken here, a cancellation can still withdraw it.
+                    let next = match self.ready.pop_front() {
+                        Some(reply) => Poll::Ready(Some(reply)),
+                        None => self.streams.poll_next_unpin(cx),
+                    };
+                    let Poll::Ready(Some(message)) = next else {
+                        if self.unflushed {
+                            ready!(output.poll_flush(cx))?;
+                            self.unflushed = false;
+                        }
+                        return next.map(|_| Ok(()));
+                    };
+                    (self.written, self.unflushed) = (0, true);
+                    self.line.insert(message.framed("", "\n"))
+                }
+            };
+            let rest = &line.as_ref()[self.written..];
+            match ready!(output.as_mut().poll_write(cx, rest))? {
                 0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
-                count => self.written += count,
+                count if count < rest.len() => self.written += count,
+                _ => self.line = None,
             }
         }
         cx.waker().wake_by_ref();
         Poll::Pending
     }
+}
+
+/// Follows a subscription's result with `notifications/cancelled`, in the same write.
+///
+/// The result goes first because a client that is told of a cancellation discards the reply.
+fn with_teardown(mut exchange: Exchange) -> impl Stream<Item = Outgoing> {
+    stream::poll_fn(move |cx| {
+        let next = ready!(exchange.poll_next_unpin(cx));
+        Poll::Ready(next.map(
+            |message| match message.outcome.and_then(|_| exchange.teardown()) {
+                Some(teardown) => message.framed("", &format!("\n{teardown}")),
+                None => message,
+            },
+        ))
+    })
 }

@@ -12,8 +12,9 @@ use tokio::time::Instant;
 use super::cancel::{CancelReason, Trigger};
 use super::limits::Limits;
 use super::secret::unguessable_id;
+use crate::budget::{Budget, Held};
 use crate::state::sync::{Mutex, lock};
-use crate::wire::RpcError;
+use crate::wire::{RpcError, code, weight_of};
 
 const POLL_INTERVAL_MS: u64 = 500;
 
@@ -25,6 +26,7 @@ pub(super) struct Task {
     created_at: SystemTime,
     ttl: Duration,
     trigger: Arc<Trigger>,
+    budget: Budget,
     state: Mutex<State>,
 }
 
@@ -32,6 +34,8 @@ struct State {
     status: Status,
     updated: Instant,
     rounds: u64,
+    /// Stands for the answers so far, and in the end for the outcome.
+    held: Vec<Held>,
 }
 
 enum Status {
@@ -94,7 +98,22 @@ impl Task {
         if let Ok(Value::Object(result)) = &mut outcome {
             result.entry("resultType").or_insert("complete".into());
         }
-        lock(&self.state).set(Status::Ended(outcome));
+        let weight = match &outcome {
+            Ok(result) => weight_of(result),
+            Err(error) => error.message.len() + error.data.as_ref().map_or(0, weight_of),
+        };
+        let mut state = lock(&self.state);
+        state.held.clear();
+        let held = self.budget.keep(weight);
+        if let Err(shortage) = held {
+            outcome = Err(RpcError::new(
+                code::CUT_OFF,
+                format!("the result was dropped: {shortage}"),
+            ));
+        }
+        if state.set(Status::Ended(outcome)).is_some() {
+            state.held.extend(held);
+        }
     }
 
     pub(super) fn cancel(&self) {
@@ -127,11 +146,14 @@ impl Task {
     }
 
     /// Takes some or all of the answers. Stale keys are ignored.
-    pub(super) fn update(&self, responses: Fields) {
-        let mut state = lock(&self.state);
+    pub(super) fn update(&self, responses: Fields, held: Held) {
+        let state = &mut *lock(&self.state);
         let Status::InputRequired { open, answers, .. } = &mut state.status else {
             return;
         };
+        if responses.keys().any(|key| open.contains_key(key)) {
+            state.held.push(held);
+        }
         answers.extend(
             responses
                 .into_iter()
@@ -177,6 +199,7 @@ impl Tasks {
         &self,
         limits: &Limits,
         trigger: Arc<Trigger>,
+        budget: &Budget,
     ) -> Result<Arc<Task>, RpcError> {
         let id = unguessable_id()?;
         let mut table = lock(&self.table);
@@ -189,6 +212,7 @@ impl Tasks {
             status: Status::Working,
             updated: born,
             rounds: 0,
+            held: Vec::new(),
         });
         let created_at = SystemTime::now().max(SystemTime::UNIX_EPOCH);
         let task = Arc::new(Task {
@@ -197,11 +221,16 @@ impl Tasks {
             created_at,
             ttl: limits.task_ttl,
             trigger,
+            budget: budget.clone(),
             state,
         });
         table.by_id.insert(id, task.clone());
         table.by_age.push_back(task.clone());
         Ok(task)
+    }
+
+    pub(super) fn forget_expired(&self) {
+        lock(&self.table).forget_expired();
     }
 
     pub(super) fn get(&self, id: &str) -> Result<Arc<Task>, RpcError> {

@@ -17,7 +17,7 @@ impl Tool {
         }
     }
 
-    /// The JSON Schema of its arguments. The server lists it, and leaves checking the arguments to the handler.
+    /// The JSON Schema of its arguments. The server only lists it: [`typed_tool`](crate::Server::typed_tool) checks them.
     #[must_use]
     pub fn input_schema(self, schema: Value) -> Self {
         self.field("inputSchema", schema)

@@ -28,6 +28,14 @@ pub mod code {
     pub const NO_SESSION: i64 = -31003;
 }
 
+/// The start of a peer's text, for quoting in an error.
+pub(crate) fn excerpt(text: &str) -> &str {
+    const CHARS: usize = 512;
+    text.char_indices()
+        .nth(CHARS)
+        .map_or(text, |(end, _)| &text[..end])
+}
+
 /// The `error` of a JSON-RPC reply.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{message} (code {code})")]
@@ -70,7 +78,10 @@ impl RpcError {
 
     /// Error -32601.
     pub fn method_not_found(method: &str) -> Self {
-        Self::new(code::METHOD_NOT_FOUND, format!("unknown method {method:?}"))
+        Self::new(
+            code::METHOD_NOT_FOUND,
+            format!("unknown method {:?}", excerpt(method)),
+        )
     }
 
     /// Error -32021. `required` is a capabilities object, such as `{"sampling":{}}`.

@@ -65,6 +65,10 @@ impl LineDecoder {
         self.skipping || !self.partial.trim_ascii_end().is_empty()
     }
 
+    pub(crate) fn has_line(&self) -> bool {
+        !self.lines.is_empty()
+    }
+
     /// The next whole line, unparsed and without its ending.
     pub fn next_line(&mut self) -> Option<Result<Vec<u8>, Invalid>> {
         self.lines.pop_front()

@@ -27,6 +27,14 @@ impl Id {
         }
     }
 
+    /// The memory that it takes beyond its own size.
+    pub(crate) fn weight(&self) -> usize {
+        match self {
+            Self::Number(_) => 0,
+            Self::Text(text) => text.len(),
+        }
+    }
+
     /// The id as JSON.
     pub fn to_value(&self) -> Value {
         match self {
@@ -175,13 +183,11 @@ impl Message {
 
     /// Reads one message. A byte order mark is skipped; JSON nested 128 deep or more is refused.
     pub fn parse(bytes: &[u8]) -> Result<Self, Invalid> {
-        let bytes = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes);
-        let unreadable = |cause: String| RpcError::new(code::PARSE_ERROR, cause);
-        let text = str::from_utf8(bytes)
-            .map_err(|error| unreadable(format!("the message is not UTF-8: {error}")))?;
-        match serde_json::from_str(text)
-            .map_err(|error| unreadable(format!("the message is not JSON: {error}")))?
-        {
+        Self::from_value(serde_json::from_str(text_of(bytes)?).map_err(not_json)?)
+    }
+
+    pub(super) fn from_value(message: Value) -> Result<Self, Invalid> {
+        match message {
             Value::Object(fields)
                 if fields.contains_key("result") || fields.contains_key("error") =>
             {
@@ -245,6 +251,22 @@ impl Message {
     pub fn to_event(&self) -> Vec<u8> {
         format!("event: message\ndata: {self}\n\n").into_bytes()
     }
+}
+
+pub(super) fn text_of(bytes: &[u8]) -> Result<&str, RpcError> {
+    str::from_utf8(bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes)).map_err(|error| {
+        RpcError::new(
+            code::PARSE_ERROR,
+            format!("the message is not UTF-8: {error}"),
+        )
+    })
+}
+
+pub(super) fn not_json(error: serde_json::Error) -> RpcError {
+    RpcError::new(
+        code::PARSE_ERROR,
+        format!("the message is not JSON: {error}"),
+    )
 }
 
 fn check_version(fields: &Map<String, Value>) -> Result<(), &'static str> {

@@ -15,15 +15,20 @@ mod identity;
 mod lines;
 mod message;
 mod sse;
+mod unparsed;
+mod weight;
 
 pub mod header;
 
+pub(crate) use error::excerpt;
 pub use error::{RpcError, code};
 pub(crate) use identity::meta_of;
 pub use identity::{Era, Identity, LEGACY_VERSIONS, MODERN_VERSION, TASKS_EXTENSION, meta};
 pub use lines::LineDecoder;
 pub use message::{Id, Invalid, Message};
 pub use sse::{SseDecoder, SseEvent};
+pub(crate) use unparsed::{Text, Unparsed};
+pub(crate) use weight::weight_of;
 
 /// The default limit on one message, in bytes.
 pub const MAX_MESSAGE_BYTES: usize = 16 << 20;

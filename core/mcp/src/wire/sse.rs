@@ -24,8 +24,12 @@ pub struct SseEvent {
 impl SseEvent {
     /// The message that the event carries. An event with no data, or of another kind, carries none.
     pub fn message(&self) -> Option<Result<Message, Invalid>> {
-        let carries = matches!(self.name.as_deref(), None | Some("" | "message"));
-        (carries && !self.data.trim_ascii().is_empty()).then(|| Message::parse(&self.data))
+        self.has_message().then(|| Message::parse(&self.data))
+    }
+
+    pub(crate) fn has_message(&self) -> bool {
+        matches!(self.name.as_deref(), None | Some("" | "message"))
+            && !self.data.trim_ascii().is_empty()
     }
 }
 
@@ -78,6 +82,14 @@ impl SseDecoder {
     /// Whether the bytes so far stop in the middle of an event.
     pub fn is_mid_event(&self) -> bool {
         self.line_begun || self.skipping || self.event != SseEvent::default()
+    }
+
+    /// The memory that the unfinished event takes.
+    #[cfg(feature = "http")]
+    pub(crate) fn weight(&self) -> usize {
+        let SseEvent { name, id, data, .. } = &self.event;
+        let fields = [name, id].into_iter().flatten().map(String::capacity);
+        self.line.capacity() + data.capacity() + fields.sum::<usize>()
     }
 
     /// The next whole event.

@@ -5,20 +5,6 @@ use tokio::time::{Instant, sleep};
 
 use crate::kit::*;
 
-/// The head of a keep-alive POST, and its body.
-fn keep_alive_post(message: &Message) -> Vec<u8> {
-    let head: String = header::for_post(message, None, None)
-        .iter()
-        .map(|(name, value)| format!("{name}: {value}\r\n"))
-        .collect();
-    let body = message.to_string();
-    format!(
-        "POST /mcp HTTP/1.1\r\nhost: localhost\r\ncontent-length: {}\r\n{head}\r\n{body}",
-        body.len()
-    )
-    .into_bytes()
-}
-
 #[tokio::test(start_paused = true)]
 async fn the_listener_and_streams_end_at_once_and_calls_drain() {
     for era in ERAS {

@@ -1,7 +1,11 @@
-//! Time is paused in every test but those of `process` and `threads`, so the durations that they assert are exact.
+//! Time is paused in every test but those on real processes, threads and sockets, so the durations that they assert are exact.
 
+mod arguments;
+mod budgets;
 mod client;
 mod client_http;
+mod closing;
+mod fuzz;
 mod http;
 mod kit;
 mod probe;

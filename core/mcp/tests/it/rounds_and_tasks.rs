@@ -1,5 +1,5 @@
 use lastorders_mcp::wire::{Identity, Message, code};
-use lastorders_mcp::{Era, Limits};
+use lastorders_mcp::{Era, Limits, Server, Tool, ToolResult};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
@@ -143,4 +143,74 @@ async fn a_task_never_reuses_a_key_and_ignores_a_stale_one() {
         text(&result(peer.ask(about(&task, "tasks/get", Value::Null)).await)["result"]),
         r#"["a","b"]"#
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_declared_modes_and_features_are_asked_for() {
+    let relay = Server::new("s", "1").tool(Tool::new("relay", ""), |context| async move {
+        let requests = [("key".to_owned(), context.arguments().clone())];
+        context.ask(requests.into_iter().collect()).await?;
+        Ok(ToolResult::text("answered"))
+    });
+    let (_running, mut peer) = Lines::open(relay, Era::Modern).await;
+    let elicitation = ("elicitation", "elicitation/create");
+    let sampling = ("sampling", "sampling/createMessage");
+    let only = |feature: &str| json!({ feature: {} });
+    let cases = [
+        (elicitation, json!({}), json!({ "mode": "form" }), None),
+        (
+            elicitation,
+            json!({}),
+            json!({ "mode": "url" }),
+            Some("url"),
+        ),
+        (
+            elicitation,
+            only("form"),
+            json!({ "mode": "url" }),
+            Some("url"),
+        ),
+        (elicitation, only("url"), json!({ "mode": "url" }), None),
+        (elicitation, only("url"), json!({}), Some("form")),
+        (
+            elicitation,
+            json!({ "form": {}, "url": {} }),
+            json!({}),
+            None,
+        ),
+        (
+            sampling,
+            json!({}),
+            json!({ "includeContext": "none" }),
+            None,
+        ),
+        (sampling, json!({}), json!({ "tools": [] }), Some("tools")),
+        (
+            sampling,
+            only("context"),
+            json!({ "toolChoice": {} }),
+            Some("tools"),
+        ),
+        (sampling, only("tools"), json!({ "tools": [] }), None),
+        (
+            sampling,
+            only("tools"),
+            json!({ "includeContext": "thisServer" }),
+            Some("context"),
+        ),
+    ];
+    for ((capability, method), declared, params, missing) in cases {
+        let client = Identity::new("c", "1").capability(capability, declared);
+        let input = json!({ "method": method, "params": params });
+        let reply = peer
+            .ask(client.call_tool(Era::Modern, 1, "relay", input.clone()))
+            .await;
+        match missing {
+            None => assert_eq!(result(reply)["inputRequests"]["key"], input),
+            Some(feature) => assert_eq!(
+                error(reply).data.unwrap()["requiredCapabilities"],
+                json!({ capability: only(feature) })
+            ),
+        }
+    }
 }

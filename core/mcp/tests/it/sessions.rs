@@ -158,3 +158,24 @@ async fn a_change_travels_on_exactly_one_stream() {
     }
     assert_eq!(told, 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_delete_with_a_bad_version_is_refused_and_ends_nothing() {
+    use lastorders_mcp::wire::header::{PROTOCOL_VERSION, SESSION_ID};
+    let (_running, port) = Port::open(server(&Log::default()));
+    let session = port.session().await;
+    for (version, status) in [
+        ("1999-01-01", 400),
+        ("2025-11-25", 200),
+        ("2025-11-25", 404),
+    ] {
+        let headers = vec![
+            (SESSION_ID, session.clone()),
+            (PROTOCOL_VERSION, version.to_owned()),
+        ];
+        assert_eq!(
+            port.send("DELETE /mcp", headers, "").await.status().await,
+            status
+        );
+    }
+}

@@ -316,6 +316,18 @@ async fn changes_reach_both_eras_and_a_subscription_ends_with_its_result() {
         result(peer.next().await.unwrap())["_meta"][meta::SUBSCRIPTION_ID],
         7
     );
+    let teardown = peer.next().await.unwrap();
+    assert_eq!(teardown.method(), Some("notifications/cancelled"));
+    assert_eq!(teardown.params()["requestId"], 7);
+    assert_eq!(peer.next().await, None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_subscription_that_its_client_cancels_ends_in_silence() {
+    let (_running, mut peer) = Lines::open(server(&Log::default()), Era::Modern).await;
+    peer.ask(me().listen(7)).await;
+    peer.send(Message::cancelled(7)).await;
+    assert_eq!(peer.finish().await, []);
 }
 
 #[tokio::test(start_paused = true)]

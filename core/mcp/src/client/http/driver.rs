@@ -15,6 +15,7 @@ use super::target::{Response, Target};
 use crate::awake::sleep_awake;
 use crate::client::error::ClientError;
 use crate::client::link::{Command, Link, Outbox};
+use crate::client::queued::{Queued, no_room, unreadable};
 use crate::state::sync::{Mutex, lock};
 use crate::wire::{Id, MODERN_VERSION, Message, SseDecoder, header};
 
@@ -216,12 +217,9 @@ impl Driver {
             return Err(ClientError::SessionLost);
         }
         if !response.status.is_success() {
-            let body = response
-                .whole(self.link.message_bytes)
-                .await
-                .unwrap_or_default();
-            let error = match Message::parse(&body) {
-                Ok(Message::Reply { outcome, .. }) => outcome.err(),
+            let body = response.whole(&self.link).await.unwrap_or_default();
+            let error = match self.link.read(body).map(|body| self.link.parse(body.text)) {
+                Ok(Ok(Message::Reply { outcome, .. })) => outcome.err(),
                 _ => None,
             };
             return Err(ClientError::Http {
@@ -241,34 +239,34 @@ impl Driver {
 
     /// Hands over what the response carries, up to the reply.
     async fn read(&self, id: &Id, mut response: Response) -> Result<(), ClientError> {
-        let limit = self.link.message_bytes;
-        let unreadable =
-            |invalid| ClientError::Protocol(format!("the server's reply is unreadable: {invalid}"));
-        // An error with no id can only be about this request.
-        let deliver = |message: Message| match message {
-            Message::Reply { id: named, outcome }
-                if named.as_ref().is_none_or(|named| named == id) =>
-            {
-                self.link
-                    .finish(id, Ok(Message::reply(id.clone(), outcome)));
-                true
+        let link = &self.link;
+        // Gives whether that was the reply. An error with no id can only be about this request.
+        let deliver = |bytes| {
+            let message = link.read(bytes).map_err(unreadable)?;
+            let outline = &message.outline;
+            let is_reply =
+                outline.method().is_none() && outline.id().is_none_or(|named| named == id);
+            if is_reply {
+                link.finish(id, Queued::hold(message.text, &link.budget));
+            } else {
+                link.receive(Ok(message));
             }
-            other => {
-                self.link.receive(Ok(other));
-                false
-            }
+            Ok::<_, ClientError>(is_reply)
         };
         if response.is_event_stream() {
-            let mut events = SseDecoder::new(limit);
+            let (mut events, mut held) =
+                (SseDecoder::new(link.message_bytes), link.budget.force(0));
             while let Some(chunk) = response.chunk().await? {
                 events.push(&chunk);
-                while let Some(message) = events.next_message() {
-                    if deliver(message.map_err(unreadable)?) {
+                held.resize(events.weight()).map_err(no_room)?;
+                while let Some(event) = events.next_event() {
+                    let event = event.map_err(unreadable)?;
+                    if event.has_message() && deliver(event.data)? {
                         return Ok(());
                     }
                 }
             }
-        } else if deliver(Message::parse(&response.whole(limit).await?).map_err(unreadable)?) {
+        } else if deliver(response.whole(link).await?)? {
             return Ok(());
         }
         Err(ClientError::Transport(

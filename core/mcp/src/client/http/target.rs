@@ -13,6 +13,8 @@ use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::client::error::ClientError;
+use crate::client::link::Link;
+use crate::client::queued::no_room;
 
 trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
@@ -128,15 +130,16 @@ impl Response {
         Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
     }
 
-    pub(super) async fn whole(&mut self, limit: usize) -> Result<Vec<u8>, ClientError> {
-        let mut bytes = Vec::new();
+    pub(super) async fn whole(&mut self, link: &Link) -> Result<Vec<u8>, ClientError> {
+        let limit = link.message_bytes;
+        let (mut bytes, mut held) = (Vec::new(), link.budget.force(0));
         while let Some(chunk) = self.chunk().await? {
             if bytes.len() + chunk.len() > limit {
                 return Err(ClientError::Protocol(format!(
                     "the reply is over the limit of {limit} bytes"
                 )));
             }
-            bytes.extend_from_slice(&chunk);
+            held.extend(&mut bytes, &chunk, limit).map_err(no_room)?;
         }
         Ok(bytes)
     }

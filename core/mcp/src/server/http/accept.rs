@@ -1,11 +1,13 @@
 //! The listener and its connections.
 
 use std::convert::Infallible;
+use std::future::poll_fn;
 use std::io;
 use std::net::Ipv4Addr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::task::Poll;
 use std::time::Duration;
 
 use hyper::server::conn::http1;
@@ -18,6 +20,7 @@ use tokio::task::JoinSet;
 
 use super::endpoint::{Endpoint, Traffic};
 use super::options::HttpOptions;
+use super::socket::Socket;
 use crate::server::builder::Server;
 use crate::server::engine::Engine;
 use crate::server::limits::Timing;
@@ -27,6 +30,9 @@ use crate::server::stop::{self, StopCause, Stopped};
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
 /// hyper adds its timeout to the clock, which `Duration::MAX` would overflow.
 const LONGEST_READ: Duration = Duration::from_secs(365 * 86_400);
+
+/// The limit on a request's head, and so on the buffer that each connection has outside the budget.
+const HEAD_BYTES: usize = 32 << 10;
 
 /// A source of connections. Dropping it must stop it listening.
 pub trait Listener {
@@ -104,9 +110,10 @@ async fn accept(
     }
 }
 
-async fn connection(mut stream: impl AsyncRead + AsyncWrite + Unpin, endpoint: Arc<Endpoint>) {
+async fn connection(stream: impl AsyncRead + AsyncWrite + Unpin, endpoint: Arc<Endpoint>) {
     let services = &endpoint.engine.services;
-    let traffic = Traffic::default();
+    let socket = Socket::new(stream, services.limits.write_timeout);
+    let traffic = Traffic::new(&endpoint.engine);
     let deadline = async {
         services.root.stopping().await;
         stop::last_call(&services.root, services.timing, || {
@@ -115,10 +122,15 @@ async fn connection(mut stream: impl AsyncRead + AsyncWrite + Unpin, endpoint: A
         .await;
     };
     let talk = async {
-        speak_http(&mut stream, &endpoint, &traffic).await;
-        if traffic.unread_body.load(Relaxed) {
-            // Closing with bytes unread resets the connection, which can destroy the refusal before the client reads it.
+        tokio::select! {
+            biased;
+            () = speak_http(&socket, &endpoint, &traffic) => {}
+            () = hang_up(&socket, &traffic) => return,
+        }
+        if traffic.unread_body.load(Relaxed) || socket.has_input().await {
+            // Closing with bytes unread resets the connection, which can destroy the response before the client reads it.
             let discard = async {
+                let mut stream = &socket;
                 stream.shutdown().await.ok();
                 tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
             };
@@ -130,6 +142,19 @@ async fn connection(mut stream: impl AsyncRead + AsyncWrite + Unpin, endpoint: A
         () = deadline => {}
         () = talk => {}
     }
+}
+
+/// Completes at the end of the input, if that is how the peer gives up its latest request.
+///
+/// It is polled right after hyper, which is what changes the flag.
+async fn hang_up(socket: &Socket<impl AsyncRead + Unpin>, traffic: &Traffic) {
+    poll_fn(|cx| {
+        if traffic.ends_with_input.load(Relaxed) && socket.poll_peek(cx) == Poll::Ready(false) {
+            return Poll::Ready(());
+        }
+        Poll::Pending
+    })
+    .await;
 }
 
 async fn speak_http(
@@ -145,6 +170,8 @@ async fn speak_http(
         http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(services.limits.read_timeout.min(LONGEST_READ))
+            .max_buf_size(HEAD_BYTES)
+            .half_close(true)
             // The wall clock would make simulated runs differ.
             .auto_date_header(false)
             .serve_connection(TokioIo::new(stream), service)

@@ -1,32 +1,48 @@
 //! From one HTTP request to its response.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
-use http_body_util::{BodyExt, LengthLimitError, Limited};
+use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
-use serde_json::Value;
 
 use super::options::HttpOptions;
-use super::response::{self, KEEP_ALIVE, Refusal, Response};
+use super::response::{self, Refusal, Response};
 use super::rules;
-use super::session::{Session, Table};
-use crate::server::call::{Peer, Request};
+use super::session::{Pass, Session, Table};
+use crate::server::call::Peer;
 use crate::server::engine::{Answer, Engine, announcements};
+use crate::server::outgoing::Allowance;
+use crate::server::request::{Arrival, Request};
 use crate::server::route;
-use crate::wire::{Era, Id, Message, RpcError, header};
+use crate::wire::{Era, Message, RpcError, Unparsed, header};
 
 /// Ends a GET stream, and tells the client when to come back.
 const RETRY_HINT: &[u8] = b"retry: 1000\n\n";
 
-/// What a connection's closing needs to know of its latest request.
-#[derive(Default)]
+/// A connection's allowance, and what its closing needs to know of its latest request.
 pub(super) struct Traffic {
+    allowance: Arc<Allowance>,
     /// It was a call that is due a reply, rather than a standing stream.
     pub(super) owes_reply: AtomicBool,
     /// It was answered with some of its body unread.
     pub(super) unread_body: AtomicBool,
+    /// The end of the input gives it up: it is a GET stream, or a modern call, which a disconnect must cancel.
+    pub(super) ends_with_input: AtomicBool,
+}
+
+impl Traffic {
+    pub(super) fn new(engine: &Engine) -> Self {
+        Self {
+            allowance: engine.allowance(),
+            owes_reply: AtomicBool::new(false),
+            unread_body: AtomicBool::new(false),
+            ends_with_input: AtomicBool::new(false),
+        }
+    }
 }
 
 pub(super) struct Endpoint {
@@ -51,25 +67,21 @@ impl Endpoint {
     ) -> Response {
         let (head, body) = request.into_parts();
         traffic.owes_reply.store(false, Relaxed);
+        traffic.ends_with_input.store(false, Relaxed);
         traffic.unread_body.store(!body.is_end_stream(), Relaxed);
         let has_sessions = self.engine.description.only != Some(Era::Modern);
         let response = async {
             rules::check_address(&self.options, &head)?;
             match head.method {
                 Method::POST => self.post(&head.headers, body, traffic).await,
-                Method::GET if has_sessions => self.get(&head.headers),
-                Method::DELETE if has_sessions => {
-                    self.sessions
-                        .delete(rules::session_id(&head.headers)?)
-                        .await?;
-                    Ok(response::empty(StatusCode::OK))
-                }
+                Method::GET if has_sessions => self.get(&head.headers, traffic),
+                Method::DELETE if has_sessions => self.delete(&head.headers).await,
                 _ => {
                     let refusal = Refusal::new(
                         StatusCode::METHOD_NOT_ALLOWED,
                         format!("{} is not served here", head.method),
                     );
-                    let mut response = refusal.into_response(None);
+                    let mut response = refusal.into_response(None, &traffic.allowance);
                     let allowed = if has_sessions {
                         "GET, POST, DELETE"
                     } else {
@@ -84,21 +96,34 @@ impl Endpoint {
         };
         response
             .await
-            .unwrap_or_else(|refusal: Refusal| refusal.into_response(None))
+            .unwrap_or_else(|refusal: Refusal| refusal.into_response(None, &traffic.allowance))
     }
 
-    fn get(&self, headers: &HeaderMap) -> Result<Response, Refusal> {
-        rules::check_accept(headers, &["text/event-stream"])?;
-        let (session, pass) = self.sessions.enter(rules::session_id(headers)?)?;
+    /// The session that a legacy request names, if its version is right too.
+    fn enter(&self, headers: &HeaderMap) -> Result<(Arc<Session>, Pass), Refusal> {
+        let entered = self.sessions.enter(rules::session_id(headers)?)?;
         rules::check_legacy_version(headers)?;
+        Ok(entered)
+    }
+
+    async fn delete(&self, headers: &HeaderMap) -> Result<Response, Refusal> {
+        self.enter(headers)?;
+        self.sessions.delete(rules::session_id(headers)?).await?;
+        Ok(response::empty(StatusCode::OK))
+    }
+
+    fn get(&self, headers: &HeaderMap, traffic: &Traffic) -> Result<Response, Refusal> {
+        rules::check_accept(headers, &["text/event-stream"])?;
+        let (session, pass) = self.enter(headers)?;
         if session.peer.scope.is_closed() {
             return Err(self.engine.refusal().into());
         }
+        traffic.ends_with_input.store(true, Relaxed);
         let changes = announcements(session.changes.clone(), session.peer.scope.clone())
-            .map(|change| change.to_event());
+            .map(|change| change.to_event().into());
         let end = stream::once(async move {
             drop(pass);
-            RETRY_HINT.to_vec()
+            Bytes::from_static(RETRY_HINT)
         });
         Ok(response::event_stream(changes.chain(end)))
     }
@@ -111,124 +136,133 @@ impl Endpoint {
     ) -> Result<Response, Refusal> {
         rules::check_content_type(headers)?;
         rules::check_accept(headers, &["application/json", "text/event-stream"])?;
-        let bytes = self.read(body).await?;
-        traffic.unread_body.store(false, Relaxed);
-        let message = match Message::parse(&bytes) {
-            Ok(message) => message,
-            Err(invalid) => return Ok(Refusal::from(invalid.error).into_response(invalid.id)),
+        let allowance = &traffic.allowance;
+        self.engine.make_room();
+        let patience = self.engine.services.limits.read_timeout;
+        let too_slow = |_| {
+            Refusal::new(
+                StatusCode::REQUEST_TIMEOUT,
+                format!("the body took over {patience:?}"),
+            )
         };
-        drop(bytes);
+        let bytes = tokio::time::timeout(patience, self.read(body, allowance))
+            .await
+            .map_err(too_slow)??;
+        traffic.unread_body.store(false, Relaxed);
+        let Unparsed { outline, text } = match Unparsed::read(bytes, allowance.budget.limit()) {
+            Ok(message) => message,
+            Err(invalid) => {
+                return Ok(Refusal::from(invalid.error).into_response(invalid.id, allowance));
+            }
+        };
         let announced = rules::value(headers, header::PROTOCOL_VERSION)
             .filter(|_| !headers.contains_key(header::SESSION_ID));
-        let era = self.engine.description.era_of(
-            message.method().unwrap_or_default(),
-            message.params(),
-            announced,
-        );
-        let Message::Request { id, method, params } = message else {
+        let (method, params) = (outline.method().unwrap_or_default(), outline.params());
+        let era = self.engine.description.era_of(method, params, announced);
+        let Message::Request {
+            id,
+            method,
+            params: outline,
+        } = outline
+        else {
             if era == Era::Legacy {
-                let (session, _pass) = self.sessions.enter(rules::session_id(headers)?)?;
-                rules::check_legacy_version(headers)?;
-                session
-                    .peer
-                    .notified(message.method().unwrap_or_default(), message.params());
+                self.enter(headers)?.0.peer.notified(method, params);
             }
             return Ok(response::empty(StatusCode::ACCEPTED));
         };
         traffic
             .owes_reply
             .store(method != "subscriptions/listen", Relaxed);
-        let response = match era {
-            Era::Modern => self.modern(headers, id.clone(), method, params).await,
-            Era::Legacy => self.legacy(headers, id.clone(), method, params),
+        let arrival = Arrival {
+            id: id.clone(),
+            method,
+            outline,
+            text,
         };
-        Ok(response.unwrap_or_else(|refusal| refusal.into_response(Some(id))))
+        let response = match era {
+            Era::Legacy => self.legacy(headers, arrival, allowance),
+            Era::Modern => match self.modern(headers, arrival, allowance) {
+                Ok(Answer::Now(reply)) => Ok(response::reply(era, reply)),
+                Ok(Answer::Later(exchange)) => {
+                    // No budget counts this copy, so it must not last through the call.
+                    drop(id);
+                    traffic.ends_with_input.store(true, Relaxed);
+                    return Ok(response::modern(exchange).await);
+                }
+                Err(refusal) => Err(refusal),
+            },
+        };
+        Ok(response.unwrap_or_else(|refusal| refusal.into_response(Some(id), allowance)))
     }
 
-    async fn read(&self, body: Incoming) -> Result<bytes::Bytes, Refusal> {
-        let limits = &self.engine.services.limits;
+    /// The body counts as it arrives, so a length that is only declared takes nothing from other clients.
+    async fn read(&self, mut body: Incoming, allowance: &Allowance) -> Result<Vec<u8>, Refusal> {
+        let limit = self.engine.services.limits.message_bytes;
         let too_large = || Refusal {
             status: StatusCode::PAYLOAD_TOO_LARGE,
-            error: RpcError::too_large(limits.message_bytes),
+            error: RpcError::too_large(limit),
         };
-        if body.size_hint().lower() > limits.message_bytes as u64 {
-            return Err(too_large());
+        let most = match body.size_hint().exact() {
+            Some(declared) if declared > limit as u64 => return Err(too_large()),
+            Some(declared) => declared as usize,
+            None => limit,
+        };
+        let (mut bytes, mut held) = (Vec::new(), allowance.budget.force(0));
+        while let Some(frame) = body.frame().await {
+            let broken = |error| {
+                Refusal::new(
+                    StatusCode::BAD_REQUEST,
+                    format!("the body is broken: {error}"),
+                )
+            };
+            let chunk = frame.map_err(broken)?.into_data().unwrap_or_default();
+            if bytes.len() + chunk.len() > limit {
+                return Err(too_large());
+            }
+            held.extend(&mut bytes, &chunk, most)?;
         }
-        match tokio::time::timeout(
-            limits.read_timeout,
-            Limited::new(body, limits.message_bytes).collect(),
-        )
-        .await
-        {
-            Ok(Ok(body)) => Ok(body.to_bytes()),
-            Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
-            Ok(Err(error)) => Err(Refusal::new(
-                StatusCode::BAD_REQUEST,
-                format!("the body is broken: {error}"),
-            )),
-            Err(_) => Err(Refusal::new(
-                StatusCode::REQUEST_TIMEOUT,
-                format!("the body took over {:?}", limits.read_timeout),
-            )),
-        }
+        Ok(bytes)
     }
 
-    async fn modern(
+    fn modern(
         &self,
         headers: &HeaderMap,
-        id: Id,
-        method: String,
-        params: Value,
-    ) -> Result<Response, Refusal> {
+        arrival: Arrival,
+        allowance: &Arc<Allowance>,
+    ) -> Result<Answer, Refusal> {
+        let Arrival {
+            method, outline, ..
+        } = &arrival;
         rules::check_mirrored(
             headers,
-            route::requested_version(&method, &params)?,
-            &method,
-            &params,
+            route::requested_version(method, outline)?,
+            method,
+            outline,
         )?;
         let peer = Peer::new(self.engine.services.root.clone());
-        let request = Request::new(Era::Modern, &peer, id, method, params)?;
-        let mut exchange = match self.engine.answer(&peer, request) {
-            Answer::Now(reply) => return Ok(response::reply(Era::Modern, &reply)),
-            Answer::Later(exchange) => exchange,
-        };
-        // Some errors have a status of their own, so the head waits for the handler's first word.
-        Ok(
-            match tokio::time::timeout(KEEP_ALIVE, exchange.next())
-                .await
-                .unwrap_or_default()
-            {
-                Some(reply @ Message::Reply { .. }) => response::reply(Era::Modern, &reply),
-                first => response::event_stream(
-                    stream::iter(first)
-                        .chain(exchange)
-                        .map(|message| message.to_event()),
-                ),
-            },
-        )
+        let request = Request::new::<Refusal>(Era::Modern, &peer, allowance, arrival)?;
+        Ok(self.engine.answer(&peer, request))
     }
 
     fn legacy(
         &self,
         headers: &HeaderMap,
-        id: Id,
-        method: String,
-        params: Value,
+        arrival: Arrival,
+        allowance: &Arc<Allowance>,
     ) -> Result<Response, Refusal> {
-        let (session, pass) = if method == "initialize" && !headers.contains_key(header::SESSION_ID)
-        {
-            (Session::new(&self.engine)?, None)
-        } else {
-            let (session, pass) = self.sessions.enter(rules::session_id(headers)?)?;
-            rules::check_legacy_version(headers)?;
-            (session, Some(Box::new(pass) as Box<dyn Send + Sync>))
-        };
+        let (session, pass) =
+            if arrival.method == "initialize" && !headers.contains_key(header::SESSION_ID) {
+                (Session::new(&self.engine)?, None)
+            } else {
+                let (session, pass) = self.enter(headers)?;
+                (session, Some(Box::new(pass) as Box<dyn Send + Sync>))
+            };
         let is_new = pass.is_none();
-        let mut request = Request::new(Era::Legacy, &session.peer, id, method, params)?;
+        let mut request = Request::new::<Refusal>(Era::Legacy, &session.peer, allowance, arrival)?;
         request.session = pass;
         match self.engine.answer(&session.peer, request) {
             Answer::Now(reply) => {
-                let mut response = response::reply(Era::Legacy, &reply);
+                let mut response = response::reply(Era::Legacy, reply);
                 if is_new && session.peer.handshake.get().is_some() {
                     let id = self.sessions.open(&self.engine, &session)?;
                     response.headers_mut().insert(
@@ -241,9 +275,7 @@ impl Endpoint {
             Answer::Later(mut exchange) => {
                 // In this era a disconnect is not a cancellation.
                 exchange.detached = true;
-                Ok(response::event_stream(
-                    exchange.map(|message| message.to_event()),
-                ))
+                Ok(response::event_stream(exchange.map(response::event)))
             }
         }
     }

@@ -6,6 +6,7 @@ mod options;
 mod response;
 mod rules;
 mod session;
+mod socket;
 
 pub use accept::{Listener, bind_loopback};
 pub use options::HttpOptions;

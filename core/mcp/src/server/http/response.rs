@@ -1,4 +1,5 @@
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -8,10 +9,13 @@ use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, StreamBody};
 use hyper::body::Frame;
 
+use crate::budget::Shortage;
+use crate::server::call::Exchange;
+use crate::server::outgoing::{Allowance, Outgoing};
 use crate::wire::{Era, Id, Message, RpcError, code};
 
 /// How often a quiet stream gets a comment, which keeps proxies from closing it and finds peers that have vanished.
-pub(super) const KEEP_ALIVE: Duration = Duration::from_secs(15);
+const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
 pub(super) type Response = http::Response<UnsyncBoxBody<Bytes, Infallible>>;
 
@@ -29,14 +33,23 @@ impl Refusal {
         }
     }
 
-    pub(super) fn into_response(self, id: Option<Id>) -> Response {
-        json(
-            self.status,
-            &Message::Reply {
-                id,
-                outcome: Err(self.error),
-            },
-        )
+    pub(super) fn into_response(self, id: Option<Id>, allowance: &Arc<Allowance>) -> Response {
+        let outcome = Err(self.error);
+        json(self.status, allowance.reply(Message::Reply { id, outcome }))
+    }
+}
+
+impl From<Shortage> for Refusal {
+    fn from(shortage: Shortage) -> Self {
+        let status = if shortage.is_lasting {
+            StatusCode::PAYLOAD_TOO_LARGE
+        } else {
+            StatusCode::SERVICE_UNAVAILABLE
+        };
+        Self {
+            status,
+            error: shortage.into(),
+        }
     }
 }
 
@@ -65,15 +78,23 @@ fn status_of(code: i64, era: Era) -> Option<StatusCode> {
     }
 }
 
-pub(super) fn reply(era: Era, reply: &Message) -> Response {
-    let status = match reply {
-        Message::Reply {
-            outcome: Err(error),
-            ..
-        } => status_of(error.code, era),
+pub(super) fn reply(era: Era, reply: Outgoing) -> Response {
+    let status = match reply.outcome {
+        Some(Err(code)) => status_of(code, era),
         _ => None,
     };
     json(status.unwrap_or(StatusCode::OK), reply)
+}
+
+/// Some errors of the modern era have a status of their own, so the head waits for the handler's first word.
+pub(super) async fn modern(mut exchange: Exchange) -> Response {
+    match tokio::time::timeout(KEEP_ALIVE, exchange.next())
+        .await
+        .unwrap_or_default()
+    {
+        Some(first) if first.outcome.is_some() => reply(Era::Modern, first),
+        first => event_stream(stream::iter(first).chain(exchange).map(event)),
+    }
 }
 
 pub(super) fn empty(status: StatusCode) -> Response {
@@ -82,8 +103,8 @@ pub(super) fn empty(status: StatusCode) -> Response {
     response
 }
 
-fn json(status: StatusCode, message: &Message) -> Response {
-    let mut response = empty(status).map(|_| Full::from(message.to_string()).boxed_unsync());
+fn json(status: StatusCode, message: Outgoing) -> Response {
+    let mut response = empty(status).map(|_| Full::new(Bytes::from_owner(message)).boxed_unsync());
     response.headers_mut().insert(
         header::CONTENT_TYPE,
         HeaderValue::from_static("application/json"),
@@ -96,10 +117,15 @@ fn json(status: StatusCode, message: &Message) -> Response {
     response
 }
 
-pub(super) fn event_stream(events: impl Stream<Item = Vec<u8>> + Send + 'static) -> Response {
+/// It counts against its budget until hyper has written it.
+pub(super) fn event(message: Outgoing) -> Bytes {
+    Bytes::from_owner(message.framed("event: message\ndata: ", "\n\n"))
+}
+
+pub(super) fn event_stream(events: impl Stream<Item = Bytes> + Send + 'static) -> Response {
     let frames = stream::unfold(Box::pin(events), |mut events| async move {
         let event = match tokio::time::timeout(KEEP_ALIVE, events.next()).await {
-            Ok(event) => Bytes::from(event?),
+            Ok(event) => event?,
             Err(_) => Bytes::from_static(b":\n\n"),
         };
         Some((Ok(Frame::data(event)), events))

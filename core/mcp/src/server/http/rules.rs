@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::options::HttpOptions;
 use super::response::Refusal;
-use crate::wire::{LEGACY_VERSIONS, RpcError, code, header};
+use crate::wire::{LEGACY_VERSIONS, RpcError, code, excerpt, header};
 
 /// A header's value. One that is repeated, or is not ASCII, reads as empty, which no rule accepts.
 pub(super) fn value<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
@@ -146,7 +146,10 @@ pub(super) fn check_mirrored(
         if let Some(expected) = in_body.filter(|_| in_body != in_header.as_deref()) {
             return Err(RpcError::new(
                 code::HEADER_MISMATCH,
-                format!("the {name} header must be {expected:?}, as in the body"),
+                format!(
+                    "the {name} header must be {:?}, as in the body",
+                    excerpt(expected)
+                ),
             ));
         }
     }

@@ -1,19 +1,19 @@
 //! A server with awkward tools, and peers that speak to it by hand.
 
-use std::io;
+mod port;
+
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use lastorders_mcp::wire::{Identity, LineDecoder, Message, SseDecoder, header};
-use lastorders_mcp::{
-    ClientBuilder, Context, Era, HttpOptions, RpcError, Server, Stopped, Tool, ToolResult,
-};
+use lastorders_mcp::wire::{Identity, LineDecoder, Message};
+use lastorders_mcp::{ClientBuilder, Context, Era, RpcError, Server, Stopped, Tool, ToolResult};
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
-use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
+
+pub(crate) use port::*;
 
 pub(crate) const ERAS: [Era; 2] = [Era::Legacy, Era::Modern];
 pub(crate) const PIPE_BYTES: usize = 4096;
@@ -47,11 +47,15 @@ pub(crate) fn result(message: Message) -> Value {
 }
 
 pub(crate) fn error_code(message: Message) -> i64 {
+    error(message).code
+}
+
+pub(crate) fn error(message: Message) -> RpcError {
     match message {
         Message::Reply {
             outcome: Err(error),
             ..
-        } => error.code,
+        } => error,
         other => panic!("not an error: {other}"),
     }
 }
@@ -246,154 +250,5 @@ impl Lines {
             rest.push(message);
         }
         rest
-    }
-}
-
-pub(crate) type Backlog = mpsc::UnboundedReceiver<DuplexStream>;
-
-/// The client's side of an in-memory listener.
-#[derive(Clone)]
-pub(crate) struct Port(Arc<Mutex<mpsc::UnboundedSender<DuplexStream>>>);
-
-pub(crate) type Headers = Vec<(&'static str, String)>;
-
-impl Port {
-    pub(crate) fn new() -> (Self, Backlog) {
-        let (port, backlog) = mpsc::unbounded_channel();
-        (Self(Arc::new(Mutex::new(port))), backlog)
-    }
-
-    pub(crate) fn serve(server: Server, options: HttpOptions) -> (Running, Self) {
-        let (port, backlog) = Self::new();
-        (
-            Running::start(|stop| server.serve_http(backlog, options, stop.cancelled_owned())),
-            port,
-        )
-    }
-
-    pub(crate) fn open(server: Server) -> (Running, Self) {
-        Self::serve(server, HttpOptions::default())
-    }
-
-    pub(crate) fn connect(&self) -> io::Result<DuplexStream> {
-        let (near, far) = duplex(PIPE_BYTES);
-        // A stream sent just as the receiver goes stays open in the channel, and so does any sent behind it.
-        let port = self.0.lock().unwrap();
-        if port.send(far).is_err() || port.is_closed() {
-            return Err(io::ErrorKind::ConnectionRefused.into());
-        }
-        Ok(near)
-    }
-
-    pub(crate) async fn client(
-        &self,
-        builder: ClientBuilder,
-    ) -> Result<lastorders_mcp::Client, lastorders_mcp::ClientError> {
-        let port = self.clone();
-        builder
-            .connect_http("http://localhost/mcp", move || {
-                std::future::ready(port.connect())
-            })
-            .await
-    }
-
-    /// HTTP/1.0, so that the response runs to the end of the connection with no chunks to undo.
-    pub(crate) async fn send(&self, target: &str, mut headers: Headers, body: &str) -> Pending {
-        for (name, value) in [
-            ("host", "localhost:80".to_owned()),
-            ("content-length", body.len().to_string()),
-        ] {
-            if !headers.iter().any(|(given, _)| *given == name) {
-                headers.push((name, value));
-            }
-        }
-        let head: String = headers
-            .iter()
-            .map(|(name, value)| format!("{name}: {value}\r\n"))
-            .collect();
-        let mut stream = self.connect().unwrap();
-        stream
-            .write_all(format!("{target} HTTP/1.0\r\n{head}\r\n{body}").as_bytes())
-            .await
-            .unwrap();
-        Pending(stream)
-    }
-
-    pub(crate) async fn post(&self, session: Option<&str>, message: Message) -> Pending {
-        self.send(
-            "POST /mcp",
-            header::for_post(&message, None, session),
-            &message.to_string(),
-        )
-        .await
-    }
-
-    pub(crate) async fn on_session(&self, method: &str, session: &str) -> Pending {
-        self.send(
-            &format!("{method} /mcp"),
-            vec![(header::SESSION_ID, session.to_owned())],
-            "",
-        )
-        .await
-    }
-
-    pub(crate) async fn session(&self) -> String {
-        let response = self.post(None, me().initialize(0)).await.whole().await;
-        let line = response
-            .head
-            .lines()
-            .find_map(|line| line.strip_prefix("mcp-session-id: "));
-        line.expect("a session id").to_owned()
-    }
-
-    pub(crate) async fn session_for(&self, era: Era) -> Option<String> {
-        if era == Era::Legacy {
-            Some(self.session().await)
-        } else {
-            None
-        }
-    }
-}
-
-pub(crate) struct Pending(DuplexStream);
-
-pub(crate) struct Response {
-    pub(crate) status: u16,
-    pub(crate) head: String,
-    pub(crate) body: String,
-}
-
-impl Pending {
-    pub(crate) async fn whole(mut self) -> Response {
-        let mut all = String::new();
-        self.0.read_to_string(&mut all).await.unwrap();
-        let (head, body) = all.split_once("\r\n\r\n").expect("a response");
-        Response {
-            status: head[9..12].parse().unwrap(),
-            head: head.to_owned(),
-            body: body.to_owned(),
-        }
-    }
-
-    pub(crate) async fn status(self) -> u16 {
-        self.whole().await.status
-    }
-
-    pub(crate) async fn reply(self) -> Message {
-        self.whole().await.messages().pop().expect("a reply")
-    }
-}
-
-impl Response {
-    pub(crate) fn messages(&self) -> Vec<Message> {
-        if !self.head.contains("text/event-stream") {
-            return vec![Message::parse(self.body.as_bytes()).unwrap()];
-        }
-        let mut events = SseDecoder::default();
-        events.push(self.body.as_bytes());
-        assert!(!events.is_mid_event(), "a torn event");
-        std::iter::from_fn(|| events.next_message())
-            .map(Result::unwrap)
-            .collect()
     }
 }
