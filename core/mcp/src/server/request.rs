@@ -57,6 +57,8 @@ impl Request {
             outline,
             text,
         } = arrival;
+        // First, since the outline of such a request has no terms.
+        allowance.budget.check_size(text.weight)?;
         let handshake = peer.handshake.get().filter(|_| era == Era::Legacy).cloned();
         let terms = route::terms(era, &method, &outline, handshake.is_some())?;
         // A handler's `params()` cannot fail, so the room to parse is set aside now.

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 
 use super::message::{not_json, text_of};
 use super::weight::weigh;
-use super::{Invalid, Message, TASKS_EXTENSION, meta};
+use super::{Id, Invalid, Message, RpcError, TASKS_EXTENSION, meta};
 use Keep::{Fields, Kind, Scalar};
 
 /// How much of a value goes in the outline.
@@ -71,12 +71,16 @@ pub(crate) struct Unparsed {
 }
 
 impl Unparsed {
-    /// Refuses what [`Message::parse`] refuses, unless the weight passes `limit` first. Such a text must not be parsed.
+    /// Refuses what [`Message::parse`] refuses, unless the weight passes `limit` first. Such a text must not be parsed, and its
+    /// outline has only what it takes to refuse it.
     pub(crate) fn read(mut bytes: Vec<u8>, limit: usize) -> Result<Self, Invalid> {
         let json = text_of(&bytes)?;
         let weight = weigh(json, limit).map_err(not_json)?;
-        let outline =
-            Message::from_value(outline(json.trim_ascii_start(), &MESSAGE).map_err(not_json)?)?;
+        let outline = if weight > limit {
+            heading(json).ok_or_else(|| RpcError::too_large(limit))?
+        } else {
+            Message::from_value(outline(json.trim_ascii_start(), &MESSAGE).map_err(not_json)?)?
+        };
         bytes.drain(..bytes.len() - json.len());
         let json = String::from_utf8(bytes)
             .expect("it was just read as UTF-8")
@@ -127,6 +131,27 @@ impl Text {
     }
 }
 
+/// The id and the method alone, which usually spares reading the bulk of the message.
+fn heading(json: &str) -> Option<Message> {
+    let mut found = [None; 2];
+    // Stopping before the end of the object is an error to serde_json.
+    let _ = Members {
+        keys: &["id", "method"],
+        found: &mut found,
+        stops_early: true,
+    }
+    .read(json);
+    let [id, method] = found.map(|json| outline(json?, &Scalar).ok());
+    match (
+        id.as_ref().and_then(Id::from_value),
+        method.as_ref().and_then(Value::as_str),
+    ) {
+        (Some(id), Some(method)) => Some(Message::request(id, method, Value::Null)),
+        (Some(id), None) => Some(Message::reply(id, Ok(Value::Null))),
+        (None, _) => None,
+    }
+}
+
 fn outline(json: &str, keep: &Keep) -> serde_json::Result<Value> {
     Ok(match (json.as_bytes().first(), keep) {
         (Some(b'{'), Fields(fields)) => {
@@ -148,25 +173,44 @@ fn outline(json: &str, keep: &Keep) -> serde_json::Result<Value> {
 
 /// The JSON under each key of an object. As in a `Value`, the last of two equal keys counts.
 fn members<'a>(object: &'a str, keys: &[&str]) -> serde_json::Result<Vec<Option<&'a str>>> {
-    struct Members<'k>(&'k [&'k str]);
+    let mut found = vec![None; keys.len()];
+    Members {
+        keys,
+        found: &mut found,
+        stops_early: false,
+    }
+    .read(object)?;
+    Ok(found)
+}
 
-    impl<'de> Visitor<'de> for Members<'_> {
-        type Value = Vec<Option<&'de str>>;
+struct Members<'m, 'de> {
+    keys: &'m [&'m str],
+    found: &'m mut [Option<&'de str>],
+    /// Whether to stop once each key has been seen.
+    stops_early: bool,
+}
 
-        fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-            formatter.write_str("an object")
-        }
+impl<'de> Members<'_, 'de> {
+    fn read(self, object: &'de str) -> serde_json::Result<()> {
+        serde_json::Deserializer::from_str(object).deserialize_map(self)
+    }
+}
 
-        fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Self::Value, A::Error> {
-            let mut found = vec![None; self.0.len()];
-            while let Some((key, value)) = fields.next_entry::<String, &RawValue>()? {
-                if let Some(index) = self.0.iter().position(|wanted| *wanted == key) {
-                    found[index] = Some(value.get());
-                }
-            }
-            Ok(found)
-        }
+impl<'de> Visitor<'de> for Members<'_, 'de> {
+    type Value = ();
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("an object")
     }
 
-    serde_json::Deserializer::from_str(object).deserialize_map(Members(keys))
+    fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<(), A::Error> {
+        while (!self.stops_early || self.found.contains(&None))
+            && let Some((key, value)) = fields.next_entry::<String, &RawValue>()?
+        {
+            if let Some(index) = self.keys.iter().position(|wanted| *wanted == key) {
+                self.found[index] = Some(value.get());
+            }
+        }
+        Ok(())
+    }
 }

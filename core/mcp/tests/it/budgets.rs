@@ -82,6 +82,34 @@ async fn a_dense_request_is_refused_under_its_own_id() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn density_cannot_hide_before_the_id_in_a_batch_or_in_a_string() {
+    let (_running, mut peer) = Lines::open(limited().0, Era::Modern).await;
+    let (dense, rest) = (dense(), r#""jsonrpc":"2.0","method":"ping","id":4"#);
+    let hidden = json!({ "$serde_json::private::RawValue": dense.to_string() });
+    let cases = [
+        (
+            format!(r#"{{"params":{dense},{rest}}}"#),
+            Some(4.into()),
+            code::INVALID_REQUEST,
+        ),
+        (format!("[{dense}]"), None, code::INVALID_REQUEST),
+        (
+            format!(r#"{{"params":{hidden},{rest}}}"#),
+            None,
+            code::PARSE_ERROR,
+        ),
+    ];
+    for (line, id, code) in cases {
+        peer.stream
+            .write_all((line + "\n").as_bytes())
+            .await
+            .unwrap();
+        let refusal = peer.next().await.unwrap();
+        assert_eq!((refusal.id().cloned(), error_code(refusal)), (id, code));
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn running_and_parked_calls_count_until_they_end() {
     for (tool, lasts) in [
         ("wait", ms(500)),

@@ -138,7 +138,10 @@ async fn each_wrong_header_gets_its_status() {
         .allow_origin("https://app.test");
     let (_running, port) = Port::serve(server(&Log::default()), options);
     let request = call(Era::Modern, 1, "wait", 0);
+    let padding = "x".repeat(33 << 10);
     let cases = [
+        ("cookie", &padding[..30 << 10], 200),
+        ("cookie", &padding, 431),
         ("host", "[::1]:9", 200),
         ("host", "TOOLS.test:8", 200),
         ("host", "other.test", 403),

@@ -178,7 +178,12 @@ async fn speak_http(
     );
     tokio::select! {
         biased;
-        _ = &mut connection => return,
+        ended = &mut connection => {
+            if ended.is_err_and(|error| error.is_parse_too_large()) {
+                traffic.unread_body.store(true, Relaxed);
+            }
+            return;
+        }
         _ = services.root.stopping() => connection.as_mut().graceful_shutdown(),
     }
     // An error means that the peer has gone, or spoke something other than HTTP; hyper has told it what it could.

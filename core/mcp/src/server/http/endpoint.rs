@@ -170,6 +170,10 @@ impl Endpoint {
             }
             return Ok(response::empty(StatusCode::ACCEPTED));
         };
+        // Before the headers are held against an outline that such a request lacks.
+        if let Err(shortage) = allowance.budget.check_size(text.weight) {
+            return Ok(Refusal::from(shortage).into_response(Some(id), allowance));
+        }
         traffic
             .owes_reply
             .store(method != "subscriptions/listen", Relaxed);
