@@ -11,32 +11,30 @@ use axum::{Router, http::StatusCode, routing::post};
 use lastorders_lifetime::{Lifetime, Signal};
 use tokio::{net::TcpListener, sync::mpsc, time::sleep};
 
+const ADDRESS: &str = "127.0.0.1:3000";
+
 type Outcome = Result<(), Box<dyn Error + Send + Sync>>;
 
 #[tokio::main]
 async fn main() -> Outcome {
-    run(&std::env::args().nth(1).unwrap_or("127.0.0.1:3000".into())).await
+    run(std::env::args().nth(1).as_deref().unwrap_or(ADDRESS)).await
 }
 
 /// Serves until Ctrl-C, or until a vital runner ends.
 pub async fn run(address: &str) -> Outcome {
     let listener = TcpListener::bind(address).await?;
     let (orders, queue) = mpsc::channel(64);
-    let (receipts, unwritten) = channel();
-    let app = Router::new().route(
-        "/",
-        post(async move |order: String| match orders.send(order).await {
-            Ok(()) => StatusCode::ACCEPTED,
-            Err(_) => StatusCode::SERVICE_UNAVAILABLE,
-        }),
-    );
+    let (out, unwritten) = channel();
+    let take_order = async move |order: String| match orders.send(order).await {
+        Ok(()) => StatusCode::ACCEPTED,
+        Err(_) => StatusCode::SERVICE_UNAVAILABLE,
+    };
+    let app = Router::new().route("/", post(take_order));
 
     let service = Lifetime::new();
     let vital = || service.supervise().vital();
     vital().consumer().spawn_blocking(|_| flush(unwritten))?;
-    vital()
-        .consumer()
-        .spawn(|done| work(queue, receipts, done))?;
+    vital().consumer().spawn(|done| work(queue, out, done))?;
     vital().spawn(renew_lease)?;
     // In flight, so that the drain waits for axum, which waits for its connections.
     let stop = service.token().cancelled_owned();
@@ -54,17 +52,13 @@ pub async fn run(address: &str) -> Outcome {
 }
 
 /// `done` fires once no request is left to fill the queue. What is in it by then is still served.
-async fn work(
-    mut queue: mpsc::Receiver<String>,
-    receipts: Sender<String>,
-    done: Signal,
-) -> Outcome {
+async fn work(mut queue: mpsc::Receiver<String>, out: Sender<String>, done: Signal) -> Outcome {
     while let Some(order) = tokio::select! {
         order = queue.recv() => order,
         _ = done.clone() => queue.try_recv().ok(),
     } {
         sleep(Duration::from_millis(10)).await;
-        receipts.send(format!("served {order}"))?;
+        out.send(format!("served {order}"))?;
     }
     Ok(())
 }

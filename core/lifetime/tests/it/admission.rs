@@ -4,7 +4,7 @@ use std::thread;
 use std::time::Duration;
 
 use lastorders_lifetime::{
-    Cause, Disposal, Guard, Lifetime, Outcome, Refused, Report, Scope, Signal, Work,
+    Cause, Disposal, Guard, Lifetime, Outcome, Refused, Report, Scope, Signal, Supervised, Work,
 };
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -149,7 +149,16 @@ async fn a_closure_that_panics_gives_up_its_place() {
 fn public_types_cross_threads() {
     fn shareable<T: Send + Sync + Unpin + 'static>() {}
     fn sendable(_: impl Send) {}
-    shareable::<(Lifetime, Scope, Signal, Guard, Report, Disposal, Refused)>();
+    shareable::<(
+        Lifetime,
+        Scope,
+        Signal,
+        Guard,
+        Report,
+        Disposal,
+        Refused,
+        Supervised,
+    )>();
     let life = Lifetime::default();
     sendable((life.dispose(), life.disposed()));
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use lastorders::Sim;
-use lastorders_lifetime::{Cause, Lifetime, Outcome, Periods, Scope, Signal};
+use lastorders_lifetime::{Cause, Guard, Lifetime, Outcome, Periods, Scope, Signal};
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 
@@ -117,7 +117,7 @@ pub(crate) fn a_request_gets_its_helper(sim: &Sim, faulty: bool) {
     });
 }
 
-/// L15: each helper starts the next. In the twin, each link hands a guard on, and the drain has no deadline.
+/// L15: each helper starts the next. In the twin, each link hands a guard on, in a drain with no deadline, and nothing counts them.
 pub(crate) fn a_chain_of_helpers_ends(sim: &Sim, faulty: bool) {
     const LINK: Duration = Duration::from_secs(20);
     fn chain(sponsor: &Signal, lab: Sim) {
@@ -131,10 +131,12 @@ pub(crate) fn a_chain_of_helpers_ends(sim: &Sim, faulty: bool) {
             lab.reached("refused");
         }
     }
-    fn endless(held: impl Send + 'static) {
+    fn endless(guard: Guard) {
         tokio::spawn(async move {
             sleep(LINK).await;
-            endless(held);
+            if !guard.signal().is_set() {
+                endless(guard);
+            }
         });
     }
     let lab = sim.clone();
