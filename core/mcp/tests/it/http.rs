@@ -5,20 +5,6 @@ use tokio::time::{Instant, sleep};
 
 use crate::kit::*;
 
-/// The head of a keep-alive POST, and its body.
-fn keep_alive_post(message: &Message) -> Vec<u8> {
-    let head: String = header::for_post(message, None, None)
-        .iter()
-        .map(|(name, value)| format!("{name}: {value}\r\n"))
-        .collect();
-    let body = message.to_string();
-    format!(
-        "POST /mcp HTTP/1.1\r\nhost: localhost\r\ncontent-length: {}\r\n{head}\r\n{body}",
-        body.len()
-    )
-    .into_bytes()
-}
-
 #[tokio::test(start_paused = true)]
 async fn the_listener_and_streams_end_at_once_and_calls_drain() {
     for era in ERAS {
@@ -152,7 +138,10 @@ async fn each_wrong_header_gets_its_status() {
         .allow_origin("https://app.test");
     let (_running, port) = Port::serve(server(&Log::default()), options);
     let request = call(Era::Modern, 1, "wait", 0);
+    let padding = "x".repeat(33 << 10);
     let cases = [
+        ("cookie", &padding[..30 << 10], 200),
+        ("cookie", &padding, 431),
         ("host", "[::1]:9", 200),
         ("host", "TOOLS.test:8", 200),
         ("host", "other.test", 403),
