@@ -121,6 +121,9 @@ impl Session<'_> {
                     .into(),
             );
         }
+        if outcome.findings.is_empty() {
+            print!("{}", String::from_utf8_lossy(&tally.output));
+        }
         outcome.absorb(tally);
         Ok(diverges.then(|| "a replay of a failing run took another course".into()))
     }

@@ -40,6 +40,8 @@ pub(super) enum Packet {
     /// The bytes are in the receiver's inbox already, behind those that have arrived.
     Data(usize),
     Fin,
+    /// Of a SYN-ACK or a FIN. It matters only to a side that has forgotten the connection.
+    Ack,
     Reset,
 }
 
@@ -135,7 +137,8 @@ impl Kernel {
             self.is_tcp(from),
             matches!(self.transport(from), Transport::Pipe(_)),
         );
-        let may_be_late = is_tcp || !self.network.is_one_machine;
+        let may_be_late =
+            !matches!(packet, Packet::Ack) && (is_tcp || !self.network.is_one_machine);
         let side = self.side_mut(from);
         let arrival = side.wire.arrival(caller, may_be_late);
         side.in_flight.push_back((arrival, packet));
@@ -150,9 +153,7 @@ impl Kernel {
     pub(super) fn release_packets(&mut self, caller: &mut Caller<'_>, from: End) {
         while let Some(&(arrival, packet)) = self.side(from).in_flight.front() {
             if let (Packet::Syn, None) = (packet, self.side(from.peer()).node) {
-                self.side_mut(from.peer()).node = self
-                    .listener_for(caller, from)
-                    .map(|file| self.files.all[file].node);
+                self.side_mut(from.peer()).node = self.node_dialed(caller, from);
             }
             let nodes = [from, from.peer()].map(|end| self.side(end).node);
             let is_pipe = matches!(self.transport(from), Transport::Pipe(_));
@@ -174,12 +175,20 @@ impl Kernel {
         let side = self.side_mut(to);
         match packet {
             Packet::Syn => self.answer_syn(caller, to),
+            // Linux has forgotten the connection, and says so to whatever still comes.
+            Packet::Data(_) | Packet::Fin | Packet::Ack
+                if is_tcp && side.is_reset && side.is_closed =>
+            {
+                self.reset(caller, to)
+            }
+            Packet::Ack => {}
             _ if side.is_reset => {}
             Packet::SynAck if side.is_closed => self.reset(caller, to),
             Packet::SynAck => {
                 side.is_established = true;
                 self.notify_end(to, Readiness::WRITE);
                 self.complete_handshake(to.peer());
+                self.acknowledge(caller, to);
             }
             Packet::Data(_) if is_tcp && (side.is_closed || side.shut_reading && side.sent_fin) => {
                 self.fail(to, Errno::ConnectionReset);
@@ -197,6 +206,7 @@ impl Kernel {
                     to,
                     Readiness::READ | Readiness::READ_HANG_UP | Readiness::HANG_UP.when(is_over),
                 );
+                self.acknowledge(caller, to);
             }
             // With both directions closed in good order, Linux has forgotten the connection.
             Packet::Reset if is_tcp && side.saw_fin && side.sent_fin => {}
@@ -211,6 +221,12 @@ impl Kernel {
                 };
                 self.fail(to, error);
             }
+        }
+    }
+
+    fn acknowledge(&mut self, caller: &mut Caller<'_>, from: End) {
+        if self.is_tcp(from) && self.side(from.peer()).is_reset {
+            self.transmit(caller, from, Packet::Ack);
         }
     }
 

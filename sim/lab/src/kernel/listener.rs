@@ -8,10 +8,10 @@ use lastorders_os::{Address, Errno, Family, Fd, Readiness, SocketKind};
 use super::connection::{End, Packet, Side, Transport};
 use super::describe::place;
 use super::files::FileId;
-use super::names::{address_of, route, seen_by};
+use super::names::{address_of, node_at, route, seen_by};
 use super::socket::{Origin, Socket, State};
 use super::{Caller, Kernel};
-use crate::model::{CaveatKind, EventKind, Key};
+use crate::model::{CaveatKind, EventKind, Key, NodeId};
 
 /// Linux's `somaxconn`.
 const LONGEST_BACKLOG: usize = 4_096;
@@ -171,8 +171,8 @@ impl Kernel {
         let socket = self.socket_mut(file)?;
         (socket.state, socket.local) = (State::Stream(end), Some(seen_by(family, &from)));
         self.side_mut(end.peer()).node = listener
-            .or(self.listener_for(caller, end))
-            .map(|file| self.files.all[file].node);
+            .map(|file| self.files.all[file].node)
+            .or_else(|| self.node_dialed(caller, end));
         self.log_link(caller, end, &text.unwrap_or_default());
         if listener.is_some() {
             self.connections[end.connection()].listener = listener;
@@ -184,7 +184,18 @@ impl Kernel {
         Ok(end)
     }
 
-    pub(super) fn listener_for(&self, caller: &Caller<'_>, dialer: End) -> Option<FileId> {
+    /// The node that listens where `dialer` is calling, or else the one whose address that is.
+    pub(super) fn node_dialed(&self, caller: &Caller<'_>, dialer: End) -> Option<NodeId> {
+        let listening = self
+            .listener_for(caller, dialer)
+            .map(|file| self.files.all[file].node);
+        let Address::Inet(to) = self.side(dialer.peer()).address else {
+            return listening;
+        };
+        listening.or_else(|| node_at(caller, to.ip()))
+    }
+
+    fn listener_for(&self, caller: &Caller<'_>, dialer: End) -> Option<FileId> {
         match (&self.side(dialer.peer()).address, self.transport(dialer)) {
             (Address::Inet(to), Transport::Tcp(origin)) => {
                 self.receiver(caller.record, SocketKind::Stream, *to, origin)
@@ -275,12 +286,16 @@ impl Kernel {
         for end in listener
             .backlog
             .into_iter()
-            .chain(listener.answered)
+            .chain(listener.answered.iter().copied())
             .chain(listener.unanswered)
         {
+            let was_answered = listener.answered.contains(&end);
             let side = self.side_mut(end);
             (side.is_closed, side.inbox, side.arrived) = (true, Default::default(), 0);
-            if !side.is_reset {
+            if was_answered {
+                // Its dialer learns of this when it answers in turn.
+                side.is_reset = true;
+            } else if !side.is_reset {
                 self.reset(caller, end);
             }
         }

@@ -73,15 +73,18 @@ impl Names {
     }
 }
 
+pub(super) fn node_at(caller: &Caller<'_>, ip: IpAddr) -> Option<NodeId> {
+    let IpAddr::V4(ip) = ip.to_canonical() else {
+        return None;
+    };
+    Some(u32::from(ip).wrapping_sub(FIRST_HOST) as usize)
+        .filter(|&node| node < caller.record.nodes.len())
+}
+
 /// Whether `ip` is loopback, unspecified or some node's.
 pub(super) fn is_local(caller: &Caller<'_>, ip: IpAddr) -> bool {
-    match ip.to_canonical() {
-        ip if ip.is_loopback() || ip.is_unspecified() => true,
-        IpAddr::V4(ip) => {
-            (u32::from(ip).wrapping_sub(FIRST_HOST) as usize) < caller.record.nodes.len()
-        }
-        IpAddr::V6(_) => false,
-    }
+    let ip = ip.to_canonical();
+    ip.is_loopback() || ip.is_unspecified() || node_at(caller, ip).is_some()
 }
 
 /// Where something sent to `to` really goes, and the address that it comes from.

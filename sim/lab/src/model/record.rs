@@ -55,6 +55,9 @@ pub(crate) struct Record {
     /// Only in an exhaustive search.
     pub(crate) forks: Vec<Fork>,
 
+    /// All that the plain run printed, which a search that passes shows once.
+    pub(crate) output: Vec<u8>,
+
     /// The rest is kept only in a detailed run.
     pub(crate) is_detailed: bool,
     pub(crate) events: Vec<Event>,

@@ -5,7 +5,7 @@ use std::path::Path;
 use crate::model::{Frame, Stack, Waits};
 
 /// A part of a plumbing frame's path, and what that means the task is waiting on.
-const PRIMITIVES: [(&str, &str); 31] = [
+const PRIMITIVES: [(&str, &str); 30] = [
     ("/sync/cancellation_token", "a CancellationToken"),
     ("/task/task_tracker", "a TaskTracker"),
     ("/task/join_set", "a JoinSet"),
@@ -26,8 +26,7 @@ const PRIMITIVES: [(&str, &str); 31] = [
     ("/sync/once", "a Once"),
     ("/task/yield_now.rs", "a yield"),
     ("/io/util/mem.rs", "a pipe"),
-    ("/api/pipe.rs", "a pipe"),
-    ("/api/tcp.rs", "a socket"),
+    ("/api/stream.rs", "a socket"),
     ("/src/net/", "a socket"),
     ("/os/unix/net/", "a socket"),
     ("/api/moment.rs", "the stop or a moment"),
@@ -89,7 +88,7 @@ fn describe(stack: &Stack, workspace: &Path) -> Option<String> {
             .unwrap_or_default(),
         workspace,
     )
-    .or(primitive.map(str::to_owned))
+    .or(primitive.map(|name| format!("its own future, on {name}")))
 }
 
 /// Whether the task has moved on from `old`. An async body is suspended at one line at a time,
@@ -116,13 +115,29 @@ fn is_over(old: &Stack, newest: &Stack) -> bool {
 /// last place at which it did wait.
 pub(super) fn of(waits: &Waits, workspace: &Path) -> Vec<String> {
     let mut sites = Vec::new();
-    let live = waits.stacks.iter().rev().filter(|old| {
-        waits
-            .stacks
-            .last()
-            .is_some_and(|newest| !is_over(old, newest))
-    });
+    let stacks = match &waits.stacks[..] {
+        // A test's thread waits in its runtime, for whatever the test's own future waits for.
+        [wakers @ .., blocked]
+            if waits.is_blocked && blocked.cause().is_none() && !wakers.is_empty() =>
+        {
+            wakers
+        }
+        [.., blocked] if waits.is_blocked => std::slice::from_ref(blocked),
+        wakers => wakers,
+    };
+    let live = stacks
+        .iter()
+        .rev()
+        .filter(|old| stacks.last().is_some_and(|newest| !is_over(old, newest)));
     for site in live.filter_map(|stack| describe(stack, workspace)) {
+        // The lab's own pipes and sockets share their code, but the kernel knows which this is.
+        let is_a_pipe = !waits.sockets.is_empty()
+            && waits.sockets.iter().all(|state| !state.contains(" socket"));
+        let site = if is_a_pipe {
+            site.replace("on a socket", "on a pipe")
+        } else {
+            site
+        };
         if sites.len() < waits.live_wakers.clamp(1, 4) && !sites.contains(&site) {
             sites.push(site);
         }

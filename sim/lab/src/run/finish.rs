@@ -218,7 +218,7 @@ impl Run {
             }
             Some(None) => {}
             None => {
-                drop(verdict.get_or_insert(Err("a run stopped inside the lab's own code".into())))
+                verdict.get_or_insert(Err("a run stopped inside the lab's own code".into()));
             }
         }
         if let (Some(Ok((record, _))), Some(why)) = (&mut *verdict, ends_search) {

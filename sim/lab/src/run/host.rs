@@ -20,6 +20,7 @@ use crate::world::Pause;
 const BOOT_TIME: Duration = Duration::from_secs(1 << 28);
 /// 1 January 2026. A run starts at some second of that day.
 const EPOCH_SECONDS: u64 = 1_767_225_600;
+const OUTPUT_BYTES: usize = 1 << 20;
 const DRIFT_NANOS: u64 = 100;
 /// A contended lock may be held by a thread outside the run, which lets go in real time. That is
 /// all but certain if no other actor of the run is part-way through its work.
@@ -361,6 +362,12 @@ impl Host for Member {
     }
 
     fn printed(&self, bytes: &[u8]) -> bool {
+        if self.run.keeps_output {
+            self.run.locked(|state| {
+                let output = &mut state.world.record.output;
+                output.extend(bytes.iter().take(OUTPUT_BYTES.saturating_sub(output.len())));
+            });
+        }
         if self.keeps_line.get() {
             self.line.borrow_mut().extend(bytes);
         } else if self.run.is_detailed && !self.is_quiet.get() {

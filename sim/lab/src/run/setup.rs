@@ -46,6 +46,8 @@ pub(crate) struct Care {
     pub(crate) is_detailed: bool,
     /// It waits in real time to see whether a thread outside it would have changed the verdict.
     pub(crate) is_patient: bool,
+    /// It keeps what it prints.
+    pub(crate) keeps_output: bool,
     /// It lists every other way that it could have gone.
     pub(crate) explores: bool,
     /// It ends early if only tasks from these sites are left, as they are known to leak.
@@ -101,6 +103,7 @@ impl Setup {
             is_detailed: care.is_detailed,
             is_test: self.rules.is_test,
             explores: care.explores,
+            keeps_output: care.keeps_output,
             has_own_process,
             dispatch: self.dispatch.clone(),
             context: self_test::context(),

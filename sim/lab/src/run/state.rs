@@ -69,6 +69,7 @@ pub(crate) struct Run {
     pub(crate) is_detailed: bool,
     pub(super) is_test: bool,
     pub(super) explores: bool,
+    pub(super) keeps_output: bool,
     /// Nothing else lives in this process.
     pub(super) has_own_process: bool,
     pub(super) dispatch: Dispatch,

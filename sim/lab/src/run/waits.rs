@@ -117,10 +117,9 @@ impl Evidence {
             let blocked = watch
                 .blocked
                 .filter(|_| is_blocked || watch.captures.is_empty());
-            stacks.of_waits.push((
-                task,
-                blocked.map_or(watch.captures.into(), |blocked| vec![blocked]),
-            ));
+            stacks
+                .of_waits
+                .push((task, watch.captures.into_iter().chain(blocked).collect()));
             let sockets = world.kernel.sockets_of(record, task);
             record.waits.insert(
                 task,

@@ -38,9 +38,14 @@ pub(super) fn search<'a>(
     timekeeper: Timekeeper<'a>,
 ) -> Result<Tally, String> {
     // Every shard needs the plain run to aim by, but only the first counts it.
-    let plain = workers.replay(&budget.seeds(0, workers.mode), Care::default())?;
+    let care = Care {
+        keeps_output: true,
+        ..Care::default()
+    };
+    let mut plain = workers.replay(&budget.seeds(0, workers.mode), care)?;
     let guide = Arc::new(Guide::new(&plain, budget.seed));
     let (mut tally, mut learning) = (Tally::default(), Lessons::default());
+    tally.output = std::mem::take(&mut plain.output);
     learning.learn(&plain, &workers.setup.rules);
     if budget.index(0) == 0
         || plain.ends_search.is_some()

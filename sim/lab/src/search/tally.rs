@@ -36,6 +36,8 @@ pub(crate) struct Tally {
     pub(crate) cut_short: Option<String>,
     /// Why the search must start again with a process for each run, if it must.
     pub(crate) needs_process: Option<String>,
+    /// What the plain run printed.
+    pub(crate) output: Vec<u8>,
     pub(crate) is_exhaustive: bool,
     pub(crate) failing_runs: u64,
     pub(crate) plain_run_fails: bool,

@@ -256,10 +256,7 @@ impl World {
                 .advance_to(due.min(self.scheduler.clock.delayed_until));
             return None;
         }
-        if let Some(next) = self
-            .force_moment(is_exhausted)
-            .or_else(|| self.offer_signals())
-        {
+        if let Some(next) = self.force_moment(is_exhausted) {
             self.pacing.spin.steps *= u64::from(!is_exhausted);
             return Some(next);
         }
@@ -283,6 +280,6 @@ impl World {
             self.scheduler.clock.stall_until(until);
             self.scheduler.advance_to(until);
         }
-        None
+        self.offer_signals()
     }
 }

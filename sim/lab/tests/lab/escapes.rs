@@ -1,7 +1,9 @@
 //! What the lab cannot control is named, and is a finding where the verdict depends on it.
 
 use std::future::pending;
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, mpsc};
+use std::task::{Wake, Waker};
 
 use lastorders::{Kind, Lab};
 use tokio::sync::oneshot;
@@ -14,54 +16,50 @@ fn lab() -> Lab {
 }
 
 #[test]
-fn a_real_socket() {
-    let waited_on = lab().explore(server(|_, _| async {
-        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
-        listener.accept().await.map(drop)
+fn a_child_process() {
+    const LINE: u32 = line!();
+    let outcome = lab().explore(server(|_, _| async {
+        let _ = std::process::Command::new("true").status();
     }));
-    assert_says(assert_only(&waited_on, Kind::Uncontrolled), "real socket");
-
-    let only_opened = lab().explore(server(|_, _| async {
-        std::net::TcpListener::bind("127.0.0.1:0").map(drop)
-    }));
-    assert_clean(&only_opened);
-    assert_says(&only_opened, "real socket");
+    let report = assert_only(&outcome, Kind::Uncontrolled);
+    assert_says(&report, "child process");
+    assert_says(&report, &format!("escapes.rs:{}", LINE + 2));
 }
 
 #[test]
-fn waiting_on_a_thread_is_never_called_a_hang() {
-    let outcome = lab().explore(server(|_, _| async {
-        let (send, receive) = oneshot::channel();
-        let (go, wait) = mpsc::channel();
-        std::thread::spawn(move || wait.recv().map(|()| send.send(())));
-        let mut receive = std::pin::pin!(receive);
-        // Only after the first poll may the thread answer, so that it always has to wake the task.
-        std::future::poll_fn(|cx| {
-            let poll = receive.as_mut().poll(cx);
-            let _ = go.send(());
-            poll
-        })
-        .await
+fn waiting_on_a_thread_from_outside_is_never_called_a_hang() {
+    let (ask, asked) = mpsc::channel::<Waker>();
+    let answered = Arc::new(AtomicBool::new(false));
+    let own = answered.clone();
+    std::thread::spawn(move || {
+        asked
+            .iter()
+            .for_each(|waker| (waker.wake(), own.store(true, SeqCst)).0)
+    });
+    let outcome = lab().isolate(false).jobs(1).explore(server(move |_, _| {
+        let (ask, answered) = (ask.clone(), answered.clone());
+        async move {
+            let (send, receive) = oneshot::channel::<()>();
+            let waiter = tokio::spawn(async move {
+                let waker =
+                    std::future::poll_fn(|cx| std::task::Poll::Ready(cx.waker().clone())).await;
+                tokio::spawn(async move {
+                    answered.store(false, SeqCst);
+                    ask.send(waker).unwrap();
+                    while !answered.load(SeqCst) {}
+                    pending::<()>().await;
+                    drop(send);
+                });
+                receive.await
+            });
+            waiter.await.map(drop)
+        }
     }));
     assert_says(assert_only(&outcome, Kind::Uncontrolled), "real thread");
 }
 
 #[test]
-fn a_thread_that_does_not_matter_is_only_named() {
-    let scenario = |leaks: bool| {
-        server(move |_, _| async move {
-            std::thread::spawn(|| {}).join().unwrap();
-            leaks.then(|| tokio::spawn(pending::<()>()));
-        })
-    };
-    let outcome = lab().explore(scenario(false));
-    assert_clean(&outcome);
-    assert_says(&outcome, "real thread");
-    assert_only(&lab().explore(scenario(true)), Kind::Leak);
-}
-
-#[test]
-fn a_local_set() {
+fn a_local_sets_tasks_are_judged() {
     let scenario = |outlives: bool| {
         server(move |_, _| async move {
             let local = LocalSet::new();
@@ -74,24 +72,46 @@ fn a_local_set() {
     let outcome = lab().explore(scenario(false));
     assert_clean(&outcome);
     assert_says(&outcome, "LocalSet");
-    assert_only(&lab().explore(scenario(true)), Kind::Uncontrolled);
+    assert_only(&lab().explore(scenario(true)), Kind::Leak);
 }
 
 #[test]
-fn the_watchdog_names_a_task_that_blocks_its_thread() {
-    let (release, blocked) = mpsc::channel::<()>();
-    let blocked = Arc::new(Mutex::new(blocked));
-    let outcome = lab().watchdog(ms(2_000)).explore(server(move |_, _| {
-        let blocked = blocked.clone();
-        async move {
-            let _ = tokio::spawn(async move { blocked.lock().unwrap().recv() }).await;
-        }
-    }));
-    drop(release);
+fn the_watchdog_names_a_task_that_never_gives_way() {
+    let outcome = lab()
+        .isolate(true)
+        .watchdog(ms(1_000))
+        .explore(server(|_, _| async {
+            let _ = tokio::spawn(async {
+                loop {
+                    std::hint::spin_loop();
+                }
+            })
+            .await;
+        }));
     let report = assert_only(&outcome, Kind::Uncontrolled);
     assert_says(&report, "task 2 blocks its thread");
     assert_says(&report, "escapes.rs");
     assert!(!outcome.is_complete());
+}
+
+#[test]
+fn the_watchdog_ends_a_waker_that_never_returns() {
+    struct Endless;
+    impl Wake for Endless {
+        fn wake(self: Arc<Self>) {
+            loop {
+                std::hint::spin_loop();
+            }
+        }
+    }
+    let outcome = lab().isolate(true).watchdog(ms(1_000)).explore(|_| async {
+        let mut timer = Box::pin(tokio::time::sleep(ms(5)));
+        let _ = timer.as_mut().poll(&mut std::task::Context::from_waker(
+            &Arc::new(Endless).into(),
+        ));
+        pending::<()>().await;
+    });
+    assert_only(&outcome, Kind::Uncontrolled);
 }
 
 #[test]
@@ -115,12 +135,6 @@ fn a_subscriber_that_hides_spawns() {
         assert_only(&outcome, Kind::Uncontrolled),
         "tracing subscriber",
     );
-}
-
-#[test]
-fn block_in_place_is_not_called_a_panic() {
-    let outcome = lab().explore(server(|_, _| async { tokio::task::block_in_place(|| {}) }));
-    assert_says(assert_only(&outcome, Kind::Uncontrolled), "block_in_place");
 }
 
 #[test]

@@ -252,7 +252,7 @@ fn a_label_must_be_reached() {
 
 fn leak_in_runs(is_faulty: fn(u64) -> bool) -> Outcome {
     let runs = Arc::new(AtomicU64::new(0));
-    lab().jobs(1).explore(server(move |_, _| {
+    lab().isolate(false).jobs(1).explore(server(move |_, _| {
         let is_faulty = is_faulty(runs.fetch_add(1, SeqCst));
         async move { drop(is_faulty.then(|| tokio::spawn(pending::<()>()))) }
     }))

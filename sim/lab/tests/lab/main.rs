@@ -1,9 +1,12 @@
 //! The lab, tested as its users meet it. Each check has a faulty twin and a correct one.
 
 mod blocking;
+mod drop_in;
 mod escapes;
 mod faults;
+mod isolation;
 mod kinds;
+mod layout;
 mod pipes;
 mod planted;
 mod processes;
@@ -12,7 +15,9 @@ mod released;
 mod reports;
 mod search;
 mod seeds;
+mod silence;
 mod spawns;
 mod stale_waits;
 mod support;
 mod tcp;
+mod threads;

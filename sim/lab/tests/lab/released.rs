@@ -152,7 +152,8 @@ fn closures() {
 
 #[test]
 fn replay_as_they_did() {
-    for scenario in ["tasks", "pipes", "tcp", "closures"] {
+    // That release followed a reset with a FIN. Without it, two of the TCP runs end a little sooner.
+    for (scenario, changed) in [("tasks", 0), ("pipes", 0), ("tcp", 2), ("closures", 0)] {
         let file = format!(
             "{}/tests/lab/released/{scenario}.txt",
             env!("CARGO_MANIFEST_DIR")
@@ -164,7 +165,7 @@ fn replay_as_they_did() {
             .unwrap();
         let text = String::from_utf8(output.stdout).unwrap();
         let tokens = std::fs::read_to_string(file).unwrap().lines().count();
-        assert_eq!(text.matches("no longer fits").count(), 0, "{scenario}");
+        assert_eq!(text.matches("no longer fits").count(), changed, "{scenario}");
         assert_eq!(text.matches("\nbroken-promise: ").count(), tokens, "{text}");
     }
 }

@@ -116,7 +116,7 @@ fn unreached_report() {
 fn uncontrolled_report() {
     assert_snapshot!(lab().explore(|sim: Sim| async move {
         sim.server("server", |_| async {
-            tokio::net::TcpListener::bind("127.0.0.1:0").await.map(drop)
+            std::process::Command::new("true").status().map(drop)
         });
     }));
 }
@@ -124,7 +124,8 @@ fn uncontrolled_report() {
 #[test]
 fn nondeterministic_report() {
     static STARTED: AtomicBool = AtomicBool::new(false);
-    assert_snapshot!(lab().explore(|sim: Sim| async move {
+    let lab = lab().isolate(false);
+    assert_snapshot!(lab.explore(|sim: Sim| async move {
         sim.server("server", |_| async {
             if !STARTED.swap(true, Ordering::SeqCst) {
                 tokio::spawn(pending::<()>());

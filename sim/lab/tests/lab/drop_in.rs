@@ -1,0 +1,126 @@
+//! `#[lastorders::test]` with no parameter passes and fails as `#[tokio::test]` could.
+
+use std::future::pending;
+use std::process::Command;
+use std::rc::Rc;
+
+use tokio::runtime::{Handle, RuntimeFlavor};
+use tokio::time::{Instant, sleep};
+
+use crate::support::{assert_says, ms, secs};
+
+#[lastorders::test(runs = 30)]
+async fn current_thread_keeps_its_order_and_takes_a_body_that_is_not_send() -> std::io::Result<()> {
+    let (held, (send, receive)) = (Rc::new(()), std::sync::mpsc::channel());
+    for number in 0..3 {
+        let send = send.clone();
+        tokio::spawn(async move { send.send(number) });
+    }
+    tokio::task::yield_now().await;
+    assert_eq!(Vec::from_iter(receive.try_iter()), [0, 1, 2]);
+    drop(held);
+    Ok(())
+}
+
+#[lastorders::test(runs = 30, start_paused = true)]
+async fn a_paused_clock_is_exact() {
+    let began = Instant::now();
+    tokio::time::advance(secs(3)).await;
+    sleep(ms(7)).await;
+    assert_eq!(began.elapsed(), ms(3_007));
+}
+
+#[lastorders::test(runs = 30, flavor = "multi_thread", worker_threads = 2)]
+async fn multi_thread_is_the_real_thing() {
+    assert_eq!(
+        Handle::current().runtime_flavor(),
+        RuntimeFlavor::MultiThread
+    );
+    let child = tokio::spawn(async { tokio::task::block_in_place(|| std::thread::sleep(secs(1))) });
+    child.await.unwrap();
+}
+
+#[lastorders::test(runs = 30)]
+async fn a_long_backoff_and_a_helper_that_panics_or_stays_are_no_faults() {
+    tokio::spawn(pending::<()>());
+    tokio::spawn(async { panic!("nobody asks") });
+    sleep(secs(3_000)).await;
+}
+
+#[lastorders::test(runs = 30, leaks = true, flavor = "multi_thread")]
+async fn an_aborted_task_is_no_leak() {
+    tokio::spawn(pending::<()>()).abort();
+    tokio::task::spawn_blocking(|| {}).await.unwrap();
+}
+
+#[lastorders::test(runs = 10)]
+#[should_panic(expected = "on purpose")]
+async fn every_run_can_be_expected_to_panic() {
+    panic!("on purpose");
+}
+
+mod failing {
+    use super::*;
+
+    #[lastorders::test(runs = 50, seed = 1)]
+    #[ignore = "run by `failures_are_explained`"]
+    async fn hangs() {
+        tokio::sync::Notify::new().notified().await;
+    }
+
+    #[lastorders::test(runs = 50, seed = 1)]
+    #[ignore = "run by `failures_are_explained`"]
+    async fn errs() -> Result<(), &'static str> {
+        Err("no config")
+    }
+
+    #[lastorders::test(runs = 50, seed = 1, leaks = true)]
+    #[ignore = "run by `failures_are_explained`"]
+    async fn leaks() {
+        tokio::spawn(sleep(secs(1)));
+    }
+
+    #[lastorders::test(runs = 50, seed = 1)]
+    #[ignore = "run by `failures_are_explained`"]
+    #[should_panic]
+    async fn does_not_panic() {}
+
+    #[lastorders::test(runs = 100, seed = 1, flavor = "multi_thread")]
+    #[ignore = "run by `failures_are_explained`"]
+    async fn sleeps_in_place_of_a_wait() {
+        let child = tokio::spawn(async {});
+        sleep(ms(20)).await;
+        assert!(child.is_finished());
+    }
+}
+
+#[test]
+fn failures_are_explained() {
+    for (test, parts) in [
+        ("hangs", ["hang: the test never returns", "on a Notify"]),
+        ("errs", ["the test returns an error", "no config"]),
+        ("leaks", ["leak: a task outlives the test", "on a timer"]),
+        ("does_not_panic", ["panic: ", "should have panicked"]),
+        (
+            "sleeps_in_place_of_a_wait",
+            ["is_finished", "if the machine pauses for 2"],
+        ),
+    ] {
+        let workspace = tempfile::tempdir().unwrap();
+        let run = || {
+            let mut command = Command::new(std::env::current_exe().unwrap());
+            command.args([&format!("drop_in::failing::{test}"), "--ignored"]);
+            let output = command
+                .env("CARGO_MANIFEST_DIR", workspace.path())
+                .output()
+                .unwrap();
+            assert!(!output.status.success());
+            String::from_utf8(output.stdout).unwrap()
+        };
+        let report = run();
+        parts
+            .into_iter()
+            .for_each(|part| assert_says(&report, part));
+        assert_says(run(), "saved case");
+    }
+}

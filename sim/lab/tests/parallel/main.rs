@@ -1,0 +1,11 @@
+//! Races with no await in them. Those in `atomics` and `reduction` need the instrumented build,
+//! which `.ci/trials/parallel.sh` makes, so here they are ignored.
+
+mod atomics;
+mod exhaustive;
+mod ordinary;
+mod races;
+mod reduction;
+#[allow(dead_code)]
+#[path = "../lab/support.rs"]
+mod support;
