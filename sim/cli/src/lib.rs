@@ -17,12 +17,22 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Find which of a project's #[tokio::test]s are flaky, with no edit
+    Hunt(project::HuntOptions),
     /// Run a Rust project's lab tests, with no set-up
     Test(project::TestOptions),
     /// Rerun one failing run, from a token, a saved file or a CI log
     Replay(project::ReplayOptions),
     /// Check how an MCP server stops, in any language
     Check(lastorders_check::Options),
+    /// Print the shell variables that make plain `cargo test` act as `test --parallel`
+    Env(project::EnvOptions),
+    /// Cargo calls this in place of each test binary during a hunt
+    #[command(hide = true)]
+    RecordBinary {
+        #[arg(last = true)]
+        command: Vec<OsString>,
+    },
 }
 
 /// Runs the command. `args` starts with the program's name.
@@ -30,8 +40,11 @@ enum Command {
 pub fn main(args: impl IntoIterator<Item = OsString>) -> ExitCode {
     let args = project::own_arguments_first(&Cli::command(), args.into_iter().collect());
     match Cli::parse_from(args).command {
+        Command::Hunt(options) => project::hunt(&options),
         Command::Test(options) => project::test(&options),
         Command::Replay(options) => project::replay(&options),
         Command::Check(options) => lastorders_check::run(options),
+        Command::Env(options) => project::env(&options),
+        Command::RecordBinary { command } => project::record_binary(&command),
     }
 }

@@ -82,6 +82,11 @@ impl CargoArgs {
         options.flat_map(|(name, value)| [name].into_iter().chain(value))
     }
 
+    pub(super) fn with_value(mut self, name: &str, value: &str) -> Self {
+        self.options.push((name.into(), Some(value.into())));
+        self
+    }
+
     pub(super) fn with(mut self, flag: &str) -> Self {
         if !self.has(flag) {
             self.options.insert(0, (flag.into(), None));

@@ -5,12 +5,12 @@
 //! repeats what cargo tells it.
 
 use std::ffi::OsString;
-use std::fs;
 use std::path::Path;
 
 use serde_json::Value;
 
 use super::error::Error;
+use super::files;
 
 pub(super) const SEPARATOR: &str = "\u{1f}";
 
@@ -36,6 +36,9 @@ const PROBE: [(&str, &str); 4] = [
 fn main() {
     let flags = std::env::var("CARGO_ENCODED_RUSTFLAGS").unwrap_or_default();
     println!("cargo:rustc-env=FLAGS={flags}.");
+    for name in ["TARGET", "RUSTC"] {
+        println!("cargo:rustc-env={name}={}", std::env::var(name).unwrap());
+    }
     println!("cargo:rerun-if-changed=build.rs");
 }
 "#,
@@ -45,17 +48,8 @@ fn main() {
 /// Returns the options that make cargo build the probe and write only in `folder`. They must come
 /// after the user's, since the last `--config` wins.
 pub(super) fn write_probe(folder: &Path) -> Result<Vec<OsString>, Error> {
-    let config = folder.join(CONFIG);
-    fs::create_dir_all(config.with_file_name("")).map_err(Error::at("create", folder))?;
     for (name, text) in PROBE {
-        let path = folder.join(name);
-        if fs::read(&path).is_ok_and(|old| old == text.as_bytes()) {
-            continue;
-        }
-        // Another copy of this command may be reading it.
-        let draft = path.with_extension(std::process::id().to_string());
-        let written = fs::write(&draft, text).and_then(|()| fs::rename(&draft, &path));
-        written.map_err(Error::at("write", &path))?;
+        files::update(&folder.join(name), text)?;
     }
     Ok(vec![
         "--manifest-path".into(),
@@ -63,19 +57,32 @@ pub(super) fn write_probe(folder: &Path) -> Result<Vec<OsString>, Error> {
         "--target-dir".into(),
         folder.join("target").into(),
         "--config".into(),
-        config.into(),
+        folder.join(CONFIG).into(),
     ])
 }
 
-/// The flags of each target, from cargo's JSON messages about the probe.
-pub(super) fn from_messages(messages: &[u8]) -> Vec<Vec<String>> {
+/// How cargo compiles the project for one target.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Compiler {
+    pub(super) flags: Vec<String>,
+    pub(super) target: String,
+    pub(super) program: String,
+}
+
+/// One for each target, from cargo's JSON messages about the probe.
+pub(super) fn from_messages(messages: &[u8]) -> Vec<Compiler> {
     let messages = messages.split(|&byte| byte == b'\n');
     let messages = messages.filter_map(|line| serde_json::from_slice::<Value>(line).ok());
-    let flags = messages.filter_map(|message| {
-        let flags = message["env"][0][1].as_str()?.strip_suffix('.')?;
-        Some(flags.split_terminator(SEPARATOR).map(Into::into).collect())
+    let compilers = messages.filter_map(|message| {
+        let said = |nth: usize| message["env"][nth][1].as_str();
+        let flags = said(0)?.strip_suffix('.')?.split_terminator(SEPARATOR);
+        Some(Compiler {
+            flags: flags.map(Into::into).collect(),
+            target: said(1)?.into(),
+            program: said(2)?.into(),
+        })
     });
-    flags.collect()
+    compilers.collect()
 }
 
 pub(super) fn has_tokio_flag(flags: &[String]) -> bool {

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 
+use super::build::Build;
 use super::cargo::Project;
 use super::cargo_args::CargoArgs;
 use super::error::Error;
@@ -16,6 +17,7 @@ pub(super) fn narrow(
     mut args: CargoArgs,
     cases: &[Case],
     project: &Project,
+    build: &Build,
     supervisor: &mut Supervisor,
 ) -> Result<CargoArgs, Error> {
     // Cargo's names for the binaries are needed, and would be hidden.
@@ -33,7 +35,7 @@ pub(super) fn narrow(
             false => scope.clone().with("--tests"),
         };
         chosen = scope;
-        if let Some(tests) = tests_of(cases, &list(binaries.clone(), project, supervisor)?) {
+        if let Some(tests) = tests_of(cases, &list(binaries.clone(), project, build, supervisor)?) {
             binaries.harness.push("--exact".into());
             binaries.harness.extend(tests);
             chosen = binaries;
@@ -55,10 +57,11 @@ pub(super) fn narrow(
 fn list(
     mut args: CargoArgs,
     project: &Project,
+    build: &Build,
     supervisor: &mut Supervisor,
 ) -> Result<Vec<(String, String)>, Error> {
     args.harness.push("--list".into());
-    let mut cargo = project.cargo_test(&args);
+    let mut cargo = build.cargo_test(&args);
     cargo.env("CARGO_TERM_QUIET", "false");
     let ended = supervisor.prepare(cargo, ReportFolder::create(&project.own_folder)?)?;
     // A binary with a harness of its own may refuse `--list`, which is no reason to give up.

@@ -1,12 +1,15 @@
-//! `lastorders test` and `lastorders replay`: a Rust project's lab tests, run through cargo.
+//! `lastorders hunt`, `test` and `replay`: a Rust project's tests, built through cargo.
 //!
 //! The lab is never linked, so one command serves every release of it. The two talk through the
 //! `LASTORDERS_*` variables and the files of `LASTORDERS_REPORT`.
 
+mod build;
 mod cargo;
 mod cargo_args;
 mod error;
+mod files;
 mod flags;
+mod hunt;
 mod locate;
 mod options;
 mod output;
@@ -20,9 +23,24 @@ mod sweep;
 mod text;
 mod transcript;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
-pub(crate) use self::options::{ReplayOptions, TestOptions, own_arguments_first};
+pub(crate) use self::options::{
+    EnvOptions, HuntOptions, ReplayOptions, TestOptions, own_arguments_first,
+};
+
+pub(crate) fn hunt(options: &HuntOptions) -> ExitCode {
+    error::exit_code(hunt::run(options))
+}
+
+pub(crate) fn record_binary(command: &[OsString]) -> ExitCode {
+    error::exit_code(hunt::record_binary(command))
+}
+
+pub(crate) fn env(options: &EnvOptions) -> ExitCode {
+    error::exit_code(build::print_variables(options))
+}
 
 pub(crate) fn test(options: &TestOptions) -> ExitCode {
     error::exit_code(sweep::run(options))

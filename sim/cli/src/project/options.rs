@@ -1,12 +1,95 @@
-//! The command lines of `test` and `replay`, which mix our options with cargo's.
+//! The command lines of `hunt`, `test`, `replay` and `env`, which mix our options with cargo's.
 
 use std::ffi::OsString;
+use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
 
 use super::cargo_args::takes_a_value;
+
+#[derive(Args, Debug)]
+#[command(
+    override_usage = "lastorders hunt [OPTIONS] [CARGO TEST ARGUMENTS]...",
+    after_help = "Exit status: 1 if a test is flaky; 2 if none could be judged; 101 if the build \
+        fails; 130 after Ctrl-C."
+)]
+pub(crate) struct HuntOptions {
+    /// Runs for each test [default: a few each, and then more where runs differ most]
+    #[arg(long, value_name = "N", value_parser = runs, allow_negative_numbers = true)]
+    pub(super) runs: Option<u64>,
+
+    /// Real time for all the tests together, such as 30s or 10m [default: up to a minute]
+    #[arg(long, value_parser = time)]
+    pub(super) time: Option<Duration>,
+
+    /// The seed of the hunt [default: a fresh one; 0 with --shard]
+    #[arg(long, value_name = "N", value_parser = seed, allow_negative_numbers = true)]
+    pub(super) seed: Option<u64>,
+
+    /// Tests searched at once [default: one a core]. Cargo's own option is -j
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    pub(super) jobs: Option<u16>,
+
+    /// Make only this part of each test's runs, such as 2/8
+    #[arg(long, value_name = "K/N", value_parser = shard)]
+    pub(super) shard: Option<Shard>,
+
+    /// Also fail if a test is broken, skipped or cut short
+    #[arg(long)]
+    pub(super) strict: bool,
+
+    /// How slow the machine may be; `ci` stalls for seconds [default: mild stalls]
+    #[arg(long, value_parser = ["calm", "jitter", "ci"], ignore_case = true)]
+    pub(super) profile: Option<String>,
+
+    /// Reorder tasks even on `current_thread`, where tokio keeps their order
+    #[arg(long)]
+    pub(super) any_order: bool,
+
+    /// Also report tasks and threads that are alive when a test ends
+    #[arg(long)]
+    pub(super) leaks: bool,
+
+    /// Interleave tasks in the middle of a poll in every test, as in `multi_thread` ones
+    #[arg(long)]
+    pub(super) parallel: bool,
+
+    /// Leave atomic operations uninstrumented, for a project that will not build otherwise
+    #[arg(long)]
+    pub(super) uninstrumented: bool,
+
+    /// What cargo calls --profile
+    #[arg(long, value_name = "NAME")]
+    pub(super) cargo_profile: Option<String>,
+
+    #[command(flatten)]
+    pub(super) outputs: Outputs,
+
+    #[arg(last = true, hide = true)]
+    pub(super) cargo: Vec<OsString>,
+}
+
+#[derive(Args, Debug)]
+#[command(override_usage = "eval \"$(lastorders env [CARGO OPTIONS]...)\"")]
+pub(crate) struct EnvOptions {
+    #[arg(last = true, hide = true)]
+    pub(super) cargo: Vec<OsString>,
+}
+
+/// One of several equal parts of a search. `part` starts at 1.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Shard {
+    pub(super) part: u32,
+    pub(super) whole: u32,
+}
+
+impl fmt::Display for Shard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.part, self.whole)
+    }
+}
 
 #[derive(Args, Debug)]
 #[command(
@@ -32,7 +115,11 @@ pub(crate) struct TestOptions {
 
     /// Make only this part of each search, such as 2/8
     #[arg(long, value_name = "K/N", value_parser = shard)]
-    pub(super) shard: Option<String>,
+    pub(super) shard: Option<Shard>,
+
+    /// Interleave tasks in the middle of a poll too, in a build that shows atomic operations
+    #[arg(long)]
+    pub(super) parallel: bool,
 
     /// Fail on any note that limits what a pass means
     #[arg(long)]
@@ -58,6 +145,10 @@ pub(crate) struct ReplayOptions {
     /// Save the case under proptest-regressions/, so that `cargo test` tries it first
     #[arg(long)]
     pub(super) keep: bool,
+
+    /// For a token from `hunt --uninstrumented`
+    #[arg(long)]
+    pub(super) uninstrumented: bool,
 
     #[command(flatten)]
     pub(super) outputs: Outputs,
@@ -88,7 +179,8 @@ pub(super) struct Outputs {
 
 /// Moves cargo's arguments behind a `--`, so that ours may stand anywhere among them.
 pub(crate) fn own_arguments_first(cli: &clap::Command, args: Vec<OsString>) -> Vec<OsString> {
-    let name = args.get(1).filter(|n| *n == "test" || *n == "replay");
+    let name = args.get(1).and_then(|name| name.to_str());
+    let name = name.filter(|name| ["hunt", "test", "replay", "env"].contains(name));
     let Some(command) = name.and_then(|name| cli.find_subcommand(name)) else {
         return args;
     };
@@ -148,10 +240,10 @@ fn time(text: &str) -> Result<Duration, &'static str> {
         .ok_or("expected a time above zero and under a year, such as 30s, 10m or 1h30m")
 }
 
-fn shard(text: &str) -> Result<String, &'static str> {
+fn shard(text: &str) -> Result<Shard, &'static str> {
     let parts: Vec<_> = text.split('/').map(|n| n.trim().parse::<u32>()).collect();
     match parts[..] {
-        [Ok(part @ 1..), Ok(whole)] if part <= whole => Ok(format!("{part}/{whole}")),
+        [Ok(part @ 1..), Ok(whole)] if part <= whole => Ok(Shard { part, whole }),
         _ => Err("expected K/N with K from 1 to N, such as 2/8"),
     }
 }
@@ -185,7 +277,7 @@ mod tests {
     fn values_are_read_as_typed_or_refused() {
         assert_eq!((runs("10,000"), seed("0xff")), (Ok(10_000), Ok(255)));
         assert_eq!(time("1m 30s"), time("90"));
-        assert_eq!(shard("2 / 8").unwrap(), "2/8");
+        assert_eq!(shard("2 / 8").unwrap().to_string(), "2/8");
         assert!(["0", "-1", "1,5", "1.5"].iter().all(|n| runs(n).is_err()));
         assert!(["0s", "soon", "9y"].iter().all(|t| time(t).is_err()));
         assert!(

@@ -8,7 +8,9 @@ use std::path::Path;
 use lastorders_format::decode::decode;
 use lastorders_format::hash::scenario_codes;
 use lastorders_format::pasted::{self, Mention};
+use lastorders_format::plan::Mode;
 use lastorders_format::text::clipped;
+use lastorders_format::token::Token;
 
 use super::error::Error;
 use super::text::uncoloured;
@@ -19,11 +21,13 @@ const MAX_TOKENS: usize = 1_000;
 const MAX_SEARCHES_IN_A_TEST: u64 = 256;
 const VARIABLE: &str = "LASTORDERS_REPLAY=";
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Case {
     /// As the lab wrote it, so that the same release of the lab can read it.
     pub(super) token: String,
     scenario: u32,
+    /// The kind of run, which decides the build.
+    pub(super) mode: Mode,
     /// The test that the rest of a replay line names.
     pub(super) test: Option<String>,
     /// The name of the file that it came from, without the extension.
@@ -106,7 +110,7 @@ impl Found {
             match mention.checked() {
                 Ok(token) => {
                     has_token = true;
-                    self.keep(&mention, token.scenario, file)?;
+                    self.keep(&mention, token, file)?;
                 }
                 Err(why) if self.damaged.len() < MAX_TOKENS => self.damaged.push(why),
                 Err(_) => {}
@@ -122,7 +126,7 @@ impl Found {
     fn keep(
         &mut self,
         mention: &Mention<'_>,
-        scenario: u32,
+        parsed: &Token,
         file: Option<&str>,
     ) -> Result<(), Error> {
         let (token, test) = (mention.text.clone(), test_named(mention.rest));
@@ -135,7 +139,8 @@ impl Found {
             let file = file.map(Into::into);
             self.cases.push(Case {
                 token,
-                scenario,
+                scenario: parsed.scenario,
+                mode: parsed.plan.mode,
                 test,
                 file,
             });

@@ -1,9 +1,12 @@
 //! `lastorders replay`.
 
+use std::collections::BTreeMap;
 use std::fs;
 
+use lastorders_format::plan::Mode;
 use lastorders_format::saved;
 
+use super::build::Build;
 use super::cargo::Project;
 use super::cargo_args::CargoArgs;
 use super::error::{COULD_NOT_RUN, Error};
@@ -17,21 +20,66 @@ use super::supervise::{Show, Supervisor};
 
 const STILL_FAILS: u8 = 1;
 
+/// The build in which a token was made.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Needs {
+    Plain,
+    Instrumented,
+    Hunted { instrumented: bool },
+}
+
+impl Needs {
+    fn of(mode: Mode, options: &ReplayOptions) -> Self {
+        match mode {
+            // A run that is not parallel is the same in both builds, so it takes the usual one.
+            Mode { hunted: true, .. } => Self::Hunted {
+                instrumented: mode.instrumented || !mode.parallel && !options.uninstrumented,
+            },
+            Mode {
+                instrumented: true, ..
+            } => Self::Instrumented,
+            _ => Self::Plain,
+        }
+    }
+}
+
 pub(super) fn run(options: &ReplayOptions) -> Result<u8, Error> {
     let found = paste::read(&options.sources)?;
     let args = CargoArgs::new(&options.cargo);
     let project = Project::find(&args)?;
     let publisher = Publisher::new(&options.outputs, &project)?;
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for case in &found.cases {
+        let needs = Needs::of(case.mode, options);
+        groups.entry(needs).or_default().push(case.clone());
+    }
     let mut supervisor = Supervisor::new(options.outputs.json)?;
-    let args = locate::narrow(args, &found.cases, &project, &mut supervisor)?;
-
-    let folder = ReportFolder::create(&project.own_folder)?;
-    let file = folder.path().join("cases.txt");
-    let tokens = Vec::from_iter(found.cases.iter().map(|case| case.token.as_str()));
-    fs::write(&file, tokens.join("\n")).map_err(Error::at("write", &file))?;
-    let mut cargo = project.cargo_test(&args);
-    cargo.env("LASTORDERS_REPLAY", &file);
-    let mut summary = Summary::of_replays(supervisor.run(cargo, folder, Show::ChosenTests)?);
+    let mut summary = Summary::empty("replay");
+    for (needs, cases) in groups {
+        let build = match needs {
+            Needs::Plain => Build::plain(&project),
+            Needs::Instrumented => Build::parallel(&project)?,
+            Needs::Hunted { instrumented } => Build::hunted(&project, &args, instrumented)?,
+        };
+        let mut args = locate::narrow(args.clone(), &cases, &project, &build, &mut supervisor)?;
+        let folder = ReportFolder::create(&project.own_folder)?;
+        let file = folder.path().join("cases.txt");
+        let tokens = Vec::from_iter(cases.iter().map(|case| case.token.as_str()));
+        fs::write(&file, tokens.join("\n")).map_err(Error::at("write", &file))?;
+        let is_hunted = matches!(needs, Needs::Hunted { .. });
+        if is_hunted && !args.chooses_targets() {
+            args = args.with("--tests");
+        }
+        let mut cargo = build.cargo_test(&args);
+        cargo.env("LASTORDERS_REPLAY", &file);
+        if is_hunted {
+            cargo.envs([("LASTORDERS_HUNT", "1"), ("RUST_TEST_THREADS", "1")]);
+        }
+        summary.add_replays(supervisor.run(cargo, folder, Show::ChosenTests)?);
+        if summary.is_interrupted {
+            break;
+        }
+    }
 
     summary.errors = found.damaged;
     for case in &found.cases {

@@ -13,6 +13,13 @@ pub(super) enum Verdict {
     /// It has no finding, but did not make all its runs.
     Incomplete,
     Fail,
+    /// This and those below are a hunt's.
+    Steady,
+    Flaky,
+    /// It fails every run, and without the lab too.
+    Broken,
+    /// The lab cannot judge it.
+    Skipped,
 }
 
 impl Verdict {
@@ -22,6 +29,10 @@ impl Verdict {
             Self::Expected => "expected",
             Self::Incomplete => "incomplete",
             Self::Fail => "fail",
+            Self::Steady => "steady",
+            Self::Flaky => "flaky",
+            Self::Broken => "broken",
+            Self::Skipped => "skipped",
         }
     }
 
@@ -40,6 +51,8 @@ impl Verdict {
 pub(super) struct Row {
     pub(super) search: Search,
     pub(super) verdict: Verdict,
+    /// A hunt's reason for the verdict.
+    pub(super) explanation: Option<String>,
     /// One for each finding, once they are written.
     pub(super) pages: Vec<PathBuf>,
 }
@@ -48,6 +61,9 @@ impl Row {
     /// Why the verdict is not a pass, where no finding says it.
     pub(super) fn reason(&self) -> Option<String> {
         let search = &self.search;
+        if self.explanation.is_some() {
+            return self.explanation.clone();
+        }
         if !search.is_done() {
             return Some(match search.suspects() {
                 0 => "it ended before it could report".into(),
@@ -62,7 +78,7 @@ impl Row {
 }
 
 pub(super) struct Summary {
-    /// `test` or `replay`.
+    /// `hunt`, `test` or `replay`.
     pub(super) command: &'static str,
     pub(super) status: u8,
     pub(super) is_interrupted: bool,
@@ -72,11 +88,36 @@ pub(super) struct Summary {
     pub(super) other_failures: Vec<String>,
     /// Why the command failed, where no row says it.
     pub(super) errors: Vec<String>,
+    pub(super) hunt: Option<HuntFacts>,
     /// The tokens whose reports cargo has printed.
     shown: Vec<String>,
 }
 
+/// What a hunt reports beside its rows.
+pub(super) struct HuntFacts {
+    pub(super) seed: u64,
+    /// Tests that were chosen, and turned out not to be `#[tokio::test]`s.
+    pub(super) other_tests: u64,
+    pub(super) ignored_tests: u64,
+    /// How the build differs from the project's own.
+    pub(super) notices: Vec<String>,
+}
+
 impl Summary {
+    pub(super) fn empty(command: &'static str) -> Self {
+        Self {
+            command,
+            status: 0,
+            is_interrupted: false,
+            shard: None,
+            rows: Vec::new(),
+            other_failures: Vec::new(),
+            errors: Vec::new(),
+            hunt: None,
+            shown: Vec::new(),
+        }
+    }
+
     /// A finding fails only if its test does.
     pub(super) fn of_tests(ended: Ended) -> Self {
         let is_searched = |(binary, test): &(Option<&str>, &str)| {
@@ -90,7 +131,8 @@ impl Summary {
             None => test.to_owned(),
         });
         let other_failures = others.filter(|_| ended.status != 0).collect();
-        let mut summary = Self::new("test", ended, |ended, search| match ended.status {
+        let mut summary = Self::empty("test");
+        summary.add(ended, |ended, search| match ended.status {
             0 => Some(true),
             // A test that expects findings fails when Ctrl-C comes before them.
             _ if ended.is_interrupted && !search.complete && search.findings.is_empty() => None,
@@ -105,36 +147,24 @@ impl Summary {
     }
 
     /// A finding always fails. The test's own result means little when its other searches skip.
-    pub(super) fn of_replays(ended: Ended) -> Self {
-        Self::new("replay", ended, |_, _| None)
+    pub(super) fn add_replays(&mut self, ended: Ended) {
+        self.add(ended, |_, _| None);
     }
 
-    fn new(
-        command: &'static str,
-        mut ended: Ended,
-        has_passed: impl Fn(&Ended, &Search) -> Option<bool>,
-    ) -> Self {
+    fn add(&mut self, mut ended: Ended, has_passed: impl Fn(&Ended, &Search) -> Option<bool>) {
         let mut searches = std::mem::take(&mut ended.searches);
         searches.retain(|search| !search.skipped);
         searches.sort_by_cached_key(|search| (search.suite(), search.test.clone()));
         let findings = searches.iter().flat_map(|search| &search.findings);
         let tokens = findings.filter_map(|finding| finding.token.clone());
-        let shown = tokens.filter(|t| ended.transcript.has_shown(t)).collect();
-        let rows = searches.into_iter().map(|search| Row {
+        (self.shown).extend(tokens.filter(|token| ended.transcript.has_shown(token)));
+        self.rows.extend(searches.into_iter().map(|search| Row {
             verdict: Verdict::of(&search, has_passed(&ended, &search)),
             search,
+            explanation: None,
             pages: Vec::new(),
-        });
-        Self {
-            command,
-            status: ended.status,
-            is_interrupted: ended.is_interrupted,
-            shard: None,
-            rows: rows.collect(),
-            other_failures: Vec::new(),
-            errors: Vec::new(),
-            shown,
-        }
+        }));
+        (self.status, self.is_interrupted) = (ended.status, ended.is_interrupted);
     }
 
     pub(super) fn rows_with(&self, verdict: Verdict) -> impl Iterator<Item = &Row> {

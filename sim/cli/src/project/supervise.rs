@@ -16,10 +16,10 @@ use super::transcript::Transcript;
 
 const TICK: Duration = Duration::from_millis(100);
 /// Time for the harness to print a verdict, or for a pipe that a stray process holds to drain.
-const SETTLE: Duration = Duration::from_millis(500);
+pub(super) const SETTLE: Duration = Duration::from_millis(500);
 /// A longer line is relayed in pieces.
 const LONGEST_LINE: u64 = 1 << 20;
-const BAR_STEPS: u64 = 1_000;
+pub(super) const BAR_STEPS: u64 = 1_000;
 
 /// Which lines of cargo's output the user sees.
 #[derive(Clone, Copy, PartialEq)]
@@ -64,6 +64,12 @@ impl Supervisor {
             uses_stderr,
             time: None,
         })
+    }
+
+    /// Waits for a moment. Returns the exit status for a signal, if one comes.
+    pub(super) fn listen(&mut self) -> Option<u8> {
+        let next = async { tokio::time::timeout(TICK, self.interrupts.next()).await };
+        self.runtime.block_on(next).ok()
     }
 
     /// For a step before the searches. An interruption is an error.
@@ -134,7 +140,7 @@ fn send_lines(reader: PipeReader, sender: &mpsc::Sender<Vec<u8>>) -> Option<()> 
 }
 
 /// It draws nothing unless standard error is a terminal.
-fn progress_bar() -> ProgressBar {
+pub(super) fn progress_bar() -> ProgressBar {
     let style = ProgressStyle::with_template("{prefix:>12.cyan.bold} [{bar:24}] {wide_msg}");
     let style = style.expect("the template is valid").progress_chars("=> ");
     ProgressBar::new(BAR_STEPS).with_style(style)

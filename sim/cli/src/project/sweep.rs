@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::build::Build;
 use super::cargo::Project;
 use super::cargo_args::CargoArgs;
 use super::error::{COULD_NOT_RUN, Error};
@@ -21,15 +22,19 @@ pub(super) fn run(options: &TestOptions) -> Result<u8, Error> {
     let args = CargoArgs::new(&options.cargo);
     let project = Project::find(&args)?;
     let publisher = Publisher::new(&options.outputs, &project)?;
+    let build = match options.parallel {
+        true => Build::parallel(&project)?,
+        false => Build::plain(&project),
+    };
     let mut supervisor = Supervisor::new(options.outputs.json)?;
     let folder = || ReportFolder::create(&project.own_folder);
     let only_looks = args.has("--no-run") || args.harness.iter().any(|arg| arg == "--list");
 
-    let mut cargo = project.cargo_test(&args);
+    let mut cargo = build.cargo_test(&args);
     let mut failed_build = None;
     if let Some(time) = options.time.filter(|_| !only_looks) {
         // Nothing lists lab tests, so they are counted by a pass in which each skips at once.
-        let mut count = project.cargo_test(&args);
+        let mut count = build.cargo_test(&args);
         count.env("LASTORDERS_REPLAY", TOKEN_OF_NO_TEST);
         // A test that failed for its skip would hide its later searches.
         count.env_remove("LASTORDERS_STRICT");
@@ -45,7 +50,11 @@ pub(super) fn run(options: &TestOptions) -> Result<u8, Error> {
         ("LASTORDERS_RUNS", options.runs.map(|n| n.to_string())),
         ("LASTORDERS_SEED", options.seed.map(|n| n.to_string())),
         ("LASTORDERS_JOBS", options.jobs.map(|n| n.to_string())),
-        ("LASTORDERS_SHARD", options.shard.clone()),
+        (
+            "LASTORDERS_SHARD",
+            options.shard.map(|shard| shard.to_string()),
+        ),
+        ("LASTORDERS_PARALLEL", options.parallel.then(|| "1".into())),
         ("LASTORDERS_STRICT", options.strict.then(|| "1".into())),
     ];
     cargo.envs(settings.iter().filter_map(|(k, v)| Some((k, v.as_ref()?))));
@@ -58,7 +67,7 @@ pub(super) fn run(options: &TestOptions) -> Result<u8, Error> {
         return Ok(ended.status);
     }
     let mut summary = Summary::of_tests(ended);
-    summary.shard = options.shard.clone();
+    summary.shard = options.shard.map(|shard| shard.to_string());
     let is_explained = summary.is_interrupted
         || !summary.other_failures.is_empty()
         || summary.rows_with(Verdict::Fail).next().is_some();

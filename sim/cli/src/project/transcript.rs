@@ -32,7 +32,7 @@ pub(super) struct Transcript {
 impl Transcript {
     /// `line` has no colour codes.
     pub(super) fn read(&mut self, line: &str) {
-        if line.contains("LASTORDERS_REPLAY=") {
+        if line.contains("LASTORDERS_REPLAY=") || line.contains("lastorders replay ") {
             self.replay_lines.push(line.to_owned());
         }
         if let Some(binary) = binary_started(line) {

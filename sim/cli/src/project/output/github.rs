@@ -44,7 +44,7 @@ impl Annotation {
 pub(super) fn render(summary: &Summary, workspace: &Path) -> String {
     let repository = repository(workspace);
     let mut errors = Vec::new();
-    for row in summary.rows_with(Verdict::Fail) {
+    for row in (summary.rows_with(Verdict::Fail)).chain(summary.rows_with(Verdict::Flaky)) {
         errors.extend(row.search.findings.iter().map(|finding| Annotation {
             place: place(finding, workspace, &repository).unwrap_or_default(),
             title: format!("{} ({})", finding.heading(), row.search.title),
@@ -52,8 +52,9 @@ pub(super) fn render(summary: &Summary, workspace: &Path) -> String {
         }));
         errors.extend(Annotation::of_reason(row).filter(|_| row.search.error.is_some()));
     }
-    let incomplete = summary.rows_with(Verdict::Incomplete);
-    let warnings = incomplete.filter_map(Annotation::of_reason).collect();
+    let unjudged = [Verdict::Incomplete, Verdict::Broken, Verdict::Skipped].into_iter();
+    let unjudged = unjudged.flat_map(|verdict| summary.rows_with(verdict));
+    let warnings = unjudged.filter_map(Annotation::of_reason).collect();
     commands("error", errors) + &commands("warning", warnings)
 }
 

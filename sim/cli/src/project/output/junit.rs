@@ -51,9 +51,10 @@ fn search_case(row: &Row, name: String) -> TestCase {
     let reports = Vec::from_iter(search.findings.iter().map(|f| printable_lines(&f.text)));
     let mut output = Vec::from_iter(search.notes.iter().map(|note| printable(note)));
     let mut status = match row.verdict {
-        Verdict::Pass | Verdict::Expected => TestCaseStatus::success(),
-        Verdict::Incomplete => TestCaseStatus::skipped(),
-        Verdict::Fail => TestCaseStatus::non_success(NonSuccessKind::Failure),
+        Verdict::Pass | Verdict::Expected | Verdict::Steady => TestCaseStatus::success(),
+        Verdict::Incomplete | Verdict::Skipped => TestCaseStatus::skipped(),
+        Verdict::Fail | Verdict::Flaky => TestCaseStatus::non_success(NonSuccessKind::Failure),
+        Verdict::Broken => TestCaseStatus::non_success(NonSuccessKind::Error),
     };
     if let Some(finding) = search.findings.first() {
         status.set_type(printable(&finding.kind));

@@ -1,6 +1,7 @@
 //! Everything that a command writes once the tests have run.
 
 mod github;
+mod hunt;
 mod json;
 mod junit;
 mod page;
@@ -60,7 +61,10 @@ impl<'a> Publisher<'a> {
         }
         summary.errors.extend(failures.iter().map(Error::to_string));
 
-        let mut text = table::render(&summary);
+        let mut text = match &summary.hunt {
+            Some(facts) => hunt::render(&summary, facts),
+            None => table::render(&summary),
+        };
         if self.outputs.github || std::env::var("GITHUB_ACTIONS").is_ok_and(|on| on == "true") {
             text += &github::render(&summary, self.workspace);
         }

@@ -72,7 +72,7 @@ fn details(row: &Row) -> Vec<String> {
     lines
 }
 
-fn nearby(path: &Path) -> &Path {
+pub(super) fn nearby(path: &Path) -> &Path {
     let here = std::env::current_dir().unwrap_or_default();
     path.strip_prefix(here).unwrap_or(path)
 }
