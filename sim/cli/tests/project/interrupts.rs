@@ -57,7 +57,7 @@ fn ctrl_c_prints_what_was_found_so_far() {
     ran.says("1 shop racy").says("lastorders test: interrupted");
     assert!(
         shop.read("proptest-regressions/shop/shop.racy.txt")
-            .contains("\nv1.")
+            .contains("\nv2.")
     );
 }
 
@@ -78,6 +78,26 @@ fn a_second_ctrl_c_ends_a_search_that_cannot_stop() {
         !is_alive()
     });
     job.finish().exits(130).says("incomplete 0 0 shop deaf");
+}
+
+#[test]
+#[ignore = "builds the lab"]
+fn ctrl_c_ends_a_hunt_with_its_findings_and_no_file_changed() {
+    let project = Scratch::flakes();
+    let before = project.files();
+    let line = "hunt --workspace --test planted select_branch --time 1h --seed 1 --json";
+    let job = Job::start(&project, line);
+    wait_until(|| {
+        project
+            .read("stderr")
+            .contains("Flaky flaky::select_branch")
+    });
+    job.press_ctrl_c();
+    let ran = job.finish().exits(130).says("hunt: interrupted. 1 flaky");
+    assert_eq!(ran.test("flaky::select_branch")["result"], "flaky");
+    let mut after = project.files();
+    after.retain(|path, _| !path.ends_with("stdout") && !path.ends_with("stderr"));
+    assert_eq!(after, before);
 }
 
 /// GitHub runs a step as a script, and signals only the shell.

@@ -1,11 +1,13 @@
-//! `lastorders test` and `lastorders replay`, driven from a scratch cargo project.
+//! `lastorders hunt`, `test` and `replay`, driven from scratch cargo projects.
 //!
-//! Those that build it are ignored, since its cold build is slow. `.ci/trials/cli.sh` runs them.
+//! Those that build the lab are ignored, since its cold build is slow. `.ci/trials/cli.sh` runs them.
 #![cfg(target_os = "linux")]
 
 mod cargo_settings;
+mod hunt;
 mod interrupts;
 mod outputs;
+mod parallel;
 mod refusals;
 mod released;
 mod replay;

@@ -1,5 +1,6 @@
 //! A user's project in a folder of its own. Every copy shares one build.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -81,6 +82,24 @@ impl Scratch {
         project
     }
 
+    /// A copy of `flakes/`, which has tokio tests and no lockfile.
+    pub(crate) fn flakes() -> Self {
+        let scratch = Self {
+            folder: TempDir::with_prefix("some flakes ").unwrap(),
+            target: target(),
+        };
+        let original = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/project/flakes");
+        for (path, text) in files_in(&original) {
+            let name = path.strip_prefix(&original).unwrap();
+            scratch.write(name.to_str().unwrap(), &text);
+        }
+        scratch
+    }
+
+    pub(crate) fn files(&self) -> BTreeMap<PathBuf, String> {
+        files_in(self.folder.path())
+    }
+
     pub(crate) fn path(&self, file: &str) -> PathBuf {
         self.folder.path().join(file)
     }
@@ -128,6 +147,15 @@ impl Scratch {
     }
 }
 
+fn files_in(folder: &Path) -> BTreeMap<PathBuf, String> {
+    let paths = fs::read_dir(folder).unwrap().map(|e| e.unwrap().path());
+    let files = paths.flat_map(|path| match path.is_dir() {
+        true => files_in(&path),
+        false => [(path.clone(), fs::read_to_string(path).unwrap())].into(),
+    });
+    files.collect()
+}
+
 #[derive(Debug)]
 pub(crate) struct Ran {
     pub(crate) status: Option<i32>,
@@ -166,9 +194,19 @@ impl Ran {
 
     #[track_caller]
     pub(crate) fn search(&self, title: &str) -> Value {
+        self.entry("searches", "title", title)
+    }
+
+    #[track_caller]
+    pub(crate) fn test(&self, name: &str) -> Value {
+        self.entry("tests", "name", name)
+    }
+
+    #[track_caller]
+    fn entry(&self, list: &str, key: &str, value: &str) -> Value {
         let json = self.json();
-        let mut searches = json["searches"].as_array().unwrap().iter();
-        searches.find(|s| s["title"] == title).unwrap().clone()
+        let mut entries = json[list].as_array().unwrap().iter();
+        entries.find(|entry| entry[key] == value).unwrap().clone()
     }
 }
 

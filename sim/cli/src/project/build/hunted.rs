@@ -40,7 +40,7 @@ impl Build {
             build.notify(atomics::IMPOSSIBLE.into());
         }
 
-        let site = Site::new(project, args);
+        let site = Site::new(project, args)?;
         let _alone = files::lock(&site.shared)?;
         let stand_in = site.prepare()?;
         if let Some(notice) = site.newer_tokio() {
@@ -48,8 +48,7 @@ impl Build {
         }
         build.displaced = LOCKFILE_OPTIONS;
         build.options = site.lockfile_options(&site.chosen_manifest()?);
-        let patch = format!("patch.crates-io.tokio-macros.path={}", quoted(&stand_in));
-        for setting in profile_settings(args).into_iter().chain([patch]) {
+        for setting in profile_settings(args).into_iter().chain([patch(&stand_in)]) {
             build.options.extend(["--config".into(), setting.into()]);
         }
         Ok(build)
@@ -73,6 +72,18 @@ fn profile_settings(args: &CargoArgs) -> Vec<String> {
         settings.push(format!("profile.dev.package.{name}.incremental=false"));
     }
     settings
+}
+
+fn patch(stand_in: &Path) -> String {
+    format!("patch.crates-io.tokio-macros.path={}", quoted(stand_in))
+}
+
+/// An older cargo warns of the setting, and ignores it.
+fn reads_lockfile_setting(args: &CargoArgs) -> Result<bool, Error> {
+    let said = output(cargo("--version"), "tell its version")?;
+    let said = String::from_utf8_lossy(&said);
+    let minor = said.split('.').nth(1).and_then(|minor| minor.parse().ok());
+    Ok(minor.is_none_or(|minor: u32| minor >= 97) || said.contains("nightly") || args.has("-Z"))
 }
 
 fn quoted(path: &Path) -> Value {
@@ -100,20 +111,22 @@ struct Site<'a> {
     shared: PathBuf,
     own: PathBuf,
     mirror: Mirror,
+    reads_lockfile_setting: bool,
 }
 
 impl<'a> Site<'a> {
-    fn new(project: &'a Project, args: &'a CargoArgs) -> Self {
+    fn new(project: &'a Project, args: &'a CargoArgs) -> Result<Self, Error> {
         let shared = project.own_folder.join("hunt/sources");
         let root = project.root.as_os_str().as_encoded_bytes();
         let own = shared.join(format!("{:08x}", hash(root) as u32));
-        Self {
+        Ok(Self {
             project,
             args,
             mirror: Mirror::new(project, own.join("mirror")),
             shared,
             own,
-        }
+            reads_lockfile_setting: reads_lockfile_setting(args)?,
+        })
     }
 
     /// Returns the folder of the stand-in for tokio-macros.
@@ -162,7 +175,7 @@ impl<'a> Site<'a> {
         let dependencies = self.project.members.iter().flat_map(|m| &m.dependencies);
         if lock.contains("lastorders") || { dependencies }.any(|d| d.name.contains("lastorders")) {
             manifests.iter().try_for_each(write)?;
-            if let Some(own) = self.packages()?.iter().find(|p| p.name == "lastorders") {
+            if let Some(own) = self.packages(None)?.iter().find(|p| p.name == "lastorders") {
                 lab = graft::dependency_on(own)?;
             }
         }
@@ -172,14 +185,20 @@ impl<'a> Site<'a> {
             manifest::add_for_tests(manifest, graft::LINK, &link);
         }
         manifests.iter().try_for_each(write)?;
-        graft::write_stand_in(&self.shared, &self.packages()?)
+        let stand_in = graft::write_stand_in(&self.shared, &self.packages(None)?)?;
+        // The build would lock it too, but tell the user of packages that are not theirs.
+        self.packages(Some(&stand_in))?;
+        Ok(stand_in)
     }
 
-    fn packages(&self) -> Result<Vec<Package>, Error> {
+    fn packages(&self, stand_in: Option<&Path>) -> Result<Vec<Package>, Error> {
         let mut command = cargo("metadata");
         command.args(["--filter-platform", &self.project.compiler.target]);
         command.args(self.args.only(SETTING));
         command.args(self.lockfile_options(&self.project.root.join("Cargo.toml")));
+        if let Some(stand_in) = stand_in {
+            command.args(["--config", &patch(stand_in)]);
+        }
         let purpose = "add the lab and its tokio to a copy of the project";
         Ok(Metadata::read(command, purpose)?.packages)
     }
@@ -201,9 +220,11 @@ impl<'a> Site<'a> {
             options.push("--offline".into());
         }
         // The user's setting may name a lockfile of their own, which cargo would write to.
-        let lockfile = quoted(&self.mirror.image_of(&self.mirror.lockfile));
-        let setting = format!("resolver.lockfile-path={lockfile}");
-        options.extend(["--config".into(), setting.into()]);
+        if self.reads_lockfile_setting {
+            let lockfile = quoted(&self.mirror.image_of(&self.mirror.lockfile));
+            let setting = format!("resolver.lockfile-path={lockfile}");
+            options.extend(["--config".into(), setting.into()]);
+        }
         options
     }
 
@@ -215,8 +236,8 @@ impl<'a> Site<'a> {
         let theirs = theirs.or_else(|| Some(pins.next()?.req.trim_start_matches('=').into()))?;
         (theirs != ours).then(|| {
             format!(
-                "the project has tokio {theirs}, and the lab needs a newer one. This build alone \
-                 uses tokio {ours}; your Cargo.lock is unchanged"
+                "for the lab's sake, this build alone uses tokio {ours} in place of {theirs}. \
+                 Your Cargo.lock is unchanged"
             )
         })
     }

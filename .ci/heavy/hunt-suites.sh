@@ -1,0 +1,5 @@
+#!/usr/bin/env bash
+# `lastorders hunt` on every published suite of docs/hunt.md. The argument is the runs for each test.
+set -euo pipefail
+source "$(dirname "$0")/../trials/hunt/common.sh"
+python3 .ci/trials/hunt/suites.py "$lastorders" "$work/suites" "${1:-200}"

@@ -1,0 +1,133 @@
+"""Hunts published test suites, and fails on a false alarm, a missed flake or too many skips.
+
+usage: suites.py LASTORDERS FOLDER RUNS [SUITE]...
+
+The suites become one workspace in FOLDER, so that their dependencies are built once. Their sources
+are not edited. Their manifests lose only the dependencies of examples and benchmarks.
+"""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tarfile
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+Json = dict[str, Any]
+RESULTS = ["steady", "flaky", "broken", "skipped"]
+
+
+@dataclass
+class Suite:
+    version: str
+    tests: int
+    features: list[str] = field(default_factory=list)
+    unused: list[str] = field(default_factory=list)
+
+
+SUITES = {
+    "mini-redis": Suite("0.4.1", 11),
+    "tokio-util": Suite("0.7.20", 150, ["full"]),
+    "tokio-stream": Suite("0.1.19", 100, ["full"]),
+    "tokio-graceful-shutdown": Suite(
+        "0.20.0", 45, unused=["console-subscriber", "hyper", "hyper-util", "http-body-util"]
+    ),
+    "hyper-util": Suite("0.1.22", 70, ["full"]),
+    "tokio-io-timeout": Suite("1.2.1", 5),
+    "stream-cancel": Suite("0.8.2", 4),
+    "tokio-rayon": Suite("2.1.0", 10),
+    "deadpool": Suite("0.13.1", 25, ["rt_tokio_1"], ["criterion", "config", "async-std", "smol-macros"]),
+    "bb8": Suite("0.9.1", 26),
+    "tower": Suite("0.5.3", 55, ["full"]),
+}
+# These would look up a public name, or use an interface other than loopback.
+NOT_ON_LOOPBACK = ["locally_resolved", "connect::http::tests"]
+# mini-redis relies on current_thread's order in these.
+NEED_ANY_ORDER = ["key_value_timeout", "pub_sub"]
+
+
+def explained() -> set[str]:
+    lines = Path(__file__).with_name("flaky.txt").read_text().splitlines()
+    return {line for line in lines if line and not line.startswith(("#", " "))}
+
+
+def unpack(name: str, folder: Path) -> str:
+    suite = SUITES[name]
+    release = f"{name}-{suite.version}"
+    if not (folder / release).exists():
+        subprocess.run(["cargo", "info", "--quiet", f"{name}@{suite.version}"], check=True, stdout=subprocess.DEVNULL, cwd="/")
+        home = Path(os.environ.get("CARGO_HOME", Path.home() / ".cargo"))
+        with tarfile.open(next(home.glob(f"registry/cache/*/{release}.crate"))) as archive:
+            archive.extractall(folder, filter="data")
+        manifest = folder / release / "Cargo.toml"
+        tables = re.split(r"(?m)^(?=\[)", manifest.read_text())
+        unused = tuple(f"[dev-dependencies.{each}]" for each in suite.unused)
+        manifest.write_text("".join(table for table in tables if not table.startswith(unused)))
+    return release
+
+
+def lastorders(program: str, folder: Path, arguments: list[str]) -> Json:
+    ran = subprocess.run([program, arguments[0], "--json", *arguments[1:]], cwd=folder, stdout=subprocess.PIPE)
+    if ran.returncode not in (0, 1):
+        sys.exit(f"lastorders {arguments[0]} ended with status {ran.returncode}")
+    result: Json = json.loads(ran.stdout)
+    return result
+
+
+def faults_of(tests: list[Json], names: list[str]) -> list[str]:
+    """Prints the counts."""
+    faults = []
+    print(f"| Suite | Tests | {' | '.join(RESULTS)} |\n|---|---|---|---|---|---|")
+    for name in [*names, "all"]:
+        counts = Counter(test["result"] for test in tests if name in (test["package"], "all"))
+        title = f"{name} {SUITES[name].version}" if name in SUITES else name
+        print(f"| {title} | {counts.total()} | {' | '.join(str(counts[result]) for result in RESULTS)} |")
+        if name in SUITES and counts.total() < SUITES[name].tests:
+            faults.append(f"{name}: only {counts.total()} tests ran")
+    if sum(test["result"] == "skipped" for test in tests) > len(tests) / 10:
+        faults.append("over a tenth of the tests were skipped")
+    for test in tests:
+        title = f"{test['package']} {test['binary']} {test['name']}"
+        if test["result"] == "broken" or test["result"] == "flaky" and title not in explained():
+            faults.append(f"{title} is {test['result']}, and flaky.txt does not say why")
+    return faults
+
+
+def faults_in_any_order(program: str, folder: Path, build: list[str]) -> list[str]:
+    binaries = ["--test=server", "--test=client", "--test=buffer"]
+    hunt = lastorders(program, folder, ["hunt", "--any-order", "--seed=1", "--runs=300", *build, *binaries])
+    tests = {test["name"]: test for test in hunt["tests"] if test["package"] == "mini-redis"}
+    faults = []
+    for name in NEED_ANY_ORDER:
+        if tests[name]["result"] != "flaky":
+            faults.append(f"--any-order missed {name}")
+            continue
+        replay = lastorders(program, folder, ["replay", tests[name]["token"], *build, *binaries])
+        sites = [finding["site"] for search in replay["searches"] for finding in search["findings"]]
+        if sites != [tests[name]["findings"][0]["site"]]:
+            faults.append(f"{name} did not replay")
+    return faults
+
+
+def main(program: str, folder: Path, runs: str, names: list[str]) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    members = [unpack(name, folder) for name in names]
+    (folder / "Cargo.toml").write_text(f'[workspace]\nresolver = "2"\nmembers = {json.dumps(members)}\n')
+    features = [f"--features={name}/{feature}" for name in names for feature in SUITES[name].features]
+    build = ["--workspace", *features]
+    skips = [f"--skip={name}" for name in NOT_ON_LOOPBACK]
+    hunt = lastorders(program, folder, ["hunt", "--seed=1", f"--runs={runs}", *build, "--", *skips])
+    (folder / "hunt.json").write_text(json.dumps(hunt))
+    faults = faults_of(hunt["tests"], names)
+    if "mini-redis" in names:
+        faults += faults_in_any_order(program, folder, build)
+    if faults:
+        sys.exit("\n".join(faults))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], Path(sys.argv[2]), sys.argv[3], sys.argv[4:] or list(SUITES))

@@ -1,0 +1,3 @@
+fn main() {
+    panic!("a hunt must leave this alone");
+}
