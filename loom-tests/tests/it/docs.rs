@@ -1,4 +1,4 @@
-//! The samples in docs/model-checking.md span two crates, so a doctest cannot compile them.
+//! The loom samples in docs/model-checking.md span two crates, so a doctest cannot compile them.
 
 #[test]
 fn the_page_quotes_the_code_that_runs() {

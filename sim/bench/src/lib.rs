@@ -1,12 +1,15 @@
 //! What the driver asks of each simulator's program. Orders and answers travel as JSON.
 
 use std::fmt;
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
 
 use serde::{Deserialize, Serialize};
 
 /// A search that has not failed after this many runs is a miss.
 pub const RUN_BUDGET: u64 = 10_000;
 pub const BASE_SEEDS: u64 = 100;
+pub const WINDOW_SEEDS: u64 = 10;
 /// No further base seed is tried on a race that has taken this many runs: misses are slow.
 pub const RUNS_PER_RACE: u64 = 3 * RUN_BUDGET;
 /// How many runs of each repaired twin must pass.
@@ -31,11 +34,34 @@ pub enum Scheduler {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Work {
     /// One server and two clients over TCP, for so much virtual time.
-    Echo { millis: u64 },
+    Echo {
+        millis: u64,
+    },
     /// The repaired twin of the channel race.
     Tiny,
     /// So many tasks, each asleep until a time of its own.
-    Sleepers { tasks: u64 },
+    Sleepers {
+        tasks: u64,
+    },
+    /// The long echo, with a process for each run.
+    IsolatedEcho,
+    /// So many `spawn_blocking` closures, all asleep at once.
+    Closures {
+        count: u64,
+    },
+    /// So many connections, all open at once.
+    Connections {
+        count: u64,
+    },
+    Bulk {
+        megabytes: u64,
+    },
+    /// A server that leaves one task behind, asleep for ever or ticking.
+    Leak {
+        ticks: bool,
+    },
+    /// One round trip on real loopback, outside any run.
+    RealEcho,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -48,6 +74,8 @@ pub enum Job {
     HitRates { with_heartbeat: bool },
     /// Answered by the number of choices that the rmcp leak shrinks to.
     Shrink { seed: u64 },
+    /// Answered by how many seeds find the race in 1,000 runs.
+    Windows { windows: u64, noise: u64 },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -81,6 +109,21 @@ impl Hunt {
 /// The search of a simulator that takes one seed a run. No two base seeds share a run.
 pub fn first_failure(base_seed: u64, budget: u64, fails: impl Fn(u64) -> bool) -> Option<u64> {
     (1..=budget).find(|run| fails(base_seed * RUN_BUDGET + run))
+}
+
+/// Does [`Work::RealEcho`] on one thread, so that only the calls are timed.
+pub fn real_echo(round_trips: u64) -> std::io::Result<()> {
+    let listener = TcpListener::bind("127.0.0.1:0")?;
+    let mut ends = [
+        TcpStream::connect(listener.local_addr()?)?,
+        listener.accept()?.0,
+    ];
+    for _ in 0..round_trips * 2 {
+        ends[0].write_all(&[0; 32])?;
+        ends[1].read_exact(&mut [0; 32])?;
+        ends.reverse();
+    }
+    Ok(())
 }
 
 /// The order that this program was started with.

@@ -4,15 +4,13 @@ use std::fmt;
 
 #[derive(Default)]
 pub struct Report {
-    targets: Vec<Vec<String>>,
+    results: Vec<Vec<String>>,
     details: Vec<String>,
 }
 
 impl Report {
-    pub fn target(&mut self, measure: &str, target: &str, result: String, is_met: bool) {
-        let verdict = if is_met { "met" } else { "**missed**" };
-        let cells = [measure, target, &result, verdict];
-        self.targets.push(cells.map(String::from).into());
+    pub fn result(&mut self, measure: &str, result: String) {
+        self.results.push(vec![measure.to_owned(), result]);
     }
 
     pub fn detail(&mut self, header: &[impl AsRef<str>], rows: &[Vec<String>]) {
@@ -22,9 +20,9 @@ impl Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if !self.targets.is_empty() {
-            let header = ["Measure", "Target", "Result", "Verdict"];
-            writeln!(f, "{}", table(&header, &self.targets))?;
+        if !self.results.is_empty() {
+            let header = ["Measure", "Result"];
+            writeln!(f, "{}", table(&header, &self.results))?;
         }
         self.details
             .iter()

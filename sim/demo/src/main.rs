@@ -1,8 +1,10 @@
 //! `cargo lab`: searches real code, and checks that each verdict is the expected one.
 
+mod flaky_test;
 mod lifetime;
 mod mcp_table;
 mod register_after_sweep;
+mod rule;
 mod trial;
 
 use std::process::ExitCode;
@@ -42,6 +44,8 @@ fn trials() -> Vec<Trial> {
         Trial::new(name, "rmcp, repaired", None, rmcp(true)),
     ];
     trials.extend(lifetime::trials());
+    trials.extend(flaky_test::trials());
+    trials.extend(rule::trials());
     trials.extend(mcp_table::ci_hang_trials());
     trials
 }
@@ -119,6 +123,7 @@ fn verdict(outcome: &Outcome) -> String {
     let mut kinds: Vec<_> = kinds.map(|kind| kind.to_string()).collect();
     kinds.dedup();
     match (kinds.is_empty(), outcome.is_complete()) {
+        (true, true) if outcome.is_exhaustive() => "clean, in every schedule".into(),
         (true, true) => "clean".into(),
         (true, false) => "incomplete".into(),
         (false, _) => kinds.join(", "),

@@ -26,6 +26,10 @@ pub(crate) fn scenarios(name: Option<&str>) -> Vec<Scenario> {
     Scenario::ALL.iter().copied().filter(is_wanted).collect()
 }
 
+const LEFT_OUT: &str = "\
+Two of rmcp's cells leave something out. Its server here has no TaskManager, which is what leaks in
+register-after-sweep above. And slow-discovery uses our client: rmcp's own downgrades after a stall.";
+
 pub(crate) fn ci_hang_trials() -> [Trial; 3] {
     let trial = |subject, probe, profile, expected| {
         Trial::new("ci-hang", subject, expected, move |lab| {
@@ -84,6 +88,9 @@ pub(crate) fn print(
             table.add(&report, expected, is_shown)
         });
         print_row(scenario.name(), cells);
+    }
+    if only.is_none_or(|only| only == "rmcp") && scenarios.len() > 1 {
+        println!("\n{LEFT_OUT}");
     }
     table
 }

@@ -1,6 +1,6 @@
 //! Finds shutdown races in unmodified tokio code, and replays them from one line.
 //!
-//! The lab runs a scenario a thousand times on a simulated clock and network. It varies the order
+//! The lab runs a scenario a thousand times on simulated clocks, sockets and threads. It varies the order
 //! of tasks, stalls them, and lands the stop at each step in turn. A task that outlives its
 //! server, a hang, a panic or a broken promise is shrunk and reported with a replay line.
 //!

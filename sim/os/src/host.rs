@@ -133,11 +133,13 @@ pub fn watch_atomics(watches: bool) {
 }
 
 #[allow(dead_code, reason = "only some targets have the hooks")]
+#[inline]
 pub(crate) fn watches_atomics() -> bool {
     WATCHES_ATOMICS.get()
 }
 
 /// Returns whether the thread was hosted before.
+#[inline]
 pub(crate) fn set_hosted(is_hosted: bool) -> bool {
     IS_HOSTED.replace(is_hosted)
 }
@@ -145,18 +147,21 @@ pub(crate) fn set_hosted(is_hosted: bool) -> bool {
 struct Restore(bool);
 
 impl Drop for Restore {
+    #[inline]
     fn drop(&mut self) {
         set_hosted(self.0);
     }
 }
 
 /// Runs code under test: its calls go to the thread's host.
+#[inline]
 pub fn hosted<R>(work: impl FnOnce() -> R) -> R {
     let _restore = Restore(set_hosted(true));
     work()
 }
 
 /// Runs the lab's own code: its calls go to libc.
+#[inline]
 pub fn unhosted<R>(work: impl FnOnce() -> R) -> R {
     let _restore = Restore(set_hosted(false));
     work()
@@ -175,6 +180,7 @@ pub fn host() -> Option<Rc<dyn Host>> {
 }
 
 /// Asks the [`host`], with the thread [`unhosted`] meanwhile.
+#[inline]
 pub fn with_host<R>(ask: impl FnOnce(&dyn Host) -> R) -> Option<R> {
     host().map(|host| unhosted(|| ask(&*host)))
 }

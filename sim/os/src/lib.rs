@@ -45,8 +45,8 @@ pub use host::{
 pub use lend::Lent;
 pub use platform::{
     Channel, Futex, Gate, Process, SUPPORTED, ThreadLocals, ThreadSlot, catch_crashes, deliver,
-    deprioritise, exit_at_once, fork, has_handler, own_pthread, spawn_thread, stack_id, thread_id,
-    trap_raw_system_calls,
+    deprioritise, exit_at_once, fork, has_handler, on_any_processor, on_one_processor, own_pthread,
+    spawn_thread, stack_id, thread_id, trap_raw_system_calls,
 };
 pub use waker::watching_clones;
 

@@ -150,6 +150,12 @@ pub fn own_pthread() -> usize {
     0
 }
 
+pub fn on_one_processor<R>(work: impl FnOnce() -> R) -> R {
+    work()
+}
+
+pub fn on_any_processor() {}
+
 pub fn thread_id() -> u32 {
     0
 }

@@ -4,14 +4,20 @@
 mod echo;
 #[path = "../work/heartbeat.rs"]
 mod heartbeat;
+#[path = "../work/loads.rs"]
+mod loads;
 #[path = "../work/races.rs"]
 mod races;
 
+use std::net::Ipv4Addr;
 use std::sync::Mutex;
 use std::time::Duration;
 
 use lastorders::{Lab, Outcome, Sim};
-use lastorders_bench::{Hunt, Job, Simulator, Work, answer, answer_with_peak_memory, order};
+use lastorders_bench::{
+    Hunt, Job, Simulator, WINDOW_SEEDS, Work, answer, answer_with_peak_memory, order, real_echo,
+};
+use tokio::net::{TcpListener, TcpStream};
 use tokio::time::sleep;
 
 use crate::heartbeat::hit_rate;
@@ -23,10 +29,18 @@ fn main() {
     };
     let lab = || Lab::new().jobs(threads).seed(1);
     match job {
+        Job::Repeat {
+            work: Work::RealEcho,
+            runs,
+        } => {
+            real_echo(runs).expect("loopback works");
+            answer_with_peak_memory();
+        }
         Job::Repeat { work, runs } => {
             let outcome = repeat(lab().runs(runs), work);
-            let is_clean = outcome.findings().is_empty();
-            assert!(is_clean && outcome.runs() == runs, "{outcome}");
+            let is_as_planned =
+                outcome.findings().len() == usize::from(matches!(work, Work::Leak { .. }));
+            assert!(is_as_planned && outcome.runs() == runs, "{outcome}");
             answer_with_peak_memory();
         }
         Job::Hunt => answer(RACES.map(|race| {
@@ -43,6 +57,18 @@ fn main() {
             let rate = hit_rate(lab(), with_heartbeat, move |sim| planted(sim, race, false));
             (format!("{race:?}"), rate)
         })),
+        Job::Windows { windows, noise } => {
+            let search = |seed| {
+                lab()
+                    .seed(seed)
+                    .explore(move |sim| loads::windows(sim, windows, noise))
+            };
+            answer(
+                (0..WINDOW_SEEDS)
+                    .filter(|&seed| !search(seed).findings().is_empty())
+                    .count(),
+            );
+        }
         Job::Shrink { .. } => panic!("{job:?} needs rmcp"),
     }
 }
@@ -54,6 +80,12 @@ fn repeat(lab: Lab, work: Work) -> Outcome {
             echo::assert_all_answered(outcome.runs());
             outcome
         }
+        Work::IsolatedEcho => lab.isolate(true).explore(|sim| echo(sim, 30_000)),
+        Work::Closures { count } => lab.explore(move |_| loads::closures(count)),
+        Work::Connections { count } => lab.explore(move |_| loads::connections(count)),
+        Work::Bulk { megabytes } => lab.explore(move |_| loads::bulk(megabytes)),
+        Work::Leak { ticks } => lab.explore(move |sim| loads::leak(sim, ticks)),
+        Work::RealEcho => unreachable!("it makes no run"),
         Work::Tiny => lab.explore(|sim| async move {
             sim.server("server", |_| races::tiny());
         }),
@@ -65,16 +97,16 @@ fn repeat(lab: Lab, work: Work) -> Outcome {
 
 /// The server ignores the stop, so that every run does all of the work, as the peers' do.
 async fn echo(sim: Sim, millis: u64) {
-    let own = sim.clone();
+    let address = (Ipv4Addr::LOCALHOST, echo::PORT);
     sim.server("server", |_| async move {
-        let listener = own.listen(echo::PORT).await?;
+        let listener = TcpListener::bind(address).await?;
         echo::server(|| listener.accept()).await
     });
     for name in echo::CLIENTS {
-        let own = sim.clone();
-        sim.client(name, async move {
-            echo::client(millis, || own.connect("server", echo::PORT)).await
-        });
+        sim.client(
+            name,
+            echo::client(millis, move || TcpStream::connect(address)),
+        );
     }
 }
 

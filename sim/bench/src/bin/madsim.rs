@@ -29,7 +29,7 @@ fn main() {
                     echo::assert_all_answered(runs);
                 }
                 Work::Tiny => (0..runs).for_each(|seed| run(thread_per_run, seed, races::tiny())),
-                Work::Sleepers { .. } => panic!("only the lab does {work:?}"),
+                _ => panic!("only the lab does {work:?}"),
             }
             answer_with_peak_memory();
         }

@@ -36,7 +36,8 @@ fn main() {
                     echo::assert_all_answered(runs);
                 }
                 Work::Tiny => (0..runs).for_each(|seed| alone(sim(seed), races::tiny())),
-                Work::Sleepers { .. } => panic!("only the lab does {work:?}"),
+                Work::RealEcho => lastorders_bench::real_echo(runs).expect("loopback works"),
+                _ => panic!("only the lab does {work:?}"),
             }
             answer_with_peak_memory();
         }

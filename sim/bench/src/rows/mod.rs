@@ -1,4 +1,4 @@
-//! What is measured, and against which target.
+//! What is measured.
 
 mod scale;
 mod search;
@@ -11,14 +11,16 @@ use crate::report::Report;
 
 type Measure = fn(&mut Programs, &mut Report) -> Result<()>;
 
-pub const ROWS: [(&str, Measure); 9] = [
+pub const ROWS: [(&str, Measure); 11] = [
     ("tcp-long", speed::tcp_long),
     ("tcp-short", speed::tcp_short),
     ("tiny", speed::tiny),
     ("races", search::races),
     ("heartbeat", search::heartbeat),
     ("shrink", search::shrink),
-    ("tasks", scale::tasks),
+    ("windows", search::windows),
+    ("costs", scale::costs),
+    ("pass-through", scale::pass_through),
     ("threads", scale::threads),
     ("memory", scale::memory),
 ];

@@ -6,27 +6,50 @@ use super::{LAB, LONG_ECHO};
 use crate::programs::{Programs, ROUNDS, Result, median};
 use crate::report::{Report, figure};
 
-pub fn tasks(programs: &mut Programs, report: &mut Report) -> Result<()> {
-    // Enough runs of each size to take in every kind of schedule.
-    let sizes = [(100, 2_000), (10_000, 20)];
-    let mut samples = [Vec::new(), Vec::new()];
-    for _ in 0..ROUNDS {
-        for ((tasks, runs), samples) in sizes.into_iter().zip(&mut samples) {
-            let timed = programs.repeat(LAB, Work::Sleepers { tasks }, runs)?;
-            samples.push(timed.cpu_seconds * 1e6 / (tasks * runs) as f64);
-        }
-    }
-    let [few, many] = samples.map(median);
-    report.target(
-        "Cost per task at 10,000 tasks a run, against 100",
-        "at most 3x",
-        format!(
-            "{}x ({} and {} µs)",
-            figure(many / few),
-            figure(many),
-            figure(few)
+/// Each row is how many times more a run of the second work costs than one of the first.
+pub fn costs(programs: &mut Programs, report: &mut Report) -> Result<()> {
+    use Work::{Bulk, Closures, Connections, IsolatedEcho, Leak, Sleepers};
+    for (measure, works) in [
+        (
+            "An isolated run of the TCP workload, against a plain one",
+            [LONG_ECHO, IsolatedEcho],
         ),
-        many / few <= 3.0,
+        (
+            "10,000 tasks, against 100",
+            [100, 10_000].map(|tasks| Sleepers { tasks }),
+        ),
+        (
+            "600 blocking closures, against 60",
+            [60, 600].map(|count| Closures { count }),
+        ),
+        (
+            "10,000 connections, against 100",
+            [100, 10_000].map(|count| Connections { count }),
+        ),
+        (
+            "100 MB through one stream, against 1 MB",
+            [1, 100].map(|megabytes| Bulk { megabytes }),
+        ),
+        (
+            "A leaked 10 ms ticker, against a leaked sleeper",
+            [false, true].map(|ticks| Leak { ticks }),
+        ),
+    ] {
+        let rates = programs.rates(&works.map(|work| (LAB, work)))?;
+        report.result(measure, figure(rates[0] / rates[1]) + "x");
+    }
+    Ok(())
+}
+
+/// turmoil's program stands for any that does not link the lab.
+pub fn pass_through(programs: &mut Programs, report: &mut Report) -> Result<()> {
+    let rates = programs.rates(&[
+        (Simulator::Turmoil { tick_millis: 1 }, Work::RealEcho),
+        (LAB, Work::RealEcho),
+    ])?;
+    report.result(
+        "A real loopback echo with the lab linked, against without",
+        format!("{:.3}x", rates[0] / rates[1]),
     );
     Ok(())
 }
@@ -42,7 +65,7 @@ pub fn threads(programs: &mut Programs, report: &mut Report) -> Result<()> {
     }
     let (speedup, cores) = (median(speedups), median(cores));
     let result = format!("{speedup:.2}x, with {cores:.1} cores in use");
-    report.target("Two threads against one", "1.7x", result, speedup >= 1.7);
+    report.result("Two workers against one", result);
     Ok(())
 }
 
@@ -50,11 +73,9 @@ pub fn memory(programs: &mut Programs, report: &mut Report) -> Result<()> {
     let mut peak_mib =
         |runs| Result::Ok(programs.repeat(LAB, LONG_ECHO, runs)?.answer as f64 / 1024.0);
     let (early, late) = (peak_mib(1_000)?, peak_mib(100_000)?);
-    report.target(
+    report.result(
         "Peak memory over 100,000 runs, against 1,000",
-        "within 1 MiB",
         format!("{} and {} MiB", figure(late), figure(early)),
-        late - early <= 1.0,
     );
     Ok(())
 }

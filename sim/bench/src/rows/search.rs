@@ -1,6 +1,6 @@
 //! How well the search aims. All but the time to shrink are counts, the same on any machine.
 
-use lastorders_bench::{BASE_SEEDS, Hunt, Job, RUN_BUDGET, Scheduler, Simulator};
+use lastorders_bench::{BASE_SEEDS, Hunt, Job, RUN_BUDGET, Scheduler, Simulator, WINDOW_SEEDS};
 
 use super::{LAB, TURMOIL_WITHOUT_NETWORK};
 use crate::programs::{Programs, Result};
@@ -22,31 +22,15 @@ pub fn races(programs: &mut Programs, report: &mut Report) -> Result<()> {
 
     let ours: Vec<Hunt> = programs.run(LAB, Job::Hunt)?.answer;
     let mut rows = vec![hunt_row(LAB, &ours)];
-    let mut best = (f64::INFINITY, LAB);
     for peer in peers {
         let hunts: Vec<Hunt> = programs.run(peer, Job::Hunt)?.answer;
         rows.push(hunt_row(peer, &hunts));
-        if overall(&hunts) < best.0 {
-            best = (overall(&hunts), peer);
-        }
     }
     let mut header = vec!["Runs to the first failure"];
     header.extend(ours.iter().map(|hunt| hunt.race.as_str()));
     header.push("All six");
     report.detail(&header, &rows);
 
-    let (mean, missed) = (overall(&ours), ours.iter().map(misses).sum::<usize>());
-    report.target(
-        "Runs to the first failure on the planted races",
-        "fewer than every peer, none missed",
-        format!(
-            "{}, {missed} missed; next is {} ({})",
-            figure(mean),
-            figure(best.0),
-            best.1
-        ),
-        mean < best.0 && missed == 0,
-    );
     Ok(())
 }
 
@@ -99,20 +83,17 @@ pub fn heartbeat(programs: &mut Programs, report: &mut Report) -> Result<()> {
     };
     let (without, with) = (rates(false)?, rates(true)?);
     let percent = |share: f64| figure(100.0 * share) + "%";
-    let (mut rows, mut least) = (Vec::new(), f64::INFINITY);
+    let mut rows = Vec::new();
     for ((race, without), (_, with)) in without.into_iter().zip(with) {
         if without == 0.0 {
             return Err(format!("no run hits {race}").into());
         }
-        least = least.min(with / without);
         rows.push(vec![race, percent(without), percent(with)]);
     }
     report.detail(
         &["Runs that hit the race", "Alone", "With a 15 s heartbeat"],
         &rows,
     );
-    let measure = "Hit rate kept with a 15 s heartbeat, worst race";
-    report.target(measure, "50%", percent(least), least >= 0.5);
     Ok(())
 }
 
@@ -123,11 +104,20 @@ pub fn shrink(programs: &mut Programs, report: &mut Report) -> Result<()> {
         seconds = shrunk.wall_seconds.max(seconds);
         choices = shrunk.answer.max(choices);
     }
-    report.target(
+    report.result(
         &format!("Finding and shrinking the rmcp leak, worst of {SHRINK_SEEDS} seeds"),
-        "2 s, 3 choices",
-        format!("{} s, {choices}", figure(seconds)),
-        seconds < 2.0 && choices <= 3,
+        format!("{} s, to {choices} choice(s)", figure(seconds)),
     );
+    Ok(())
+}
+
+pub fn windows(programs: &mut Programs, report: &mut Report) -> Result<()> {
+    for (windows, noise) in [(3, 0), (4, 0), (2, 100)] {
+        let found: u64 = programs.run(LAB, Job::Windows { windows, noise })?.answer;
+        let measure = format!(
+            "Seeds that find a stop inside {windows} overlapping 5 ms windows, among {noise} other tasks"
+        );
+        report.result(&measure, format!("{found} of {WINDOW_SEEDS}"));
+    }
     Ok(())
 }

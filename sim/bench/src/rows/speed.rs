@@ -16,19 +16,23 @@ const MADSIM: [Simulator; 2] = [
 ];
 
 pub fn tcp_long(programs: &mut Programs, report: &mut Report) -> Result<()> {
-    let title = "TCP, 30 virtual seconds";
-    let rates = compare(programs, report, title, LONG_ECHO, &networked(10_000))?;
-    against_default_turmoil(report, title, &rates, 1_000.0);
-    let measure = format!("{title}: runs a CPU second");
-    report.target(&measure, "3,000", figure(rates[0]), rates[0] >= 3_000.0);
-    Ok(())
+    compare(
+        programs,
+        report,
+        "TCP, 30 virtual seconds",
+        LONG_ECHO,
+        &networked(10_000),
+    )
 }
 
 pub fn tcp_short(programs: &mut Programs, report: &mut Report) -> Result<()> {
-    let (title, work) = ("TCP, 100 virtual ms", Work::Echo { millis: 100 });
-    let rates = compare(programs, report, title, work, &networked(50))?;
-    against_default_turmoil(report, title, &rates, 4.0);
-    Ok(())
+    compare(
+        programs,
+        report,
+        "TCP, 100 virtual ms",
+        Work::Echo { millis: 100 },
+        &networked(50),
+    )
 }
 
 pub fn tiny(programs: &mut Programs, report: &mut Report) -> Result<()> {
@@ -38,7 +42,7 @@ pub fn tiny(programs: &mut Programs, report: &mut Report) -> Result<()> {
         TURMOIL_WITHOUT_NETWORK,
     ];
     peers.extend(MADSIM);
-    compare(programs, report, "A tiny program", Work::Tiny, &peers).map(drop)
+    compare(programs, report, "A tiny program", Work::Tiny, &peers)
 }
 
 /// 10 ms is turmoil's longest tick that keeps to the bound on latency. `coarse_tick` gives that
@@ -48,23 +52,13 @@ fn networked(coarse_tick: u64) -> Vec<Simulator> {
     turmoil.into_iter().chain(MADSIM).collect()
 }
 
-fn against_default_turmoil(report: &mut Report, title: &str, rates: &[f64], target: f64) {
-    let (measure, ratio) = (
-        format!("{title}: against default turmoil"),
-        rates[0] / rates[1],
-    );
-    let (wanted, result) = (figure(target) + "x", figure(ratio) + "x");
-    report.target(&measure, &wanted, result, ratio >= target);
-}
-
-/// Returns the lab's rate, and then each peer's.
 fn compare(
     programs: &mut Programs,
     report: &mut Report,
     title: &str,
     work: Work,
     peers: &[Simulator],
-) -> Result<Vec<f64>> {
+) -> Result<()> {
     let entries: Vec<_> = [LAB].iter().chain(peers).map(|&who| (who, work)).collect();
     let rates = programs.rates(&entries)?;
     let mut rows = vec![vec![LAB.to_string(), figure(rates[0]), String::new()]];
@@ -76,5 +70,5 @@ fn compare(
         rows.push(vec![peer.to_string(), figure(rate), verdict]);
     }
     report.detail(&[title, "Runs a CPU second", "lastorders is"], &rows);
-    Ok(rates)
+    Ok(())
 }

@@ -10,6 +10,7 @@ use tokio::runtime::Builder;
 
 use super::Lab;
 use super::env::{Env, Hunt};
+use crate::report::Outcome;
 use crate::run::{Subject, Test, TestFuture, outcome_of};
 
 /// A test may wait this long as a matter of course. Past it, it must be all but idle.
@@ -56,7 +57,42 @@ pub fn without_reduction(mut lab: Lab) -> Lab {
 
 /// Searches a test that has no `Sim`.
 #[track_caller]
-pub fn check_test<F>(mut lab: Lab, runtime: Runtime, builder: fn() -> Builder, body: fn() -> F)
+pub fn check_test<F>(lab: Lab, runtime: Runtime, builder: fn() -> Builder, body: fn() -> F)
+where
+    F: Future<Output: Termination> + 'static,
+{
+    let (lab, test) = prepare(lab, runtime, builder, body);
+    if Env::read().is_ok_and(|env| env.hunt == Some(Hunt::Native)) {
+        return test.run_natively();
+    }
+    Lab::enforce(&lab.conduct(
+        Subject::Test(Arc::new(test)),
+        std::any::type_name::<F>(),
+        true,
+    ));
+}
+
+/// The same search of a `current_thread` test, for a program that is no test itself.
+#[track_caller]
+pub fn explore_test<F>(mut lab: Lab, body: fn() -> F) -> Outcome
+where
+    F: Future<Output: Termination> + 'static,
+{
+    lab.rules.is_test = true;
+    let (lab, test) = prepare(lab, Runtime::default(), Builder::new_current_thread, body);
+    lab.conduct(
+        Subject::Test(Arc::new(test)),
+        std::any::type_name::<F>(),
+        false,
+    )
+}
+
+fn prepare<F>(
+    mut lab: Lab,
+    runtime: Runtime,
+    builder: fn() -> Builder,
+    body: fn() -> F,
+) -> (Lab, Test)
 where
     F: Future<Output: Termination> + 'static,
 {
@@ -70,21 +106,16 @@ where
     let name = std::thread::current().name().map(str::to_owned);
     let body =
         Box::new(move || -> TestFuture { Box::pin(async move { outcome_of(body().await) }) });
-    let test = Test {
-        name,
-        builder,
-        is_local,
-        starts_paused,
-        should_panic,
-        body,
-    };
-    if Env::read().is_ok_and(|env| env.hunt == Some(Hunt::Native)) {
-        return test.run_natively();
-    }
     (lab.is_multi_thread, lab.leaks) = (is_multi_thread, leaks);
-    Lab::enforce(&lab.conduct(
-        Subject::Test(Arc::new(test)),
-        std::any::type_name::<F>(),
-        true,
-    ));
+    (
+        lab,
+        Test {
+            name,
+            builder,
+            is_local,
+            starts_paused,
+            should_panic,
+            body,
+        },
+    )
 }

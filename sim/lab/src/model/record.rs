@@ -11,7 +11,7 @@ use super::{
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Record {
-    /// The choices that took effect. Replaying this plan repeats the run.
+    /// The choices that took effect. Replaying this plan repeats the run (E5).
     pub(crate) plan: Plan,
     pub(crate) tasks: Vec<Task>,
     pub(crate) nodes: Vec<Node>,

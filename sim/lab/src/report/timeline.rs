@@ -108,7 +108,7 @@ fn select<'a>(
         let is_repeat = !is_full
             && rank > Some(2)
             && !is_output(event)
-            && !seen.insert((event.node, &event.text));
+            && !seen.insert((record.nodes[event.node].host, &event.text));
         rank.filter(|_| !is_repeat)
     });
     let mut ranked: Vec<(u8, usize)> = ranks
@@ -175,8 +175,8 @@ pub(super) fn render(
 
     let mut widths: Vec<usize> = headings.iter().map(|heading| width(heading)).collect();
     let mut cells = Vec::new();
-    for repeats in
-        events.chunk_by(|a, b| (a.node, &a.text, a.choice) == (b.node, &b.text, b.choice))
+    for repeats in events
+        .chunk_by(|a, b| (host(a.node), &a.text, a.choice) == (host(b.node), &b.text, b.choice))
     {
         let (event, own) = (repeats[0], column(repeats[0].node).unwrap_or(0));
         let mut text = clipped(

@@ -188,6 +188,7 @@ impl Host for Member {
             }
             // It may belong to a pool that lives as long as the process, which other tests need.
             self.leave();
+            os::on_any_processor();
             futex.wait_for_real(None)
         })
     }

@@ -15,7 +15,7 @@ use tracing::Dispatch;
 
 use super::state::{Run, State};
 use super::test::Test;
-use super::{Latch, panics, self_test};
+use super::{Latch, Member, panics, self_test};
 use crate::model::{Choice, Decision, Mishap, Plan, Record, Role, Rules, STOP, Site, lock, millis};
 use crate::sched::{Chooser, Script};
 use crate::world::World;
@@ -120,14 +120,17 @@ impl Setup {
             done: Default::default(),
         });
         let subject = self.subject.clone();
-        run.start_carrier(move |member| match subject {
+        let begin = move |member: &Member| match subject {
             Subject::Scenario(scenario) => {
                 let run = member.run.clone();
                 member.spawn_root(0, async move { scenario(run).await });
             }
             Subject::Test(test) => member.start_test(test),
+        };
+        os::on_one_processor(|| {
+            run.start_carrier(begin);
+            self.watch(&run);
         });
-        self.watch(&run);
         run.crash.get().inspect(|&&death| run.died(death, None));
         let (mut record, stacks) = lock(&run.verdict)
             .take()

@@ -34,6 +34,8 @@ pub(crate) struct Sharing {
     /// For each actor, a digest of all that it has done and seen.
     histories: FxHashMap<Key, u64>,
     contested: FxHashSet<u32>,
+    /// Places that release a lock. To switch before one only makes the rival wait.
+    pub(crate) releases: FxHashSet<u32>,
     /// How often the current turn has come to each place.
     visits_in_turn: FxHashMap<u32, u32>,
     /// Every place that was come to, with 0 between turns.
@@ -142,8 +144,9 @@ impl Sharing {
             let matters =
                 |place: &&u32| !Checkpoint::is_atomic(**place) || self.contested.contains(place);
             for (nth, &place) in turn.iter().filter(matters).enumerate() {
-                *counts.entry(place).or_default() +=
-                    u32::from(nth > 0 || !Checkpoint::is_atomic(place));
+                *counts.entry(place).or_default() += u32::from(
+                    (nth > 0 || !Checkpoint::is_atomic(place)) && !self.releases.contains(&place),
+                );
             }
         }
         let mut counts: Vec<_> = counts.into_iter().collect();

@@ -43,13 +43,15 @@ impl Lessons {
     /// The checkpoints at which the `nth` run may switch, each with its chance at every visit.
     /// Places are drawn evenly, so one task's window counts for as much as a hundred tasks' loop.
     pub(super) fn aims(&self, nth: u64, rng: &mut Rng) -> Vec<(u32, f64)> {
-        let known = self.places.len() as u64;
-        let indexes = [nth % known.max(1), rng.below(known), rng.below(known)];
-        let chosen = indexes.into_iter().take(rng.pick(&[1, 1, 2, 3]));
-        let aim = |index| {
-            let (&place, &visits) = self.places.iter().nth(index as usize)?;
-            Some((place, rng.pick(&[1.0, 2.0]) / f64::from(visits)))
+        // Each place has its turn. A run seldom comes to them all, so most runs aim at others too.
+        let (own, share) = (
+            nth as usize % self.places.len().max(1),
+            rng.pick(&[0.0, 0.1, 0.1, 0.25]),
+        );
+        let aim = |(index, (&place, &visits)): (usize, (&u32, &u32))| {
+            (index == own || rng.chance(share))
+                .then(|| (place, rng.pick(&[1.0, 2.0]) / f64::from(visits)))
         };
-        chosen.filter_map(aim).collect()
+        self.places.iter().enumerate().filter_map(aim).collect()
     }
 }

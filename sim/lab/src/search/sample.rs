@@ -187,6 +187,21 @@ pub(super) fn order(
         keeps_time: lessons.pauses_clock,
         ..Recipe::default()
     };
+    // In a parallel search, half of the runs vary little but their switches.
+    if workers.mode.parallel && index % 4 >= 2 {
+        (recipe.aims, recipe.is_focused) =
+            (lessons.aims(index / 4 * 2 + index % 2, &mut rng), true);
+        return Order {
+            plan,
+            recipe: Some(recipe),
+            care,
+        };
+    }
+    let index = if workers.mode.parallel {
+        index / 4 * 2 + index % 2
+    } else {
+        index
+    };
     let landing = index.is_multiple_of(2).then(|| guide.sweep(index / 2 - 1));
     match landing.flatten() {
         Some((moment, spot, true)) => {

@@ -21,6 +21,8 @@ pub(super) struct Recipe {
     pub(super) landing: Option<(Key, Spot)>,
     /// The checkpoints to switch at, each with its chance at every visit.
     pub(super) aims: Vec<(u32, f64)>,
+    /// Little else is varied, since a delay of the rival would close the window that a switch opens.
+    pub(super) is_focused: bool,
     /// Nothing is delayed, as the code has paused its clock and may assert exact times.
     pub(super) keeps_time: bool,
 }
@@ -61,6 +63,9 @@ pub(super) struct Varied {
     loss: f64,
     aims: Vec<(u32, f64)>,
     switches: u32,
+    most_switches: u32,
+    /// The chance that a moment lands just after the first switch.
+    stops_at_a_switch: f64,
     /// In a sweep, the one moment to land.
     landing: Option<(Key, Position)>,
     /// Polls that came before this step of the plain run are not stalled.
@@ -89,6 +94,11 @@ impl Varied {
             });
         // Real tokio never spends the budget of a short test, which may poll by hand.
         varied.preempt *= f64::from(!rules.is_test);
+        if recipe.is_focused {
+            (varied.preempt, varied.short, varied.stalls) =
+                (0.0, 0.0, varied.rng.pick(&[0.0, 0.0, 0.01]));
+            (varied.most_switches, varied.stops_at_a_switch) = (varied.rng.pick(&[1, 1, 2]), 0.8);
+        }
         if recipe.keeps_time {
             (varied.stalls, varied.freezes, varied.latency) = (0.0, 0.0, 0.0);
         }
@@ -125,6 +135,8 @@ impl Varied {
             loss: [0.0, 0.0, 0.1, 0.3][seed as usize % 4],
             aims: Vec::new(),
             switches: 0,
+            most_switches: MAX_SWITCHES,
+            stops_at_a_switch: 0.6,
             landing: None,
             stalls_from: 0,
             preempted: None,
@@ -271,8 +283,8 @@ impl Chooser for Varied {
 
     fn switches(&mut self, point: Point, at: Checkpoint) -> bool {
         let aim = self.aims.iter().find(|(place, _)| *place == at.place);
-        let switches =
-            self.switches < MAX_SWITCHES && aim.is_some_and(|&(_, chance)| self.rng.chance(chance));
+        let switches = self.switches < self.most_switches
+            && aim.is_some_and(|&(_, chance)| self.rng.chance(chance));
         if switches {
             (self.switches, self.preempted) = (self.switches + 1, Some((point.key, point.nth + 1)));
         }
@@ -291,7 +303,7 @@ impl Chooser for Varied {
         let idle = |at| Trigger::At(Position::Idle(at));
         // With a fast heartbeat, a run that waits for the horizon costs as much as hundreds.
         let is_affordable = rng.chance(10_000.0 / self.guide.steps as f64);
-        if !self.aims.is_empty() && is_affordable && rng.chance(0.6) {
+        if !self.aims.is_empty() && is_affordable && rng.chance(self.stops_at_a_switch) {
             return Some(Trigger::Switch(1));
         }
         // Delays and other inputs move things about, so not every aim is at the plain run's polls.

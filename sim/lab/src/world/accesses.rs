@@ -55,6 +55,9 @@ impl World {
             Operation::Write | Operation::Lock => Touch::Write,
             Operation::Count => Touch::Count,
         };
+        if (access.size, touch, access.old, access.new) == (4, Touch::Write, 1, 0) {
+            self.scheduler.sharing.releases.insert(place);
+        }
         // std changes the words of its locks in code that is not instrumented, so those prove nothing.
         if access.size == 8 {
             self.scheduler

@@ -2,6 +2,7 @@
 
 mod blocking;
 mod drop_in;
+mod edits;
 mod escapes;
 mod faults;
 mod isolation;

@@ -52,14 +52,18 @@ fn child_that_lists_its_runs() {
 }
 
 /// A workspace with one package, for the child to save its cases in.
-struct Workspace(TempDir);
+pub(crate) struct Workspace(TempDir);
 
 impl Workspace {
-    fn new() -> Self {
+    pub(crate) fn new() -> Self {
         let root = TempDir::new().unwrap();
         fs::create_dir(root.path().join("member")).unwrap();
         fs::write(root.path().join("Cargo.lock"), "").unwrap();
         Self(root)
+    }
+
+    pub(crate) fn path(&self, file: &str) -> PathBuf {
+        self.0.path().join(file)
     }
 
     fn saved_file(&self, under: &str) -> PathBuf {
@@ -69,8 +73,12 @@ impl Workspace {
 
     /// Whether the tests that match `filter` passed, and all that they printed.
     fn run(&self, filter: &str, variables: &[(&str, &str)]) -> (bool, String) {
+        self.run_test(&format!("processes::{filter}"), variables)
+    }
+
+    pub(crate) fn run_test(&self, filter: &str, variables: &[(&str, &str)]) -> (bool, String) {
         let output = Command::new(env::current_exe().unwrap())
-            .args([&format!("processes::{filter}"), "--ignored", "--nocapture"])
+            .args([filter, "--ignored", "--nocapture"])
             .env_clear()
             .env("CARGO_MANIFEST_DIR", self.0.path().join("member"))
             .env("CARGO_PKG_NAME", "member")

@@ -1,8 +1,9 @@
-//! Races with no await in them. Those in `atomics` and `reduction` need the instrumented build,
+//! Races with no await in them. Those in `atomics`, `lifetime` and `reduction` need the instrumented build,
 //! which `.ci/trials/parallel.sh` makes, so here they are ignored.
 
 mod atomics;
 mod exhaustive;
+mod lifetime;
 mod ordinary;
 mod races;
 mod reduction;

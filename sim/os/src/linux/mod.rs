@@ -32,6 +32,7 @@ macro_rules! overrides {
 }
 
 mod addresses;
+mod affinity;
 #[cfg(target_arch = "x86_64")]
 mod atomics;
 mod descriptors;
@@ -51,6 +52,7 @@ mod time;
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
+pub use self::affinity::{on_any_processor, on_one_processor};
 pub use self::futex::{Futex, Gate};
 pub use self::image::{ThreadLocals, ThreadSlot, stack_id};
 pub use self::process::{Channel, Process, exit_at_once, fork};
