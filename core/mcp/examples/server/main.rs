@@ -19,7 +19,7 @@ const USAGE: &str = "usage: server [--http PORT|IP:PORT] [--cleanup-file PATH]";
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    match run().await {
+    match run(std::env::args().skip(1)).await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             log(error);
@@ -28,7 +28,7 @@ async fn main() -> ExitCode {
     }
 }
 
-async fn run() -> Result<(), Box<dyn Error>> {
+pub(crate) async fn run(mut arguments: impl Iterator<Item = String>) -> Result<(), Box<dyn Error>> {
     let mut server = fixtures::add_to(
         Server::new("lastorders-example", env!("CARGO_PKG_VERSION"))
             .tool(Tool::new("slow", "Takes 2 s, unless it is cancelled"), slow)
@@ -46,7 +46,6 @@ async fn run() -> Result<(), Box<dyn Error>> {
             ),
     );
     let mut address = None;
-    let mut arguments = std::env::args().skip(1);
     while let Some(flag) = arguments.next() {
         match (flag.as_str(), arguments.next()) {
             ("--http", Some(value)) => address = Some(value),
