@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# `lastorders hunt` on every published suite of docs/hunt.md. The argument is the runs for each test.
+# `lastorders hunt` on every published suite of docs/hunt.md. The argument is the time to search for.
 set -euo pipefail
 source "$(dirname "$0")/../trials/hunt/common.sh"
-python3 .ci/trials/hunt/suites.py "$lastorders" "$work/suites" "${1:-200}"
+python3 .ci/trials/hunt/suites.py "$lastorders" "$work/suites" "--time=${1:-4m}"

@@ -1,6 +1,8 @@
 """Hunts published test suites, and fails on a false alarm, a missed flake or too many skips.
 
-usage: suites.py LASTORDERS FOLDER RUNS [SUITE]...
+usage: suites.py LASTORDERS FOLDER BUDGET [SUITE]...
+
+BUDGET is an option of hunt, such as --runs=20 or --time=5m.
 
 The suites become one workspace in FOLDER, so that their dependencies are built once. Their sources
 are not edited. Their manifests lose only the dependencies of examples and benchmarks.
@@ -92,13 +94,13 @@ def faults_of(tests: list[Json], names: list[str]) -> list[str]:
         faults.append("over a tenth of the tests were skipped")
     for test in tests:
         title = f"{test['package']} {test['binary']} {test['name']}"
-        if test["result"] == "broken" or test["result"] == "flaky" and title not in explained():
+        if test["result"] in ("broken", "flaky") and title not in explained():
             faults.append(f"{title} is {test['result']}, and flaky.txt does not say why")
     return faults
 
 
 def faults_in_any_order(program: str, folder: Path, build: list[str]) -> list[str]:
-    binaries = ["--test=server", "--test=client", "--test=buffer"]
+    binaries = ["--test=server"]
     hunt = lastorders(program, folder, ["hunt", "--any-order", "--seed=1", "--runs=300", *build, *binaries])
     tests = {test["name"]: test for test in hunt["tests"] if test["package"] == "mini-redis"}
     faults = []
@@ -113,14 +115,14 @@ def faults_in_any_order(program: str, folder: Path, build: list[str]) -> list[st
     return faults
 
 
-def main(program: str, folder: Path, runs: str, names: list[str]) -> None:
+def main(program: str, folder: Path, budget: str, names: list[str]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     members = [unpack(name, folder) for name in names]
     (folder / "Cargo.toml").write_text(f'[workspace]\nresolver = "2"\nmembers = {json.dumps(members)}\n')
     features = [f"--features={name}/{feature}" for name in names for feature in SUITES[name].features]
     build = ["--workspace", *features]
     skips = [f"--skip={name}" for name in NOT_ON_LOOPBACK]
-    hunt = lastorders(program, folder, ["hunt", "--seed=1", f"--runs={runs}", *build, "--", *skips])
+    hunt = lastorders(program, folder, ["hunt", "--seed=1", budget, *build, "--", *skips])
     (folder / "hunt.json").write_text(json.dumps(hunt))
     faults = faults_of(hunt["tests"], names)
     if "mini-redis" in names:

@@ -18,6 +18,8 @@ use crate::project::text::uncoloured;
 pub(super) const NATIVE_LIMIT: Duration = Duration::from_secs(60);
 /// How long a search may go on past its time, to shrink what it has found.
 const OVERTIME: Duration = Duration::from_secs(180);
+/// How the lab fails before it opens its report, as for a bad variable or a failed self-test.
+const REFUSAL: &str = "lastorders cannot run";
 /// The hunt decides these, whatever the user's shell says.
 const DISPLACED: [&str; 3] = ["LASTORDERS_REPLAY", "LASTORDERS_SHARD", "LASTORDERS_STRICT"];
 
@@ -85,7 +87,7 @@ impl Launcher<'_> {
                 "it ran for {} s without coming to a #[tokio::test]",
                 NATIVE_LIMIT.as_secs()
             )),
-            (None, Some(_)) if !has_lab_failed(&log) => Outcome::OtherTest,
+            (None, Some(_)) if !tail(&log).contains(REFUSAL) => Outcome::OtherTest,
             (_, Some(status)) => Outcome::Lost(format!(
                 "its process ended early ({status}): {}",
                 last_words(&log)
@@ -119,12 +121,6 @@ fn tail(log: &Path) -> String {
         file.read_to_end(&mut bytes)
     });
     uncoloured(&String::from_utf8_lossy(&bytes))
-}
-
-/// The lab refuses a bad variable before it opens its report.
-fn has_lab_failed(log: &Path) -> bool {
-    let tail = tail(log);
-    tail.contains("test result: FAILED") && tail.contains("LASTORDERS_")
 }
 
 fn last_words(log: &Path) -> String {

@@ -12,10 +12,10 @@ use super::binaries::Test;
 use super::judge::judge;
 use super::launch::{Launcher, Outcome};
 use crate::project::error::Error;
-use crate::project::reports::Search;
+use crate::project::reports::{Finding, Search};
 use crate::project::summary::Verdict;
 use crate::project::supervise::{BAR_STEPS, SETTLE, Supervisor, progress_bar};
-use crate::project::text::{counted, printable};
+use crate::project::text::{counted, grouped, printable};
 
 /// What is known of one test.
 #[derive(Default)]
@@ -24,7 +24,7 @@ pub(super) struct Standing {
     pub(super) verdict: Option<(Verdict, Option<String>)>,
     /// It is not a `#[tokio::test]`.
     pub(super) is_other_test: bool,
-    /// The latest, with the runs and notes of those before it added.
+    /// The latest, with the runs of those before it added.
     pub(super) search: Search,
 }
 
@@ -35,16 +35,25 @@ impl Standing {
         if before.runs > 0 {
             (now.complete, now.cut_short) = (before.complete, before.cut_short.clone());
         }
-        now.runs += before.runs;
         for finding in &mut now.findings {
+            let own = origin(finding, now.runs);
             finding.first_run = finding.first_run.map(|run| run + before.runs);
+            let whole = origin(finding, now.runs + before.runs);
+            finding.text = finding.text.replacen(&own, &whole, 1);
         }
+        now.runs += before.runs;
         self.search = search;
     }
 
     fn is_flaky(&self) -> bool {
         matches!(self.verdict, Some((Verdict::Flaky, _)))
     }
+}
+
+/// As the heading of the lab's report has it.
+fn origin(finding: &Finding, runs: u64) -> String {
+    let [first, failing] = [finding.first_run.unwrap_or(0), finding.failing_runs].map(grouped);
+    format!("run {first}; {failing} of {}", counted(runs, "run"))
 }
 
 struct Shared {

@@ -6,6 +6,7 @@ use std::fmt::Write;
 use lastorders_format::text::time;
 
 use super::table::nearby;
+use crate::project::reports::Finding;
 use crate::project::summary::{HuntFacts, Row, Summary, Verdict};
 use crate::project::text::{counted, grouped, printable, printable_lines};
 
@@ -18,6 +19,8 @@ const ORDER: [Verdict; 4] = [
 ];
 /// Past this many, steady tests are only counted.
 const MOST_STEADY_LINES: usize = 20;
+const BROKEN_HERE: &str = "if `cargo test` passes a broken test, the cause is this build's tokio, \
+    which may be newer, and has its `tracing` and `test-util` features on";
 
 pub(super) fn render(summary: &Summary, facts: &HuntFacts) -> String {
     let mut text = String::from("\n");
@@ -44,6 +47,9 @@ pub(super) fn render(summary: &Summary, facts: &HuntFacts) -> String {
     for note in notes(summary).iter().chain(&facts.notices) {
         let _ = writeln!(text, "note: {}", printable(note));
     }
+    if summary.rows_with(Verdict::Broken).next().is_some() {
+        let _ = writeln!(text, "note: {BROKEN_HERE}");
+    }
     for error in &summary.errors {
         let _ = writeln!(text, "error: {}", printable(error));
     }
@@ -60,13 +66,20 @@ fn detail(row: &Row) -> String {
     match (row.verdict, row.reason()) {
         (Verdict::Flaky, _) => {
             let rate = format!("fails {} of {runs}", grouped(search.failing_runs));
-            match search.findings.first().and_then(|finding| finding.stall_ms) {
-                Some(stall) => format!("{rate}; needs a stall of {}", time(stall)),
-                None => rate,
-            }
+            rate + &search.findings.first().map_or(String::new(), needs)
         }
         (Verdict::Steady, Some(why)) => format!("{runs}; {why}"),
         (_, why) => why.unwrap_or(runs),
+    }
+}
+
+/// A failure that needs a slow machine or network is another matter than a race.
+fn needs(finding: &Finding) -> String {
+    let choices = finding.events.iter().filter(|event| event.choice);
+    match (finding.stall_ms, choices.filter_map(|e| e.lasts_ms).max()) {
+        (Some(stall), _) => format!("; needs a stall of {}", time(stall)),
+        (None, Some(delay)) => format!("; needs a delay of {}", time(delay)),
+        (None, None) => String::new(),
     }
 }
 

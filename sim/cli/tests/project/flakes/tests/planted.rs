@@ -132,7 +132,7 @@ async fn probe_timer(is_repaired: bool) {
     let probe = async { TcpStream::connect(address).await?.read_u8().await };
     let version = match is_repaired {
         true => probe.await,
-        false => timeout(ms(20), probe).await.unwrap_or(Ok(1)),
+        false => timeout(ms(50), probe).await.unwrap_or(Ok(1)),
     };
     assert_eq!(version.unwrap(), 2, "it fell back to the old protocol");
 }
