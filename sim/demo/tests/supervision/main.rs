@@ -4,7 +4,7 @@ mod scenarios;
 
 use lastorders::{Kind, Lab, Profile};
 
-/// `.ci/trials/parallel.sh` also searches these exhaustively, at every atomic operation.
+/// `.ci/heavy/parallel.sh` also searches these exhaustively, at every atomic operation.
 fn lab() -> Lab {
     Lab::new().seed(1).runs(300).profile(Profile::Calm)
 }

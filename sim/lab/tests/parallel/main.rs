@@ -1,5 +1,5 @@
 //! Races with no await in them. Those in `atomics`, `lifetime` and `reduction` need the instrumented build,
-//! which `.ci/trials/parallel.sh` makes, so here they are ignored.
+//! which `.ci/heavy/parallel.sh` makes, so here they are ignored.
 
 mod atomics;
 mod exhaustive;
