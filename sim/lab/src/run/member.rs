@@ -39,8 +39,9 @@ pub(crate) struct Member {
     pub(super) is_tracked: Cell<bool>,
     pub(super) entered: RefCell<Entered>,
     pub(super) poll: Cell<PollState>,
-    /// For each task span that it is in: whose turn it was before, and `may_switch` then.
-    pub(super) spans: RefCell<Vec<(TaskId, bool)>>,
+    /// For each task span that it is in: whose turn it was before, `may_switch` then, and whether a
+    /// panic was unwinding already.
+    pub(super) spans: RefCell<Vec<(TaskId, bool, bool)>>,
     /// The task that tokio is in the middle of spawning.
     pub(super) announced: Cell<Option<TaskId>>,
     pub(super) starting: Cell<Starting>,

@@ -293,6 +293,7 @@ impl Observer for Member {
             before,
             self.may_switch
                 .replace(self.may_switch.get() || is_own_turn),
+            std::thread::panicking(),
         ));
         if form == Form::Guest && !self.is_carrier {
             self.checkpoint(Checkpoint::POLL);
@@ -300,7 +301,7 @@ impl Observer for Member {
     }
 
     fn exited(&self, task: TaskId) {
-        let Some((before, may_switch)) = self.spans.borrow_mut().pop() else {
+        let Some((before, may_switch, was_unwinding)) = self.spans.borrow_mut().pop() else {
             return;
         };
         self.may_switch.set(may_switch);
@@ -312,7 +313,7 @@ impl Observer for Member {
             // A panic that the code catches never unwinds this far.
             if is_unwinding
                 && (world.tasks.actors[task] == Some(self.actor.get())
-                    || is_guest && !self.panics.borrow().is_empty())
+                    || is_guest && !was_unwinding && !self.panics.borrow().is_empty())
             {
                 world.task_panicked(
                     task,
@@ -326,7 +327,8 @@ impl Observer for Member {
                 world.tasks.current = before;
             }
         });
-        if !self.is_carrier {
+        // A task that is dropped by a panic of the test's own has no part in it.
+        if !self.is_carrier && !was_unwinding {
             self.panics.borrow_mut().clear();
             self.look_for_a_pause();
         }

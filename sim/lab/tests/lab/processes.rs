@@ -251,3 +251,17 @@ fn a_report_folder_gets_the_outcome_and_can_stop_the_search() {
         (&"done".into(), &false.into())
     );
 }
+
+#[lastorders::test(runs = 10)]
+#[ignore = "run by the other tests here"]
+async fn child_that_panics_beside_a_task() {
+    tokio::spawn(pending::<()>());
+    panic!("the test's own");
+}
+
+#[test]
+fn a_tests_panic_is_not_blamed_on_a_task_that_it_drops() {
+    let (passed, text) = Workspace::new().run("child_that_panics_beside_a_task", &[]);
+    assert!(!passed && !text.contains("task 1 PANICS"), "{text}");
+    assert_says(&text, "  at       sim/lab/tests/lab/processes.rs:");
+}
