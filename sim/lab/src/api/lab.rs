@@ -272,6 +272,12 @@ impl Lab {
         ensure_control(super::env::overriding_rustflags())?;
         let env = Env::read()?;
         let identity = &Identity::new(env.package.clone(), self.name.as_deref(), type_name);
+        // A hunt is for tests with no `Sim`, and must save no case in the user's files.
+        if env.hunt.is_some() && !self.rules.is_test {
+            let mut outcome = Outcome::new(identity);
+            outcome.skipped = true;
+            return Ok(outcome);
+        }
         let rules = Arc::new(self.rules_under(&env)?);
         let setup = Setup {
             rules,

@@ -252,6 +252,13 @@ fn a_report_folder_gets_the_outcome_and_can_stop_the_search() {
     );
 }
 
+#[test]
+fn a_hunt_leaves_a_scenario_and_its_saved_cases_alone() {
+    let workspace = Workspace::new();
+    workspace.expect(true, &[("LASTORDERS_HUNT", "1")], "skipped");
+    assert!(!workspace.saved_file("").exists());
+}
+
 #[lastorders::test(runs = 10)]
 #[ignore = "run by the other tests here"]
 async fn child_that_panics_beside_a_task() {
