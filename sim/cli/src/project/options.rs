@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::Args;
+use clap::{Arg, Args};
 
 use super::cargo_args::takes_a_value;
 
@@ -13,32 +13,12 @@ use super::cargo_args::takes_a_value;
 #[command(
     override_usage = "lastorders hunt [OPTIONS] [CARGO TEST ARGUMENTS]...",
     after_help = "Exit status: 1 if a test is flaky; 2 if none could be judged; 101 if the build \
-        fails; 130 after Ctrl-C."
+        fails; 130 after Ctrl-C.",
+    mut_args = with_hunts_help
 )]
 pub(crate) struct HuntOptions {
-    /// Runs for each test [default: a few each, and then more where runs differ most]
-    #[arg(long, value_name = "N", value_parser = runs, allow_negative_numbers = true)]
-    pub(super) runs: Option<u64>,
-
-    /// Real time for all the tests together, such as 30s or 10m [default: up to a minute]
-    #[arg(long, value_parser = time)]
-    pub(super) time: Option<Duration>,
-
-    /// The seed of the hunt [default: a fresh one; 0 with --shard]
-    #[arg(long, value_name = "N", value_parser = seed, allow_negative_numbers = true)]
-    pub(super) seed: Option<u64>,
-
-    /// Tests searched at once [default: one a core]. Cargo's own option is -j
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
-    pub(super) jobs: Option<u16>,
-
-    /// Make only this part of each test's runs, such as 2/8
-    #[arg(long, value_name = "K/N", value_parser = shard)]
-    pub(super) shard: Option<Shard>,
-
-    /// Also fail if a test is broken, skipped or cut short
-    #[arg(long)]
-    pub(super) strict: bool,
+    #[command(flatten)]
+    pub(super) search: SearchOptions,
 
     /// How slow the machine may be; `ci` stalls for seconds [default: mild stalls]
     #[arg(long, value_parser = ["calm", "jitter", "ci"], ignore_case = true)]
@@ -51,10 +31,6 @@ pub(crate) struct HuntOptions {
     /// Also report tasks and threads that are alive when a test ends
     #[arg(long)]
     pub(super) leaks: bool,
-
-    /// Interleave tasks in the middle of a poll in every test, as in `multi_thread` ones
-    #[arg(long)]
-    pub(super) parallel: bool,
 
     /// Leave atomic operations uninstrumented, for a project that will not build otherwise
     #[arg(long)]
@@ -97,33 +73,8 @@ impl fmt::Display for Shard {
     after_help = "Exit status: that of `cargo test`; 2 if no lab test could run; 130 after Ctrl-C."
 )]
 pub(crate) struct TestOptions {
-    /// Runs for each search [default: the test's own, or as many as fit in --time]
-    #[arg(long, value_name = "N", value_parser = runs, allow_negative_numbers = true)]
-    pub(super) runs: Option<u64>,
-
-    /// Real time for all the searches together, such as 30s or 10m
-    #[arg(long, value_parser = time)]
-    pub(super) time: Option<Duration>,
-
-    /// The seed of every search [default: the test's own, or else a fresh one; 0 with --shard]
-    #[arg(long, value_name = "N", value_parser = seed, allow_negative_numbers = true)]
-    pub(super) seed: Option<u64>,
-
-    /// Threads for each search [default: one a core]. Cargo's own option is -j
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
-    pub(super) jobs: Option<u16>,
-
-    /// Make only this part of each search, such as 2/8
-    #[arg(long, value_name = "K/N", value_parser = shard)]
-    pub(super) shard: Option<Shard>,
-
-    /// Interleave tasks in the middle of a poll too, in a build that shows atomic operations
-    #[arg(long)]
-    pub(super) parallel: bool,
-
-    /// Fail on any note that limits what a pass means
-    #[arg(long)]
-    pub(super) strict: bool,
+    #[command(flatten)]
+    pub(super) search: SearchOptions,
 
     #[command(flatten)]
     pub(super) outputs: Outputs,
@@ -157,6 +108,38 @@ pub(crate) struct ReplayOptions {
     pub(super) cargo: Vec<OsString>,
 }
 
+// The help here is that of `test`.
+#[derive(Args, Debug)]
+pub(super) struct SearchOptions {
+    /// Runs for each search [default: the test's own, or as many as fit in --time]
+    #[arg(long, value_name = "N", value_parser = runs, allow_negative_numbers = true)]
+    pub(super) runs: Option<u64>,
+
+    /// Real time for all the searches together, such as 30s or 10m
+    #[arg(long, value_parser = time)]
+    pub(super) time: Option<Duration>,
+
+    /// The seed of every search [default: the test's own, or else a fresh one; 0 with --shard]
+    #[arg(long, value_name = "N", value_parser = seed, allow_negative_numbers = true)]
+    pub(super) seed: Option<u64>,
+
+    /// Threads for each search [default: one a core]. Cargo's own option is -j
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    pub(super) jobs: Option<u16>,
+
+    /// Make only this part of each search, such as 2/8
+    #[arg(long, value_name = "K/N", value_parser = shard)]
+    pub(super) shard: Option<Shard>,
+
+    /// Interleave tasks in the middle of a poll too, in a build that shows atomic operations
+    #[arg(long)]
+    pub(super) parallel: bool,
+
+    /// Fail on any note that limits what a pass means
+    #[arg(long)]
+    pub(super) strict: bool,
+}
+
 #[derive(Args, Debug)]
 #[command(next_help_heading = "Output")]
 pub(super) struct Outputs {
@@ -175,6 +158,19 @@ pub(super) struct Outputs {
     /// Print GitHub annotations [default: only under GitHub Actions]
     #[arg(long)]
     pub(super) github: bool,
+}
+
+fn with_hunts_help(option: Arg) -> Arg {
+    let help = match option.get_id().as_str() {
+        "runs" => "Runs for each test [default: a few each, and then more where runs differ most]",
+        "time" => "Real time for all the tests, such as 30s or 10m [default: up to a minute]",
+        "seed" => "The seed of the hunt [default: a fresh one; 0 with --shard]",
+        "jobs" => "Tests searched at once [default: one a core]. Cargo's own option is -j",
+        "strict" => "Also fail if a test is broken, skipped or cut short",
+        "parallel" => "Interleave tasks in the middle of a poll in every test",
+        _ => return option,
+    };
+    option.help(help)
 }
 
 /// Moves cargo's arguments behind a `--`, so that ours may stand anywhere among them.

@@ -22,7 +22,7 @@ pub(super) fn run(options: &TestOptions) -> Result<u8, Error> {
     let args = CargoArgs::new(&options.cargo);
     let project = Project::find(&args)?;
     let publisher = Publisher::new(&options.outputs, &project)?;
-    let build = match options.parallel {
+    let build = match options.search.parallel {
         true => Build::parallel(&project)?,
         false => Build::plain(&project),
     };
@@ -32,7 +32,7 @@ pub(super) fn run(options: &TestOptions) -> Result<u8, Error> {
 
     let mut cargo = build.cargo_test(&args);
     let mut failed_build = None;
-    if let Some(time) = options.time.filter(|_| !only_looks) {
+    if let Some(time) = options.search.time.filter(|_| !only_looks) {
         // Nothing lists lab tests, so they are counted by a pass in which each skips at once.
         let mut count = build.cargo_test(&args);
         count.env("LASTORDERS_REPLAY", TOKEN_OF_NO_TEST);
@@ -47,15 +47,30 @@ pub(super) fn run(options: &TestOptions) -> Result<u8, Error> {
         failed_build = Some(counted).filter(|c| c.status != 0 && !c.transcript.has_tests());
     }
     let settings = [
-        ("LASTORDERS_RUNS", options.runs.map(|n| n.to_string())),
-        ("LASTORDERS_SEED", options.seed.map(|n| n.to_string())),
-        ("LASTORDERS_JOBS", options.jobs.map(|n| n.to_string())),
+        (
+            "LASTORDERS_RUNS",
+            options.search.runs.map(|n| n.to_string()),
+        ),
+        (
+            "LASTORDERS_SEED",
+            options.search.seed.map(|n| n.to_string()),
+        ),
+        (
+            "LASTORDERS_JOBS",
+            options.search.jobs.map(|n| n.to_string()),
+        ),
         (
             "LASTORDERS_SHARD",
-            options.shard.map(|shard| shard.to_string()),
+            options.search.shard.map(|shard| shard.to_string()),
         ),
-        ("LASTORDERS_PARALLEL", options.parallel.then(|| "1".into())),
-        ("LASTORDERS_STRICT", options.strict.then(|| "1".into())),
+        (
+            "LASTORDERS_PARALLEL",
+            options.search.parallel.then(|| "1".into()),
+        ),
+        (
+            "LASTORDERS_STRICT",
+            options.search.strict.then(|| "1".into()),
+        ),
     ];
     cargo.envs(settings.iter().filter_map(|(k, v)| Some((k, v.as_ref()?))));
 
@@ -67,7 +82,7 @@ pub(super) fn run(options: &TestOptions) -> Result<u8, Error> {
         return Ok(ended.status);
     }
     let mut summary = Summary::of_tests(ended);
-    summary.shard = options.shard.map(|shard| shard.to_string());
+    summary.shard = options.search.shard.map(|shard| shard.to_string());
     let is_explained = summary.is_interrupted
         || !summary.other_failures.is_empty()
         || summary.rows_with(Verdict::Fail).next().is_some();

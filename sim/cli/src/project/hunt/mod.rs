@@ -44,7 +44,7 @@ pub(super) fn run(options: &HuntOptions) -> Result<u8, Error> {
     }
 
     let fresh = || u64::from(RandomState::new().hash_one(()) as u32);
-    let seed = (options.seed.or(options.shard.map(|_| 0))).unwrap_or_else(fresh);
+    let seed = (options.search.seed.or(options.search.shard.map(|_| 0))).unwrap_or_else(fresh);
     let launcher = Launcher {
         folder: &project.own_folder,
         variables: variables(options),
@@ -54,7 +54,7 @@ pub(super) fn run(options: &HuntOptions) -> Result<u8, Error> {
     let (standings, interrupted) = pack.hunt(&mut supervisor)?;
 
     let mut summary = Summary::empty("hunt");
-    summary.shard = options.shard.map(|shard| shard.to_string());
+    summary.shard = options.search.shard.map(|shard| shard.to_string());
     summary.hunt = Some(HuntFacts {
         seed,
         other_tests: standings.iter().filter(|s| s.is_other_test).count() as u64,
@@ -65,7 +65,7 @@ pub(super) fn run(options: &HuntOptions) -> Result<u8, Error> {
     let async_tests = (chosen.tests.iter().zip(standings)).filter(|(_, s)| !s.is_other_test);
     summary.rows = Vec::from_iter(async_tests.map(|(test, s)| row(test, s, &replay_options)));
     summary.is_interrupted = interrupted.is_some();
-    summary.status = interrupted.unwrap_or_else(|| conclude(&mut summary, options.strict));
+    summary.status = interrupted.unwrap_or_else(|| conclude(&mut summary, options.search.strict));
     publisher.publish(summary)
 }
 
@@ -88,11 +88,11 @@ fn cargo_args(options: &HuntOptions) -> Result<CargoArgs, Error> {
 }
 
 fn budget(options: &HuntOptions, args: &CargoArgs, seed: u64) -> Budget {
-    let (part, whole) = options.shard.map_or((1, 1), |s| (s.part, s.whole));
+    let (part, whole) = options.search.shard.map_or((1, 1), |s| (s.part, s.whole));
     Budget {
-        runs: options.runs.map(|runs| runs.div_ceil(whole.into())),
-        time: options.time,
-        jobs: options.jobs.map_or(args.test_threads(), usize::from),
+        runs: options.search.runs.map(|runs| runs.div_ceil(whole.into())),
+        time: options.search.time,
+        jobs: options.search.jobs.map_or(args.test_threads(), usize::from),
         seed: match part {
             1 => seed,
             _ => fold(!seed, part.into()),
@@ -104,7 +104,7 @@ fn variables(options: &HuntOptions) -> Vec<(&'static str, String)> {
     let switches = [
         ("LASTORDERS_ANY_ORDER", options.any_order),
         ("LASTORDERS_LEAKS", options.leaks),
-        ("LASTORDERS_PARALLEL", options.parallel),
+        ("LASTORDERS_PARALLEL", options.search.parallel),
     ];
     let on = switches.into_iter().filter(|(_, is_on)| *is_on);
     let profile = options.profile.as_deref().map(str::to_lowercase);
