@@ -40,16 +40,19 @@ errors! {
     Invalid = 22,
     TooManyFiles = 24,
     BrokenPipe = 32,
+    Loop = 40,
     NotASocket = 88,
     NeedsAddress = 89,
     MessageTooLong = 90,
     WrongProtocol = 91,
+    NoSuchOption = 92,
     NotSupported = 95,
     FamilyNotSupported = 97,
     AddressInUse = 98,
     AddressNotAvailable = 99,
     NetworkDown = 100,
     NetworkUnreachable = 101,
+    ConnectionAborted = 103,
     ConnectionReset = 104,
     AlreadyConnected = 106,
     NotConnected = 107,
@@ -109,6 +112,7 @@ pub enum SocketOption {
     /// 1 for a stream and 2 for datagrams.
     Kind,
     Family,
+    Protocol,
     /// One that changes nothing in a simulation, and is only remembered.
     Other {
         level: i32,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use lastorders_os::{Address, Call, Errno, Fd, Readiness, Reply, Sink, SocketKind, SocketOption};
+use lastorders_os::{Address, Call, Errno, Fd, Readiness, Reply, SocketKind, SocketOption};
 
 use super::connection::Transport;
 use super::datagram::Mailbox;
@@ -169,13 +169,7 @@ impl Kernel {
                 0,
                 Some(self.peer_address(self.files.find(fd)?)?),
             )),
-            Call::Shutdown(fd, how) => match self.socket(self.files.find(fd)?)?.state {
-                State::Stream(end) => self.shut_down(caller, end, how).map(done),
-                State::Listening(_) | State::Datagrams(Mailbox { peer: Some(_), .. }) => {
-                    Ok(Reply::DONE)
-                }
-                State::Fresh | State::Datagrams(_) => Err(Errno::NotConnected),
-            },
+            Call::Shutdown(fd, how) => self.shutdown(caller, self.files.find(fd)?, how).map(done),
             Call::Send {
                 fd,
                 bytes,
@@ -189,7 +183,10 @@ impl Kernel {
                     Err(error) if *progress == 0 || error == Errno::WouldBlock => {
                         return Err(error);
                     }
-                    Err(_) => return Ok(number(*progress)),
+                    Err(error) => {
+                        self.defer_error(file, error);
+                        return Ok(number(*progress));
+                    }
                 }
                 if sends_all && *progress < bytes.len() {
                     Err(Errno::WouldBlock)
@@ -205,10 +202,16 @@ impl Kernel {
                 wait_for_all,
             } => {
                 let file = self.files.find(fd)?;
-                let fills =
-                    wait_for_all && !peek && !dont_wait && !self.files.all[file].nonblocking;
+                let may_block = !dont_wait && !self.files.all[file].nonblocking;
+                let fills = wait_for_all && !peek && may_block;
                 loop {
-                    let (size, from) = self.receive(caller, file, *sink, peek)?;
+                    let (size, from) = match self.receive(caller, file, *sink, peek, may_block) {
+                        Err(error) if *progress > 0 && error != Errno::WouldBlock => {
+                            self.defer_error(file, error);
+                            (0, None)
+                        }
+                        received => received?,
+                    };
                     *progress += size;
                     if !fills || size == 0 || sink.room() == 0 || from.is_some() {
                         return Ok(Reply::From(*progress as i64, from));
@@ -224,7 +227,8 @@ impl Kernel {
             Call::Unread(fd) => Ok(number(match &self.socket(self.files.find(fd)?)?.state {
                 State::Stream(end) => self.side(*end).arrived,
                 State::Datagrams(mailbox) => mailbox.next_size().unwrap_or(0),
-                State::Fresh | State::Listening(_) => 0,
+                State::Fresh => 0,
+                State::Listening(_) => return Err(Errno::Invalid),
             })),
             Call::SetNonblocking(fd, nonblocking) => {
                 let file = self.files.find(fd)?;
@@ -341,7 +345,13 @@ impl Kernel {
         *attempts += 1;
         let end = match self.socket(file)?.state {
             State::Datagrams(_) => return self.connect_mailbox(caller, file, to.clone()),
-            State::Stream(end) if !self.connections[end.connection()].is_announced => end,
+            State::Stream(end)
+                if end.has_dialed()
+                    && self.is_tcp(end)
+                    && !self.connections[end.connection()].is_announced =>
+            {
+                end
+            }
             State::Listening(_) | State::Stream(_) => return Err(Errno::AlreadyConnected),
             State::Fresh => {
                 let keys = [(); 2].map(|()| caller.record.side_key(caller.task));
@@ -363,9 +373,10 @@ impl Kernel {
                 Errno::InProgress
             });
         }
+        self.side_mut(end).file = None;
         let socket = self.socket_mut(file)?;
-        (socket.state, socket.local) = (State::Fresh, None);
-        Err(socket.error.take().unwrap_or(Errno::ConnectionRefused))
+        (socket.state, socket.local) = (State::Fresh, socket.bound.clone());
+        Err(socket.error.take().unwrap_or(Errno::ConnectionAborted))
     }
 
     fn peer_address(&self, file: FileId) -> Result<Address, Errno> {
@@ -381,70 +392,5 @@ impl Kernel {
             State::Fresh | State::Listening(_) => None,
         }
         .ok_or(Errno::NotConnected)
-    }
-
-    fn send(
-        &mut self,
-        caller: &mut Caller<'_>,
-        file: FileId,
-        bytes: &[u8],
-        to: Option<&Address>,
-        may_split: bool,
-    ) -> Result<usize, Errno> {
-        if let Body::EventFd { count, .. } = &mut self.files.all[file].body {
-            *count = count.saturating_add(u64::from_ne_bytes(
-                *bytes.first_chunk().ok_or(Errno::Invalid)?,
-            ));
-            self.notify(file, Readiness::READ);
-            return Ok(8);
-        }
-        match self.socket(file)?.state {
-            State::Stream(end) => self.write(caller, file, end, bytes, may_split),
-            State::Datagrams(_) => self
-                .send_datagram(caller, file, bytes, to)
-                .map(|()| bytes.len()),
-            State::Fresh | State::Listening(_) => Err(Errno::BrokenPipe),
-        }
-    }
-
-    fn receive(
-        &mut self,
-        caller: &mut Caller<'_>,
-        file: FileId,
-        sink: &mut dyn Sink,
-        peek: bool,
-    ) -> Result<(usize, Option<Address>), Errno> {
-        let hears = self
-            .network
-            .noticed_by(self.files.all[file].node, false)
-            .meets(Readiness::READ);
-        match &mut self.files.all[file].body {
-            Body::EventFd { .. } if sink.room() < 8 => Err(Errno::Invalid),
-            Body::EventFd { count: 0, .. } | Body::SignalPipe { is_set: false } => {
-                Err(Errno::WouldBlock)
-            }
-            Body::EventFd {
-                count,
-                is_semaphore,
-            } => {
-                let taken = if *is_semaphore { 1 } else { *count };
-                *count -= taken;
-                sink.put(&taken.to_ne_bytes());
-                Ok((8, None))
-            }
-            Body::SignalPipe { is_set } => {
-                *is_set = false;
-                sink.put(&[1][..sink.room().min(1)]);
-                Ok((1, None))
-            }
-            _ => match self.socket(file)?.state {
-                _ if !hears => Err(Errno::WouldBlock),
-                State::Stream(end) => Ok((self.read(caller, file, end, sink, peek)?, None)),
-                State::Datagrams(_) => self
-                    .receive_datagram(file, sink, peek)
-                    .map(|(size, from)| (size, Some(from))),
-                State::Fresh | State::Listening(_) => Err(Errno::NotConnected),
-            },
-        }
     }
 }

@@ -19,6 +19,10 @@ impl End {
         Self(self.0 ^ 1)
     }
 
+    pub(super) fn has_dialed(self) -> bool {
+        self.0 & 1 == 0
+    }
+
     pub(super) fn connection(self) -> usize {
         self.0 as usize / 2
     }
@@ -61,6 +65,9 @@ pub(super) struct Side {
     pub(super) shut_reading: bool,
     pub(super) is_reset: bool,
     pub(super) is_closed: bool,
+    /// It had ended when its node stopped reading. tokio never forgets an end that it has seen, and
+    /// would spin on a read that had to wait.
+    pub(super) reads_to_the_end: bool,
     /// Its last write found too little room.
     pub(super) wants_room: bool,
     /// The tasks that last read and wrote it.
@@ -83,6 +90,7 @@ impl Side {
             shut_reading: false,
             is_reset: false,
             is_closed: false,
+            reads_to_the_end: false,
             wants_room: false,
             users: [None; 2],
         }
@@ -147,6 +155,14 @@ impl Kernel {
         } else if side.in_flight.len() == 1 {
             self.release_packets(caller, from);
         }
+    }
+
+    /// Sends a SYN once more, to arrive when the present call is over.
+    pub(super) fn dial_again(&mut self, caller: &mut Caller<'_>, dialer: End) {
+        self.side_mut(dialer)
+            .in_flight
+            .push_back((caller.now(), Packet::Syn));
+        caller.scheduler.deliver_at(caller.now(), dialer.0);
     }
 
     /// Delivers what has arrived from `from`, and arranges to be called again for the rest.
@@ -220,6 +236,7 @@ impl Kernel {
                     _ => Errno::ConnectionReset,
                 };
                 self.fail(to, error);
+                self.abandon_handshake(caller, to);
             }
         }
     }

@@ -14,8 +14,11 @@ use crate::model::Key;
 
 /// The deliveries of datagrams are numbered from here, clear of those of streams.
 pub(super) const FIRST_DELIVERY: u64 = 1 << 62;
-const LARGEST: usize = 65_507;
-/// Past this many unread bytes, UDP drops what arrives and a Unix sender gets an error.
+const LARGEST_IN_IPV4: usize = 65_507;
+const LARGEST_IN_IPV6: usize = 65_527;
+/// What fits the send buffer that Linux gives a Unix socket.
+const LARGEST_IN_UNIX: usize = 212_960;
+/// Past this many unread bytes, UDP drops what arrives and a Unix sender waits.
 const MAILBOX_BYTES: usize = 4 << 20;
 
 #[derive(Clone)]
@@ -30,6 +33,8 @@ pub(super) struct Mailbox {
     pub(super) peer: Option<Address>,
     /// The other end of a pair, which has no name.
     pub(super) partner: Option<FileId>,
+    pub(super) shut_reading: bool,
+    pub(super) shut_writing: bool,
     wire: Wire,
     messages: VecDeque<(Vec<u8>, Address)>,
     unread: usize,
@@ -40,10 +45,16 @@ impl Mailbox {
         Self {
             peer: None,
             partner: None,
+            shut_reading: false,
+            shut_writing: false,
             wire: Wire::new(key),
             messages: VecDeque::new(),
             unread: 0,
         }
+    }
+
+    fn is_full(&self) -> bool {
+        self.unread >= MAILBOX_BYTES
     }
 
     pub(super) fn next_size(&self) -> Option<usize> {
@@ -57,6 +68,17 @@ impl Kernel {
             State::Datagrams(mailbox) => Ok(mailbox),
             _ => Err(Errno::WrongProtocol),
         }
+    }
+
+    pub(super) fn mailbox_readiness(&self, mailbox: &Mailbox) -> Readiness {
+        let partner = mailbox.partner.and_then(|file| self.socket(file).ok());
+        let must_wait = partner.is_some_and(
+            |socket| matches!(&socket.state, State::Datagrams(theirs) if theirs.is_full()),
+        );
+        Readiness::WRITE.when(!must_wait)
+            | Readiness::READ.when(mailbox.next_size().is_some() || mailbox.shut_reading)
+            | Readiness::READ_HANG_UP.when(mailbox.shut_reading)
+            | Readiness::HANG_UP.when(mailbox.shut_reading && mailbox.shut_writing)
     }
 
     /// Gives an unbound UDP socket a port. Returns where it sends from, and to.
@@ -133,13 +155,21 @@ impl Kernel {
         } else {
             Errno::NeedsAddress
         };
-        let to = match to.or(mailbox.peer.as_ref()).ok_or(nobody)?.clone() {
+        let to = to.or(mailbox.peer.as_ref()).ok_or(nobody)?.clone();
+        let largest = match &to {
+            Address::Unix(_) => LARGEST_IN_UNIX,
+            Address::Inet(to) if to.ip().to_canonical().is_ipv4() => LARGEST_IN_IPV4,
+            Address::Inet(_) => LARGEST_IN_IPV6,
+        };
+        let to = match to {
+            Address::Unix(_) if !is_unix => return Err(Errno::FamilyNotSupported),
+            Address::Inet(_) if is_unix => return Err(Errno::Invalid),
+            _ if bytes.len() > largest => return Err(Errno::MessageTooLong),
+            _ if mailbox.shut_writing => return Err(Errno::BrokenPipe),
             Address::Unix(path) => {
                 let receiver = partner.map_or_else(|| self.named_mailbox(&path), Ok)?;
-                self.mailbox(file)?.wire.log_send(caller, bytes, None);
-                return self.post(receiver, bytes.to_vec(), own);
+                return self.send_locally(caller, [file, receiver], bytes, own);
             }
-            Address::Inet(_) if bytes.len() > LARGEST => return Err(Errno::MessageTooLong),
             Address::Inet(to) if to.port() == 0 => return Err(Errno::Invalid),
             Address::Inet(to) if to.is_ipv6() && self.socket(file)?.family == Family::Ipv4 => {
                 return Err(Errno::FamilyNotSupported);
@@ -181,6 +211,33 @@ impl Kernel {
                 caller.scheduler.deliver_at(arrival, number);
             }
         }
+        Ok(())
+    }
+
+    fn send_locally(
+        &mut self,
+        caller: &mut Caller<'_>,
+        [sender, receiver]: [FileId; 2],
+        bytes: &[u8],
+        from: Address,
+    ) -> Result<(), Errno> {
+        let Ok(theirs) = self.mailbox(receiver) else {
+            let own = self.mailbox(sender)?;
+            (own.peer, own.partner) = (None, None);
+            return Err(Errno::ConnectionRefused);
+        };
+        if theirs.shut_reading {
+            return Err(Errno::BrokenPipe);
+        }
+        let posted = self.post(receiver, bytes.to_vec(), from);
+        if self.mailbox(receiver)?.is_full() {
+            self.socket_mut(receiver)?.turned_away.insert(sender);
+        }
+        posted?;
+        let node = self.files.all[receiver].node;
+        self.mailbox(sender)?
+            .wire
+            .log_send(caller, bytes, Some(node));
         Ok(())
     }
 
@@ -226,8 +283,8 @@ impl Kernel {
 
     fn post(&mut self, file: FileId, bytes: Vec<u8>, from: Address) -> Result<(), Errno> {
         let mailbox = self.mailbox(file).map_err(|_| Errno::ConnectionRefused)?;
-        if mailbox.unread + bytes.len() > MAILBOX_BYTES {
-            return Err(Errno::MessageTooLong);
+        if mailbox.is_full() {
+            return Err(Errno::WouldBlock);
         }
         mailbox.unread += bytes.len() + 1;
         mailbox.messages.push_back((bytes, from));
@@ -250,6 +307,9 @@ impl Kernel {
         if !peek {
             mailbox.unread -= received.0 + 1;
             mailbox.messages.pop_front();
+            if !mailbox.is_full() {
+                self.offer_room(file);
+            }
         }
         Ok(received)
     }

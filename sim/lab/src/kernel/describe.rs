@@ -6,7 +6,7 @@ use lastorders_os::Address;
 use super::connection::{End, Transport};
 use super::listener::Listener;
 use super::names::address_of;
-use super::socket::State;
+use super::socket::{Origin, State};
 use super::{Caller, Kernel};
 use crate::model::{EventKind, Record, TaskId};
 
@@ -99,8 +99,28 @@ impl Kernel {
             .filter(|&end| self.side(end).users.contains(&Some(task)))
             .filter_map(describe)
             .collect();
+        lines.extend(self.ports_of(record, task));
         lines.truncate(SOCKETS_SHOWN);
         lines
+    }
+
+    /// The listeners and datagram sockets of `task` that have nothing for it.
+    fn ports_of(&self, record: &Record, task: TaskId) -> impl Iterator<Item = String> {
+        let sockets = (0..self.files.all.len()).filter_map(|file| self.socket(file).ok());
+        let own = sockets
+            .filter(move |socket| socket.user == Some(task) && socket.origin == Origin::Libc);
+        own.filter_map(|socket| {
+            let at = place(record, socket.local.as_ref()?);
+            match &socket.state {
+                State::Listening(listener) if !listener.has_backlog() => {
+                    Some(format!("listening on {at}: no connection is waiting"))
+                }
+                State::Datagrams(mailbox) if mailbox.next_size().is_none() => {
+                    Some(format!("receiving on {at}: no datagram is waiting"))
+                }
+                _ => None,
+            }
+        })
     }
 
     /// A task that accepts a connection and then spawns has most likely handed it over. tokio makes

@@ -1,6 +1,6 @@
 //! epoll: a list of descriptors that may be ready, checked when it is asked.
 
-use std::collections::VecDeque;
+use std::collections::BTreeMap;
 
 use lastorders_os::{EpollChange, Errno, Fd, Readiness};
 use rustc_hash::FxHashMap;
@@ -17,24 +17,42 @@ struct Interest {
     wanted: Readiness,
     /// For tokio, a pointer that it frees, so it is looked up when asked for and never queued.
     token: u64,
-    is_listed: bool,
+    /// Its key in the list.
+    place: Option<u64>,
 }
 
 #[derive(Default)]
 pub(super) struct Epoll {
     interests: FxHashMap<Fd, Interest>,
-    listed: VecDeque<Fd>,
+    /// First come, first reported.
+    listed: BTreeMap<u64, Fd>,
     /// A lane never blocks in its epoll, so it has to be told.
     lane: Option<ActorId>,
 }
 
 impl Epoll {
-    pub(super) fn has_news(&self) -> bool {
-        !self.listed.is_empty()
+    fn list(&mut self, fd: Fd) -> u64 {
+        let place = self.listed.last_key_value().map_or(0, |(last, _)| last + 1);
+        self.listed.insert(place, fd);
+        place
     }
 }
 
 impl Kernel {
+    pub(super) fn has_events(&self, epoll: &Epoll) -> bool {
+        let mut listed = epoll
+            .listed
+            .values()
+            .filter_map(|fd| epoll.interests.get(fd));
+        listed.any(|interest| self.readiness(interest.file).meets(interest.wanted))
+    }
+
+    /// Whether `outer` is an epoll that watches `inner`, at any depth.
+    fn watches(&self, outer: FileId, inner: FileId) -> bool {
+        let mut watchers = self.files.all[inner].epolls.iter();
+        watchers.any(|&(watcher, _)| watcher == outer || self.watches(outer, watcher))
+    }
+
     pub(crate) fn create_epoll(&mut self, lane: Option<ActorId>) -> Result<Fd, Errno> {
         let epoll = Box::new(Epoll {
             lane,
@@ -61,6 +79,7 @@ impl Kernel {
         let is_known = self.epoll(epoll)?.interests.contains_key(&fd);
         let (wanted, token) = match change {
             _ if epoll == file => return Err(Errno::Invalid),
+            EpollChange::Add(..) if self.watches(file, epoll) => return Err(Errno::Loop),
             EpollChange::Add(..) if is_known => return Err(Errno::Exists),
             EpollChange::Modify(..) | EpollChange::Remove if !is_known => {
                 return Err(Errno::NoEntry);
@@ -77,14 +96,14 @@ impl Kernel {
             }
         };
         let interests = &mut self.epoll(epoll)?.interests;
-        let is_listed = interests.get(&fd).is_some_and(|old| old.is_listed);
+        let place = interests.get(&fd).and_then(|old| old.place);
         interests.insert(
             fd,
             Interest {
                 file,
                 wanted,
                 token,
-                is_listed,
+                place,
             },
         );
         if !is_known {
@@ -96,20 +115,22 @@ impl Kernel {
 
     pub(super) fn forget_interest(&mut self, epoll: FileId, fd: Fd) {
         if let Ok(epoll) = self.epoll(epoll)
-            && epoll.interests.remove(&fd).is_some_and(|old| old.is_listed)
+            && let Some(place) = epoll.interests.remove(&fd).and_then(|old| old.place)
         {
-            epoll.listed.retain(|&listed| listed != fd);
+            epoll.listed.remove(&place);
         }
     }
 
     pub(super) fn raise(&mut self, file: FileId, fd: Fd, what: Readiness) {
         let Ok(epoll) = self.epoll(file) else { return };
-        let interest = epoll.interests.get_mut(&fd);
-        if let Some(interest) =
-            interest.filter(|interest| interest.wanted.meets(what) && !interest.is_listed)
+        let interest = epoll.interests.get(&fd);
+        if interest.is_some_and(|interest| interest.wanted.meets(what) && interest.place.is_none())
         {
-            interest.is_listed = true;
-            epoll.listed.push_back(fd);
+            let place = Some(epoll.list(fd));
+            epoll
+                .interests
+                .entry(fd)
+                .and_modify(|interest| interest.place = place);
             match (epoll.lane, epoll.listed.len()) {
                 (Some(lane), 1) => self.wakeups.push(Wakeup::Lane(lane)),
                 (Some(_), _) => {}
@@ -129,8 +150,8 @@ impl Kernel {
         let mut events = Vec::new();
         for _ in 0..listed.len() {
             let epoll = self.epoll(file)?;
-            let Some(fd) = (events.len() < room)
-                .then(|| epoll.listed.pop_front())
+            let Some((_, fd)) = (events.len() < room)
+                .then(|| epoll.listed.pop_first())
                 .flatten()
             else {
                 break;
@@ -148,14 +169,16 @@ impl Kernel {
             let is_ready = ready != Readiness::NONE;
             let stays = is_ready && !wanted.meets(Readiness::EDGE | Readiness::ONE_SHOT);
             let epoll = self.epoll(file)?;
-            epoll.listed.extend(stays.then_some(fd));
+            let place = stays.then(|| epoll.list(fd));
             epoll.interests.entry(fd).and_modify(|interest| {
-                interest.is_listed = stays;
+                interest.place = place;
                 interest.wanted = wanted.when(!(is_ready && wanted.meets(Readiness::ONE_SHOT)));
             });
             events.extend(is_ready.then_some((ready, token)));
         }
-        if let Some(lane) = lane.filter(|_| self.epoll(file).is_ok_and(|epoll| epoll.has_news())) {
+        if let Some(lane) =
+            lane.filter(|_| self.epoll(file).is_ok_and(|epoll| !epoll.listed.is_empty()))
+        {
             self.wakeups.push(Wakeup::Lane(lane));
         }
         Ok(events)

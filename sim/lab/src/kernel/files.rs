@@ -118,7 +118,7 @@ impl Kernel {
     pub(super) fn readiness(&self, file: FileId) -> Readiness {
         match &self.files.all[file].body {
             Body::Socket(socket) => self.socket_readiness(file, socket),
-            Body::Epoll(epoll) => Readiness::READ.when(epoll.has_news()),
+            Body::Epoll(epoll) => Readiness::READ.when(self.has_events(epoll)),
             Body::EventFd { count, .. } => Readiness::WRITE | Readiness::READ.when(*count > 0),
             Body::SignalPipe { is_set } => Readiness::READ.when(*is_set),
             Body::Gone => Readiness::NONE,

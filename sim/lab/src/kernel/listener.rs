@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::net::SocketAddr;
 
-use lastorders_os::{Address, Errno, Family, Fd, Readiness, SocketKind};
+use lastorders_os::{Address, Errno, Family, Fd, Readiness, SocketKind, SocketOption};
 
 use super::connection::{End, Packet, Side, Transport};
 use super::describe::place;
@@ -22,7 +22,7 @@ pub(super) struct Listener {
     /// Connections that are ready to accept.
     pub(super) backlog: VecDeque<End>,
     /// Those whose SYN has been answered, but whose dialer has yet to hear so.
-    answered: Vec<End>,
+    answered: VecDeque<End>,
     /// Those whose SYN found the backlog full. A real dialer sends it again until there is room.
     unanswered: VecDeque<End>,
 }
@@ -30,6 +30,12 @@ pub(super) struct Listener {
 impl Listener {
     pub(super) fn has_backlog(&self) -> bool {
         !self.backlog.is_empty()
+    }
+
+    /// Handshakes mostly end in the order that they began.
+    fn forget_answered(&mut self, end: End) -> Option<End> {
+        self.answered
+            .remove(self.answered.iter().position(|&it| it == end)?)
     }
 
     fn is_full(&self) -> bool {
@@ -118,6 +124,11 @@ impl Kernel {
     ) -> Result<End, Errno> {
         let socket = self.socket(file)?;
         socket.check_family(&to)?;
+        if matches!(to, Address::Inet(to) if to.ip().to_canonical().is_ipv4())
+            && socket.option(SocketOption::Ipv6Only) != 0
+        {
+            return Err(Errno::NetworkUnreachable);
+        }
         let (bound, origin, family) = (socket.local.clone(), socket.origin, socket.family);
         let (transport, from, to, listener) = match to {
             Address::Inet(to) => {
@@ -150,7 +161,10 @@ impl Kernel {
                 match self.listener(listener) {
                     Err(Errno::NotSupported) => return Err(Errno::WrongProtocol),
                     Err(_) => return Err(Errno::ConnectionRefused),
-                    Ok(listener) if listener.is_full() => return Err(Errno::WouldBlock),
+                    Ok(full) if full.is_full() => {
+                        self.socket_mut(listener)?.turned_away.insert(file);
+                        return Err(Errno::WouldBlock);
+                    }
                     Ok(_) => {}
                 }
                 let from = bound.unwrap_or(Address::Unix(Vec::new()));
@@ -229,7 +243,7 @@ impl Kernel {
         if listener.is_full() {
             return listener.unanswered.push_back(end);
         }
-        listener.answered.push(end);
+        listener.answered.push_back(end);
         self.transmit(caller, end, Packet::SynAck);
     }
 
@@ -238,9 +252,22 @@ impl Kernel {
         if let Some(file) = self.connections[end.connection()].listener
             && let Ok(listener) = self.listener(file)
         {
-            listener.answered.retain(|&answered| answered != end);
+            listener.forget_answered(end);
             listener.backlog.push_back(end);
             self.notify(file, Readiness::READ);
+        }
+    }
+
+    /// A dialer that has given up leaves its place to the next.
+    pub(super) fn abandon_handshake(&mut self, caller: &mut Caller<'_>, end: End) {
+        if !self.side(end).is_established
+            && let Some(file) = self.connections[end.connection()].listener
+            && let Ok(listener) = self.listener(file)
+            && listener.forget_answered(end).is_some()
+            && let Some(next) = listener.unanswered.pop_front()
+        {
+            // Through the agenda, since a long line of dialers may all have given up.
+            self.dial_again(caller, next.peer());
         }
     }
 
@@ -250,6 +277,7 @@ impl Kernel {
         file: FileId,
         nonblocking: bool,
     ) -> Result<(Fd, Address), Errno> {
+        self.socket_mut(file)?.user = Some(caller.task);
         let listener = self.listener(file)?;
         let end = listener.backlog.pop_front().ok_or(Errno::WouldBlock)?;
         let next = listener.unanswered.pop_front();
@@ -275,6 +303,7 @@ impl Kernel {
             side.node = Some(caller.node());
         }
         self.log_link(caller, end, "accepts");
+        self.offer_room(file);
         next.into_iter()
             .for_each(|next| self.answer_syn(caller, next));
         Ok((fd, seen_by(family, &self.side(end.peer()).address)))
@@ -283,13 +312,15 @@ impl Kernel {
     pub(super) fn stop_listening(&mut self, caller: &mut Caller<'_>, listener: Listener) {
         caller.log(EventKind::Link, || "stops listening".into());
         self.log_backlog(caller, &listener, "is reset, never accepted");
-        for end in listener
-            .backlog
+        let queues = [
+            (listener.backlog, false),
+            (listener.answered, true),
+            (listener.unanswered, false),
+        ];
+        for (end, was_answered) in queues
             .into_iter()
-            .chain(listener.answered.iter().copied())
-            .chain(listener.unanswered)
+            .flat_map(|(ends, was_answered)| ends.into_iter().map(move |end| (end, was_answered)))
         {
-            let was_answered = listener.answered.contains(&end);
             let side = self.side_mut(end);
             (side.is_closed, side.inbox, side.arrived) = (true, Default::default(), 0);
             if was_answered {

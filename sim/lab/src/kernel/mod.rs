@@ -13,10 +13,12 @@ mod futex;
 mod listener;
 mod names;
 mod network;
+mod options;
 mod socket;
 mod stream;
 #[cfg(test)]
 mod tests;
+mod transfer;
 mod wire;
 
 use std::collections::BTreeMap;

@@ -179,7 +179,9 @@ impl Kernel {
             port => Some(port).filter(|&port| !self.is_taken(file, port)),
         };
         at.set_port(port.unwrap_or(0));
-        self.socket_mut(file)?.local = port.map(|_| Address::Inet(at));
+        let socket = self.socket_mut(file)?;
+        socket.local = port.map(|_| Address::Inet(at));
+        socket.bound = socket.local.clone();
         let port = port.ok_or(Errno::AddressInUse)?;
         self.names.ports.entry((kind, port)).or_default().push(file);
         self.names.ever_bound.insert(port);

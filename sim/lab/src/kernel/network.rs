@@ -7,6 +7,7 @@ use lastorders_os::Readiness;
 
 use super::connection::End;
 use super::datagram::FIRST_DELIVERY;
+use super::files::FileId;
 use super::socket::{Origin, State};
 use super::{Caller, Kernel};
 use crate::model::{NodeId, Record};
@@ -68,17 +69,20 @@ impl Network {
                 .is_some_and(|(a, b)| self.partitions.contains(&link(record, [a, b])));
         is_parted || a != b && (self.has_vanished(a) || self.has_vanished(b))
     }
-
-    /// The readiness that a node's sockets still show.
-    pub(super) fn noticed_by(&self, node: NodeId, is_listener: bool) -> Readiness {
-        match !is_listener && self.misconduct.contains(&(node, Misconduct::StopReading)) {
-            true => Readiness::WRITE,
-            false => Readiness::ALL,
-        }
-    }
 }
 
 impl Kernel {
+    /// The readiness that a socket still shows, given how its node behaves.
+    pub(super) fn noticed_on(&self, file: FileId) -> Readiness {
+        let stops_reading = (self.files.all[file].node, Misconduct::StopReading);
+        match self.socket(file).map(|socket| &socket.state) {
+            _ if !self.network.misconduct.contains(&stops_reading) => Readiness::ALL,
+            Ok(State::Listening(_)) => Readiness::ALL,
+            Ok(&State::Stream(end)) if self.side(end).reads_to_the_end => Readiness::ALL,
+            _ => Readiness::WRITE,
+        }
+    }
+
     /// Something that was in flight arrives.
     pub(crate) fn deliver(&mut self, caller: &mut Caller<'_>, delivery: u64) {
         if delivery < FIRST_DELIVERY {
@@ -100,14 +104,22 @@ impl Kernel {
     }
 
     pub(crate) fn misbehave(&mut self, caller: &mut Caller<'_>, node: NodeId, how: Misconduct) {
-        self.network.misconduct.insert((node, how));
+        let is_new = self.network.misconduct.insert((node, how));
         for file in 0..self.files.all.len() {
-            if how == Misconduct::HalfClose
-                && self.files.all[file].node == node
+            if self.files.all[file].node == node
                 && let Ok(&State::Stream(end)) = self.socket(file).map(|socket| &socket.state)
             {
-                // One that is over already has nothing left to close.
-                let _ = self.shut_down(caller, end, Shutdown::Write);
+                match how {
+                    // One that is over already has nothing left to close.
+                    Misconduct::HalfClose => {
+                        self.shut_down(caller, end, Shutdown::Write).unwrap_or(())
+                    }
+                    Misconduct::StopReading if is_new => {
+                        let has_ended = self.stream_readiness(end).meets(Readiness::READ_HANG_UP);
+                        self.side_mut(end).reads_to_the_end = has_ended;
+                    }
+                    _ => {}
+                }
             }
         }
     }

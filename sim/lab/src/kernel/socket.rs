@@ -1,5 +1,6 @@
 //! What every socket has: a family, an address and options.
 
+use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::time::Duration;
 
@@ -10,6 +11,7 @@ use super::datagram::Mailbox;
 use super::files::{Body, FileId};
 use super::listener::Listener;
 use super::{Caller, Kernel};
+use crate::model::TaskId;
 
 /// Which interface opened a socket.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -33,10 +35,16 @@ pub(super) struct Socket {
     pub(super) kind: SocketKind,
     pub(super) origin: Origin,
     pub(super) local: Option<Address>,
+    /// What `bind` gave it, which it goes back to if a connection fails.
+    pub(super) bound: Option<Address>,
     pub(super) state: State,
     pub(super) options: Vec<(SocketOption, i64)>,
     /// Reported once, by the next call that looks.
     pub(super) error: Option<Errno>,
+    /// Unix sockets that have found its backlog or its mailbox full.
+    pub(super) turned_away: BTreeSet<FileId>,
+    /// The task that opened it, or that last accepted or received on it.
+    pub(super) user: Option<TaskId>,
 }
 
 impl Socket {
@@ -49,6 +57,9 @@ impl Socket {
             state,
             options: Vec::new(),
             error: None,
+            bound: None,
+            turned_away: BTreeSet::new(),
+            user: None,
         }
     }
 
@@ -119,9 +130,10 @@ impl Kernel {
     pub(super) fn add_socket(
         &mut self,
         caller: &Caller<'_>,
-        socket: Socket,
+        mut socket: Socket,
         nonblocking: bool,
     ) -> Result<(Fd, FileId), Errno> {
+        socket.user = Some(caller.task);
         let file = self
             .files
             .add(Body::Socket(Box::new(socket)), caller.node(), nonblocking);
@@ -133,60 +145,27 @@ impl Kernel {
             State::Fresh => Readiness::WRITE | Readiness::HANG_UP,
             State::Listening(listener) => Readiness::READ.when(listener.has_backlog()),
             State::Stream(end) => self.stream_readiness(*end),
-            State::Datagrams(mailbox) => {
-                Readiness::WRITE | Readiness::READ.when(mailbox.next_size().is_some())
-            }
+            State::Datagrams(mailbox) => self.mailbox_readiness(mailbox),
         };
         let ready = ready | Readiness::ERROR.when(socket.error.is_some());
-        ready
-            & self
-                .network
-                .noticed_by(self.files.all[file].node, socket.is_listening())
+        ready & self.noticed_on(file)
     }
 
-    pub(super) fn set_option(
-        &mut self,
-        file: FileId,
-        option: SocketOption,
-        value: i64,
-    ) -> Result<(), Errno> {
-        /// Linux doubles a buffer's size, within these bounds.
-        const BUFFERS: (i64, i64) = (2_304, 425_984);
-        let socket = self.socket_mut(file)?;
-        let value = match option {
-            SocketOption::ReceiveBuffer | SocketOption::SendBuffer => {
-                value.saturating_mul(2).clamp(BUFFERS.0, BUFFERS.1)
-            }
-            SocketOption::ReuseAddress | SocketOption::ReusePort | SocketOption::Ipv6Only => {
-                (value != 0).into()
-            }
-            _ => value,
-        };
-        socket.options.retain(|(known, _)| *known != option);
-        socket.options.push((option, value));
-        Ok(())
-    }
-
-    pub(super) fn get_option(&mut self, file: FileId, option: SocketOption) -> Result<i64, Errno> {
-        let buffer = self.network.buffer as i64;
-        let socket = self.socket_mut(file)?;
-        Ok(match option {
-            SocketOption::Error => socket.error.take().map_or(0, |errno| errno as i64),
-            SocketOption::IsListening => socket.is_listening().into(),
-            SocketOption::Kind => socket.kind as i64 + 1,
-            SocketOption::Family => [2, 10, 1][socket.family as usize],
-            SocketOption::ReceiveBuffer | SocketOption::SendBuffer
-                if socket.option(option) == 0 =>
-            {
-                buffer
-            }
-            _ => socket.option(option),
-        })
+    pub(super) fn offer_room(&mut self, file: FileId) {
+        let waiting = self
+            .socket_mut(file)
+            .map(|socket| std::mem::take(&mut socket.turned_away));
+        for sender in waiting.unwrap_or_default() {
+            self.notify(sender, Readiness::WRITE);
+        }
     }
 
     pub(super) fn close_socket(&mut self, caller: &mut Caller<'_>, file: FileId, socket: Socket) {
         if let Some(address) = &socket.local {
             self.unbind(file, socket.kind, address);
+        }
+        for &sender in &socket.turned_away {
+            self.notify(sender, Readiness::WRITE);
         }
         let aborts = socket.option(SocketOption::Linger) == 0;
         match socket.state {

@@ -43,6 +43,7 @@ impl Kernel {
             let side = self.side_mut(end);
             (side.file, side.is_established) = (Some(file), true);
             side.node = (origin == Origin::Libc).then(|| caller.node());
+            side.users[0] = (origin == Origin::Libc).then_some(caller.task);
             Ok(fd)
         };
         Ok([open(near)?, open(near.peer())?])
@@ -103,13 +104,14 @@ impl Kernel {
         peek: bool,
     ) -> Result<usize, Errno> {
         let (is_tcp, may_split) = (self.is_tcp(end), !peek && !self.network.is_one_machine);
+        let is_libc = self.socket(file)?.origin == Origin::Libc;
         let side = self.side_mut(end);
         side.users[0] = Some(caller.task);
         let (available, is_over) = (
             side.arrived.min(sink.room()),
             side.saw_fin || side.shut_reading || side.is_reset,
         );
-        if side.arrived == 0 && sink.room() > 0 {
+        if side.arrived == 0 && (sink.room() > 0 || is_libc) {
             // TCP reports an orderly end before any error that came after it.
             if !(is_tcp && side.saw_fin)
                 && let Some(error) = self.socket_mut(file)?.error.take()

@@ -80,7 +80,7 @@ impl World {
         let is_gap = due.is_some_and(|due| due > now);
         if let Some(next) = self
             .land_moments(Position::Idle(now), is_gap)
-            .or_else(|| self.offer_signals())
+            .or_else(|| self.offer_signals(due))
         {
             return Some(next);
         }
@@ -280,6 +280,6 @@ impl World {
             self.scheduler.clock.stall_until(until);
             self.scheduler.advance_to(until);
         }
-        self.offer_signals()
+        self.offer_signals(Some(now))
     }
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use lastorders_os::Signal;
 
 use super::{Next, World};
-use crate::model::{ActorId, EventKind, NodeId};
+use crate::model::{ActorId, EventKind, Millis, NodeId};
 
 #[derive(Default)]
 pub(crate) struct Signals {
@@ -65,11 +65,17 @@ impl World {
 
     /// A handler is set once in a process, so the lab cannot see a later server start to listen.
     /// One that shows no other way to hear of the stop is offered each signal until one wakes it.
-    pub(super) fn offer_signals(&mut self) -> Option<Next> {
-        self.pacing.stopped_at?;
+    /// `due` is when anything else will next happen.
+    pub(super) fn offer_signals(&mut self, due: Option<Millis>) -> Option<Next> {
+        let patience = self.pacing.stopped_at? + self.rules.stop_within / 2;
         let (servers, signals) = (&self.tasks.running_servers, &mut self.signals);
-        let is_deaf = servers.keys().any(|node| !signals.watchers.contains(node));
-        if !is_deaf || servers.keys().any(|node| signals.told.contains(node)) {
+        let is_told = |node| signals.told.contains(node);
+        let is_deaf = servers
+            .keys()
+            .any(|node| !signals.watchers.contains(node) && !is_told(node));
+        // All share one handler, so a server that is draining would hear a second signal.
+        let can_wait = servers.keys().any(is_told) && due.is_some_and(|due| due < patience);
+        if !is_deaf || can_wait {
             return None;
         }
         if signals.offers.0 != self.record.step_count {

@@ -165,7 +165,11 @@ fn replay_as_they_did() {
             .unwrap();
         let text = String::from_utf8(output.stdout).unwrap();
         let tokens = std::fs::read_to_string(file).unwrap().lines().count();
-        assert_eq!(text.matches("no longer fits").count(), changed, "{scenario}");
+        assert_eq!(
+            text.matches("no longer fits").count(),
+            changed,
+            "{scenario}"
+        );
         assert_eq!(text.matches("\nbroken-promise: ").count(), tokens, "{text}");
     }
 }

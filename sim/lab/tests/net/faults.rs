@@ -21,7 +21,10 @@ async fn download() -> io::Result<()> {
 }
 
 /// The server finishes a download that it has begun, with or without a deadline.
-fn serve(has_deadline: bool, harm: impl Fn(&Node, &Node) + Copy + Send + Sync + 'static) -> Outcome {
+fn serve(
+    has_deadline: bool,
+    harm: impl Fn(&Node, &Node) + Copy + Send + Sync + 'static,
+) -> Outcome {
     lab().explore(move |sim: Sim| async move {
         let (listener, own) = (std::net::TcpListener::bind(ADDRESS)?, sim.clone());
         listener.set_nonblocking(true)?;
@@ -73,7 +76,9 @@ fn a_client_that_vanishes() {
 
 #[test]
 fn a_client_that_half_closes_or_crashes() {
-    let half_closes = serve(false, |_, client| client.misbehave_sometime(PeerFault::HalfClose));
+    let half_closes = serve(false, |_, client| {
+        client.misbehave_sometime(PeerFault::HalfClose)
+    });
     assert_sometimes(&half_closes, "failed");
     assert_sometimes(&serve(false, |_, client| client.crash_sometime()), "failed");
 }
@@ -82,7 +87,10 @@ fn a_client_that_half_closes_or_crashes() {
 fn a_partition_holds_bytes_until_it_heals() {
     let outcome = lab().explore(|sim: Sim| async move {
         let ((tell, told), own) = (tokio::sync::oneshot::channel(), sim.clone());
-        let ((go, may_go), (ready, is_ready)) = (tokio::sync::oneshot::channel(), tokio::sync::oneshot::channel());
+        let ((go, may_go), (ready, is_ready)) = (
+            tokio::sync::oneshot::channel(),
+            tokio::sync::oneshot::channel(),
+        );
         let server = sim.server("server", |_| async move {
             let listener = TcpListener::bind(ANY_PORT).await?;
             tell.send(listener.local_addr()?).unwrap();
@@ -126,7 +134,9 @@ fn a_crash_closes_a_threads_sockets_and_frees_the_port() {
         stream.read_u8().await?;
         server.crash();
         assert_eq!(stream.read(&mut [0]).await?, 0);
-        TcpListener::bind(ADDRESS).await.map(|_| sim.reached("bound again"))
+        TcpListener::bind(ADDRESS)
+            .await
+            .map(|_| sim.reached("bound again"))
     });
     assert_always(&outcome, "bound again");
 }

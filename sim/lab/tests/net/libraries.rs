@@ -58,7 +58,11 @@ fn a_read_that_assumes_a_whole_message() {
         explore_server(lab(), move |_| async move {
             let ((mut near, mut far), mut heard) = (connected(ANY_PORT).await?, [0; 5]);
             near.write_all(b"hello").await?;
-            let size = if loops { far.read_exact(&mut heard).await? } else { far.read(&mut heard).await? };
+            let size = if loops {
+                far.read_exact(&mut heard).await?
+            } else {
+                far.read(&mut heard).await?
+            };
             assert_eq!(&heard[..size], b"hello");
             io::Result::Ok(())
         })
@@ -107,13 +111,29 @@ fn a_task_talks_to_a_thread() {
 }
 
 #[test]
+fn std_copies_from_a_pipe_to_a_socket() {
+    always_finishes(lab().runs(5), |_| async {
+        let ((mut reader, mut writer), (mut near, far)) =
+            (io::pipe()?, std::os::unix::net::UnixStream::pair()?);
+        writer.write_all(b"spliced")?;
+        drop(writer);
+        io::copy(&mut reader, &mut near)?;
+        drop(near);
+        io::read_to_string(far).map(|heard| assert_eq!(heard, "spliced"))
+    });
+}
+
+#[test]
 fn blocking_timeouts_take_virtual_time() {
     always_finishes(lab(), |_| async {
         let listener = std::net::TcpListener::bind(ANY_PORT)?;
         let mut stream = std::net::TcpStream::connect_timeout(&listener.local_addr()?, secs(20))?;
         stream.set_read_timeout(Some(secs(20)))?;
         let began = Instant::now();
-        assert_eq!(stream.read(&mut [0]).unwrap_err().kind(), ErrorKind::WouldBlock);
+        assert_eq!(
+            stream.read(&mut [0]).unwrap_err().kind(),
+            ErrorKind::WouldBlock
+        );
         assert!((secs(20)..secs(23)).contains(&began.elapsed()));
         Ok(())
     });
@@ -125,8 +145,12 @@ fn an_event_loop_on_mio() {
     always_finishes(lab(), |_| async {
         let mut poll = Poll::new()?;
         let mut listener = mio::net::TcpListener::bind(ANY_PORT.parse().unwrap())?;
-        poll.registry().register(&mut listener, Token(0), Interest::READABLE)?;
-        let (address, waker) = (listener.local_addr()?, Waker::new(poll.registry(), Token(2))?);
+        poll.registry()
+            .register(&mut listener, Token(0), Interest::READABLE)?;
+        let (address, waker) = (
+            listener.local_addr()?,
+            Waker::new(poll.registry(), Token(2))?,
+        );
         let dialer = thread::spawn(move || {
             let mut stream = std::net::TcpStream::connect(address)?;
             stream.write_all(&pattern(LARGE))?;
@@ -137,7 +161,11 @@ fn an_event_loop_on_mio() {
         while heard.len() < LARGE || !was_woken {
             poll.poll(&mut events, None)?;
             match events.iter().next().unwrap().token() {
-                Token(0) => poll.registry().register(stream.insert(listener.accept()?.0), Token(1), Interest::READABLE)?,
+                Token(0) => poll.registry().register(
+                    stream.insert(listener.accept()?.0),
+                    Token(1),
+                    Interest::READABLE,
+                )?,
                 Token(1) => match stream.as_ref().unwrap().read_to_end(&mut heard) {
                     Err(error) if error.kind() != ErrorKind::WouldBlock => return Err(error),
                     _ => {}
@@ -153,7 +181,11 @@ fn an_event_loop_on_mio() {
 #[test]
 fn a_small_backlog_delays_and_loses_nobody() {
     always_finishes(lab(), |_| async {
-        let socket = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM.nonblocking(), None)?;
+        let socket = socket2::Socket::new(
+            socket2::Domain::IPV4,
+            socket2::Type::STREAM.nonblocking(),
+            None,
+        )?;
         let socket = TcpSocket::from_std_stream(socket.into());
         socket.bind(ANY_PORT.parse().unwrap())?;
         let listener = socket.listen(1)?;
@@ -180,7 +212,10 @@ fn unix_streams() {
         let path = path.clone();
         async move {
             let listener = UnixListener::bind(&path)?;
-            let dialled = (UnixStream::connect(&path).await?, listener.accept().await?.0);
+            let dialled = (
+                UnixStream::connect(&path).await?,
+                listener.accept().await?.0,
+            );
             for (near, far) in [dialled, UnixStream::pair()?] {
                 assert_eq!(near.peer_cred()?.pid(), Some(std::process::id() as i32));
                 let echo = tokio::spawn(echo(far));
@@ -221,8 +256,14 @@ fn a_runtime_that_the_code_builds() {
 #[test]
 fn the_labs_own_streams_share_the_network() {
     always_finishes(lab(), |sim| async move {
-        let (ours, tokios) = (sim.listen(80).await?, TcpListener::bind("127.0.0.1:81").await?);
-        let (near, far) = (TcpStream::connect("127.0.0.1:80").await?, ours.accept().await?.0);
+        let (ours, tokios) = (
+            sim.listen(80).await?,
+            TcpListener::bind("127.0.0.1:81").await?,
+        );
+        let (near, far) = (
+            TcpStream::connect("127.0.0.1:80").await?,
+            ours.accept().await?.0,
+        );
         tokio::try_join!(assert_echoes(near), echo(far))?;
         let (near, far) = (sim.connect("server", 81).await?, tokios.accept().await?.0);
         tokio::try_join!(assert_echoes(near), echo(far)).map(drop)

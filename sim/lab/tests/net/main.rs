@@ -1,6 +1,9 @@
 //! Sockets and signals under unmodified code. Only loopback is dialled here.
 
-#![allow(unsafe_code, reason = "some tests call libc, as the code under test may")]
+#![allow(
+    unsafe_code,
+    reason = "some tests call libc, as the code under test may"
+)]
 
 mod faults;
 mod libraries;

@@ -31,11 +31,14 @@ fn a_nodes_name_gives_its_address() {
 
 #[test]
 fn any_other_name_fails_with_a_note() {
-    let outcome = always_finishes(lab().runs(20), |_| async {
+    let Finished(outcome) = always_finishes(lab().runs(20), |_| async {
         assert!(lookup_host("database.invalid:80").await.is_err());
         Ok(())
     });
-    assert_says(outcome.notes().concat(), "no such host as \"database.invalid\"");
+    assert_says(
+        outcome.notes().concat(),
+        "no such host as \"database.invalid\"",
+    );
 }
 
 #[test]
@@ -46,22 +49,38 @@ fn real_listeners_see_nothing() {
     let tcp = std::net::TcpListener::bind(ANY_PORT).unwrap();
     let udp = std::net::UdpSocket::bind(ANY_PORT).unwrap();
     let (stream_at, datagram_at) = (tcp.local_addr().unwrap(), udp.local_addr().unwrap());
-    let outcome = always_finishes(lab(), move |_| {
+    let Finished(outcome) = always_finishes(lab(), move |_| {
         let path = path.clone();
         async move {
             let from_a_thread = std::thread::spawn(move || std::net::TcpStream::connect(stream_at));
-            for error in [TcpStream::connect(stream_at).await.err(), from_a_thread.join().unwrap().err()] {
+            for error in [
+                TcpStream::connect(stream_at).await.err(),
+                from_a_thread.join().unwrap().err(),
+            ] {
                 assert_eq!(error.unwrap().kind(), ErrorKind::ConnectionRefused);
             }
             assert!(UnixStream::connect(path).await.is_err());
-            UdpSocket::bind(ANY_PORT).await?.send_to(b"x", datagram_at).await?;
+            UdpSocket::bind(ANY_PORT)
+                .await?
+                .send_to(b"x", datagram_at)
+                .await?;
             // The real listener does not hold the simulated port either.
             TcpListener::bind(stream_at).await.map(drop)
         }
     });
-    assert_says(outcome.notes().concat(), "a run cannot reach a real service");
-    tcp.set_nonblocking(true).and(udp.set_nonblocking(true)).and(unix.set_nonblocking(true)).unwrap();
-    for error in [tcp.accept().err(), udp.recv(&mut [0]).err(), unix.accept().err()] {
+    assert_says(
+        outcome.notes().concat(),
+        "a run cannot reach a real service",
+    );
+    tcp.set_nonblocking(true)
+        .and(udp.set_nonblocking(true))
+        .and(unix.set_nonblocking(true))
+        .unwrap();
+    for error in [
+        tcp.accept().err(),
+        udp.recv(&mut [0]).err(),
+        unix.accept().err(),
+    ] {
         assert_eq!(error.unwrap().kind(), ErrorKind::WouldBlock);
     }
 }

@@ -22,7 +22,10 @@ fn usage() -> (Duration, i64) {
         usage
     };
     let time = |it: libc::timeval| Duration::new(it.tv_sec as u64, it.tv_usec as u32 * 1_000);
-    (time(usage.ru_utime) + time(usage.ru_stime), usage.ru_maxrss >> 10)
+    (
+        time(usage.ru_utime) + time(usage.ru_stime),
+        usage.ru_maxrss >> 10,
+    )
 }
 
 fn assert_proportional(name: &str, size: usize, work: fn(usize)) {
@@ -30,7 +33,10 @@ fn assert_proportional(name: &str, size: usize, work: fn(usize)) {
         let before = usage().0;
         work(size);
         let (after, megabytes) = usage();
-        println!("{name}, {size}: {:.0?}, {megabytes} MB at most", after - before);
+        println!(
+            "{name}, {size}: {:.0?}, {megabytes} MB at most",
+            after - before
+        );
         after - before
     });
     assert!(large.div_duration_f64(small) < MOST_GROWTH, "{name}");
@@ -75,7 +81,11 @@ fn a_report_on_connections(count: usize) {
         for stream in &mut accepted {
             stream.read_u8().await?;
         }
-        dialers.join_all().await.into_iter().collect::<io::Result<()>>()
+        dialers
+            .join_all()
+            .await
+            .into_iter()
+            .collect::<io::Result<()>>()
     });
     assert_only(&outcome, Kind::Hang);
 }
@@ -83,7 +93,8 @@ fn a_report_on_connections(count: usize) {
 fn bytes(count: usize) {
     always_finishes(plain_run(), move |_| async move {
         let (mut near, mut far) = connected(ANY_PORT).await?;
-        let reader = tokio::spawn(async move { tokio::io::copy(&mut far, &mut tokio::io::sink()).await });
+        let reader =
+            tokio::spawn(async move { tokio::io::copy(&mut far, &mut tokio::io::sink()).await });
         let half = vec![0; count / 2];
         let mut pieces = &mut [IoSlice::new(&half), IoSlice::new(&half)][..];
         while !pieces.is_empty() {
@@ -106,8 +117,15 @@ fn child_that_measures() {
 
 #[test]
 fn cost_grows_in_proportion() {
-    let output = child("scale::child_that_measures").arg("--nocapture").output().unwrap();
+    let output = child("scale::child_that_measures")
+        .arg("--nocapture")
+        .output()
+        .unwrap();
     print!("{}", String::from_utf8_lossy(&output.stdout));
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     assert_says(String::from_utf8_lossy(&output.stdout), "1 passed");
 }

@@ -27,7 +27,11 @@ async fn terminated() -> io::Result<()> {
 fn either_signal_is_the_stop_and_never_comes_before_it() {
     for is_ctrl_c in [true, false] {
         always_finishes(lab(), move |sim| async move {
-            if is_ctrl_c { ctrl_c().await? } else { terminated().await? }
+            if is_ctrl_c {
+                ctrl_c().await?
+            } else {
+                terminated().await?
+            }
             assert!(sim.stop().is_set());
             Ok(())
         });
@@ -37,7 +41,10 @@ fn either_signal_is_the_stop_and_never_comes_before_it() {
 #[test]
 fn a_server_that_listens_for_both_gets_one_sigterm() {
     always_finishes(lab(), |_| async {
-        let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        let (mut interrupt, mut terminate) = (
+            signal(SignalKind::interrupt())?,
+            signal(SignalKind::terminate())?,
+        );
         terminate.recv().await;
         tokio::select! {
             _ = interrupt.recv() => panic!("SIGINT too"),
@@ -117,7 +124,11 @@ fn two_servers_both_hear() {
             sim.server("second", |_| async move {
                 let _gone = gone;
                 sleep(secs(delay)).await;
-                if is_same_signal { ctrl_c().await } else { terminated().await }
+                if is_same_signal {
+                    ctrl_c().await
+                } else {
+                    terminated().await
+                }
             });
         });
         assert_always(&outcome, "both");
@@ -143,12 +154,18 @@ fn a_restarted_server_hears_in_time() {
 #[test]
 #[ignore = "run by the next test, since it sets a real handler"]
 fn child_with_an_ordinary_listener() {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    let _entered = runtime.enter();
-    let (mut ordinary, mut marker) = (signal(SignalKind::terminate()).unwrap(), signal(SignalKind::user_defined1()).unwrap());
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .unwrap();
+    let entered = runtime.enter();
+    let (mut ordinary, mut marker) = (
+        signal(SignalKind::terminate()).unwrap(),
+        signal(SignalKind::user_defined1()).unwrap(),
+    );
     let flag = Arc::new(AtomicBool::new(false));
     signal_hook::flag::register(SIGTERM, flag.clone()).unwrap();
-    drop(_entered);
+    drop(entered);
     always_finishes(lab(), |_| terminated());
     // The driver hands out every pending signal at once, so a later one flushes any before it.
     signal_hook::low_level::raise(libc::SIGUSR1).unwrap();
@@ -162,14 +179,18 @@ fn child_with_an_ordinary_listener() {
 
 #[test]
 fn an_ordinary_listener_in_the_same_process_sees_nothing() {
-    let output = child("signals::child_with_an_ordinary_listener").output().unwrap();
+    let output = child("signals::child_with_an_ordinary_listener")
+        .output()
+        .unwrap();
     assert_says(String::from_utf8_lossy(&output.stdout), "1 passed");
 }
 
 #[test]
 #[ignore = "run by the next test"]
 fn child_that_searches_on() {
-    let Some(marker) = std::env::var_os("LISTENING") else { return };
+    let Some(marker) = std::env::var_os("LISTENING") else {
+        return;
+    };
     always_finishes(lab().runs(u64::MAX).time(secs(120)), move |_| {
         let marker = marker.clone();
         async move { ctrl_c().await.and_then(|()| std::fs::write(marker, "")) }
@@ -188,7 +209,11 @@ fn a_real_ctrl_c_ends_the_tests() {
             Ok(())
         })
     };
-    let mut search = command.env("LISTENING", &marker).stdout(Stdio::piped()).spawn().unwrap();
+    let mut search = command
+        .env("LISTENING", &marker)
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
     while !marker.exists() {
         assert!(search.try_wait().unwrap().is_none());
         std::thread::sleep(ms(5));
@@ -196,5 +221,8 @@ fn a_real_ctrl_c_ends_the_tests() {
     // SAFETY: the process is this test's own child, and has not been reaped.
     unsafe { libc::kill(search.id() as i32, SIGINT) };
     // Its output ends only when its forked workers have gone too.
-    assert_eq!(search.wait_with_output().unwrap().status.signal(), Some(SIGINT));
+    assert_eq!(
+        search.wait_with_output().unwrap().status.signal(),
+        Some(SIGINT)
+    );
 }

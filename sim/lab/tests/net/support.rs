@@ -20,7 +20,10 @@ pub(crate) fn secs(seconds: u64) -> Duration {
 
 #[track_caller]
 pub(crate) fn assert_clean(outcome: &Outcome) {
-    assert!(outcome.findings().is_empty() && outcome.is_complete(), "{outcome}");
+    assert!(
+        outcome.findings().is_empty() && outcome.is_complete(),
+        "{outcome}"
+    );
 }
 
 /// Returns the report of the one finding.
@@ -46,9 +49,15 @@ pub(crate) fn assert_always(outcome: &Outcome, label: &str) {
     assert_eq!(outcome.reached(label), outcome.runs(), "{label}: {outcome}");
 }
 
+/// An outcome that has been checked already.
+pub(crate) struct Finished(pub(crate) Outcome);
+
 /// Searches a scenario that is one server, which must get to its end in every run.
 #[track_caller]
-pub(crate) fn always_finishes<F>(lab: Lab, body: impl Fn(Sim) -> F + Clone + Send + Sync + 'static) -> Outcome
+pub(crate) fn always_finishes<F>(
+    lab: Lab,
+    body: impl Fn(Sim) -> F + Clone + Send + Sync + 'static,
+) -> Finished
 where
     F: Future<Output = io::Result<()>> + Send + 'static,
 {
@@ -57,10 +66,13 @@ where
         async move { work.await.map(|()| sim.reached("the end")) }
     });
     assert_always(&outcome, "the end");
-    outcome
+    Finished(outcome)
 }
 
-pub(crate) fn explore_server<F>(lab: Lab, body: impl Fn(Sim) -> F + Clone + Send + Sync + 'static) -> Outcome
+pub(crate) fn explore_server<F>(
+    lab: Lab,
+    body: impl Fn(Sim) -> F + Clone + Send + Sync + 'static,
+) -> Outcome
 where
     F: Future<Output: Finish> + Send + 'static,
 {

@@ -9,7 +9,10 @@ use tokio::time::timeout;
 use crate::support::*;
 
 async fn pair() -> io::Result<(UdpSocket, UdpSocket)> {
-    let (near, far) = (UdpSocket::bind(ANY_PORT).await?, UdpSocket::bind(ANY_PORT).await?);
+    let (near, far) = (
+        UdpSocket::bind(ANY_PORT).await?,
+        UdpSocket::bind(ANY_PORT).await?,
+    );
     near.connect(far.local_addr()?).await?;
     Ok((near, far))
 }
@@ -17,7 +20,7 @@ async fn pair() -> io::Result<(UdpSocket, UdpSocket)> {
 const FATES: [&str; 4] = ["intact", "lost", "repeated", "reordered"];
 
 fn fates(seed: u64) -> [u64; 4] {
-    let outcome = always_finishes(lab().seed(seed).runs(300), |sim| async move {
+    let Finished(outcome) = always_finishes(lab().seed(seed).runs(300), |sim| async move {
         let (near, far) = pair().await?;
         for number in 0..4 {
             near.send(&[number; 3]).await?;
@@ -28,8 +31,17 @@ fn fates(seed: u64) -> [u64; 4] {
             heard.push(message[0]);
         }
         let copies = |number| heard.iter().filter(|&&it| it == number).count();
-        let befell = [heard == [0, 1, 2, 3], (0..4).any(|it| copies(it) == 0), (0..4).any(|it| copies(it) > 1), !heard.is_sorted()];
-        FATES.iter().zip(befell).filter(|(_, befell)| *befell).for_each(|(fate, _)| sim.reached(fate));
+        let befell = [
+            heard == [0, 1, 2, 3],
+            (0..4).any(|it| copies(it) == 0),
+            (0..4).any(|it| copies(it) > 1),
+            !heard.is_sorted(),
+        ];
+        FATES
+            .iter()
+            .zip(befell)
+            .filter(|(_, befell)| *befell)
+            .for_each(|(fate, _)| sim.reached(fate));
         Ok(())
     });
     FATES.map(|fate| outcome.reached(fate))

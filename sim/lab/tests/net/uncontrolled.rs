@@ -8,7 +8,10 @@ use lastorders::Kind;
 use crate::support::*;
 
 #[track_caller]
-fn assert_uncontrolled<T>(call: &str, (line, escape): (u32, impl Fn() -> T + Send + Sync + 'static)) {
+fn assert_uncontrolled<T>(
+    call: &str,
+    (line, escape): (u32, impl Fn() -> T + Send + Sync + 'static),
+) {
     let escape = Arc::new(escape);
     let outcome = explore_server(lab().runs(3), move |_| {
         let escape = escape.clone();

@@ -7,10 +7,13 @@ use std::{ptr, slice};
 use libc::{MSG_DONTWAIT, MSG_PEEK, MSG_TRUNC, MSG_WAITALL, iovec, msghdr, sockaddr, socklen_t};
 
 use super::signals::is_delivering;
-use super::sockets::on_socket;
+use super::sockets::{on_socket, refuse_if_socket};
 use super::{addresses, ask, ask_of_simulated, fail, refuse, simulated, status};
-use crate::call::{Call, Errno, Fd, Reply, Sink};
+use crate::call::{Address, Call, Errno, Fd, Reply, Sink};
 use crate::host::with_host;
+
+/// More than any datagram holds, so that none is ever split.
+const BATCH_BYTES: usize = 256 << 10;
 
 /// Fills a caller's buffers in turn.
 struct Scatter<'a> {
@@ -63,14 +66,20 @@ unsafe fn items<'a, T>(start: *const T, count: usize) -> &'a [T] {
     }
 }
 
-/// The pieces must be readable.
-unsafe fn gather<'a>(pieces: &[iovec]) -> Cow<'a, [u8]> {
+/// The pieces must be readable. If there are several, it copies at most `limit` bytes.
+unsafe fn gather<'a>(pieces: &[iovec], mut skip: usize, limit: usize) -> Cow<'a, [u8]> {
     // SAFETY: the caller vouches for the pieces.
     let bytes = |piece: &iovec| unsafe { items(piece.iov_base.cast::<u8>(), piece.iov_len) };
-    match pieces {
-        [only] => bytes(only).into(),
-        _ => pieces.iter().map(bytes).collect::<Vec<_>>().concat().into(),
+    if let [only] = pieces {
+        return bytes(only)[skip..].into();
     }
+    let mut all = Vec::new();
+    for piece in pieces.iter().map(bytes) {
+        let rest = piece.get(skip..).unwrap_or_default();
+        all.extend_from_slice(&rest[..rest.len().min(limit - all.len())]);
+        skip = skip.saturating_sub(piece.len());
+    }
+    all.into()
 }
 
 /// The pieces must be writable, and `from` null or as long as `*length`. Also says whether a
@@ -132,21 +141,41 @@ unsafe fn transmit(
         let to = (!to.is_null() && length > 0)
             .then(|| addresses::read(to, length))
             .transpose();
-        let (bytes, dont_wait) = (&gather(pieces), flags & MSG_DONTWAIT != 0);
-        match to.and_then(|to| {
-            ask_of_simulated(Call::Send {
-                fd,
-                bytes,
-                to,
-                dont_wait,
-            })
-        }) {
-            Ok(reply) => reply.number() as isize,
+        match to.and_then(|to| send_pieces(fd, pieces, to, flags & MSG_DONTWAIT != 0)) {
+            Ok(size) => size as isize,
             // An eventfd that has outlived its run. tokio would panic if its write failed.
-            Err(Errno::NetworkDown) if bytes.len() == 8 => 8,
+            Err(Errno::NetworkDown) if matches!(pieces, [iovec { iov_len: 8, .. }]) => 8,
             Err(errno) => fail(errno as c_int),
         }
     })
+}
+
+/// The pieces must be readable. It copies one batch at a time, since a stream may take very little
+/// of a large write.
+unsafe fn send_pieces(
+    fd: Fd,
+    pieces: &[iovec],
+    to: Option<Address>,
+    dont_wait: bool,
+) -> Result<usize, Errno> {
+    let mut sent = 0;
+    loop {
+        // SAFETY: the caller vouches for the pieces.
+        let (bytes, to) = (&unsafe { gather(pieces, sent, BATCH_BYTES) }, to.clone());
+        let size = match ask_of_simulated(Call::Send {
+            fd,
+            bytes,
+            to,
+            dont_wait,
+        }) {
+            Err(_) if sent > 0 => return Ok(sent),
+            reply => reply?.number() as usize,
+        };
+        sent += size;
+        if size < BATCH_BYTES || pieces.len() == 1 {
+            return Ok(sent);
+        }
+    }
 }
 
 /// The pieces must be readable.
@@ -156,15 +185,33 @@ unsafe fn write_pieces(fd: c_int, pieces: &[iovec]) -> Option<isize> {
         match fd {
             _ if Fd(fd) == Fd::INERT => Some(8),
             1 | 2 => with_host(|host| {
-                let bytes = gather(pieces);
+                let bytes = gather(pieces, 0, usize::MAX);
                 host.printed(&bytes).then_some(bytes.len() as isize)
             })?,
             _ if simulated(fd).is_some() || is_delivering() => {
                 transmit(fd, pieces, 0, ptr::null(), 0)
             }
-            _ => None,
+            _ => refuse_if_socket(fd),
         }
     }
+}
+
+/// The pieces must be writable.
+unsafe fn read_pieces(fd: c_int, pieces: &[iovec]) -> Option<isize> {
+    match simulated(fd) {
+        None => refuse_if_socket(fd),
+        Some(_) if pieces.iter().all(|piece| piece.iov_len == 0) => Some(0),
+        // SAFETY: the caller vouches for the pieces.
+        Some(fd) => Some(unsafe { receive(fd, pieces, 0, ptr::null_mut(), ptr::null_mut()).0 }),
+    }
+}
+
+/// With this answer, std and others copy the bytes themselves.
+fn decline_to_splice(ends: [c_int; 2]) -> Option<isize> {
+    let simulated = ends.into_iter().find_map(simulated);
+    simulated
+        .map(|_| fail(libc::EINVAL))
+        .or_else(|| ends.into_iter().find_map(refuse_if_socket))
 }
 
 fn duplicate(fd: c_int) -> Option<c_int> {
@@ -201,11 +248,11 @@ overrides! {
     real;
 
     fn read(fd: c_int, buffer: *mut c_void, length: usize) -> isize {
-        Some(receive(simulated(fd)?, &piece(buffer, length), 0, ptr::null_mut(), ptr::null_mut()).0)
+        read_pieces(fd, &piece(buffer, length))
     }
 
     fn readv(fd: c_int, pieces: *const iovec, count: c_int) -> isize {
-        Some(receive(simulated(fd)?, items(pieces, count as usize), 0, ptr::null_mut(), ptr::null_mut()).0)
+        read_pieces(fd, items(pieces, usize::try_from(count).ok()?))
     }
 
     fn recv(fd: c_int, buffer: *mut c_void, length: usize, flags: c_int) -> isize {
@@ -256,6 +303,18 @@ overrides! {
 
     fn sendmmsg(_fd: c_int, _messages: *mut c_void, _count: c_uint, _flags: c_int) -> c_int {
         refuse("sendmmsg")
+    }
+
+    fn sendfile(to: c_int, from: c_int, _offset: *mut c_void, _length: usize) -> isize {
+        decline_to_splice([from, to])
+    }
+
+    fn sendfile64(to: c_int, from: c_int, _offset: *mut c_void, _length: usize) -> isize {
+        decline_to_splice([from, to])
+    }
+
+    fn splice(from: c_int, _from_at: *mut c_void, to: c_int, _to_at: *mut c_void, _length: usize, _flags: c_uint) -> isize {
+        decline_to_splice([from, to])
     }
 
     fn close(fd: c_int) -> c_int {

@@ -34,6 +34,7 @@ fn option_of(level: c_int, name: c_int) -> SocketOption {
         (SOL_SOCKET, libc::SO_ACCEPTCONN) => SocketOption::IsListening,
         (SOL_SOCKET, libc::SO_TYPE) => SocketOption::Kind,
         (SOL_SOCKET, libc::SO_DOMAIN) => SocketOption::Family,
+        (SOL_SOCKET, libc::SO_PROTOCOL) => SocketOption::Protocol,
         (IPPROTO_IPV6, libc::IPV6_V6ONLY) => SocketOption::Ipv6Only,
         _ => {
             let known = DEFAULTS
@@ -60,6 +61,11 @@ fn decode(option: SocketOption, bytes: &[u8]) -> Option<i64> {
         SocketOption::ReceiveTimeout | SocketOption::SendTimeout => {
             Some(long(0)?.saturating_mul(1_000_000).saturating_add(long(8)?))
         }
+        SocketOption::Other {
+            level: IPPROTO_IP,
+            name: libc::IP_TTL,
+            ..
+        } => int(0).filter(|hops| matches!(hops, -1 | 1..=255)),
         SocketOption::Other { .. } => int(0).or(bytes.first().map(|&byte| byte.into())),
         _ => int(0),
     }

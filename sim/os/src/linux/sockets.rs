@@ -7,6 +7,7 @@ use libc::{SOCK_CLOEXEC, SOCK_NONBLOCK, sockaddr, socklen_t};
 
 use super::{addresses, ask, ask_of_simulated, fail, refuse, simulated, status};
 use crate::call::{Call, Errno, Family, Fd, Reply, SocketKind};
+use crate::host::with_host;
 
 pub(super) const REAL_SOCKET: &str = "a socket that was opened outside the run";
 
@@ -33,6 +34,18 @@ pub(super) fn on_socket<T: From<i8>>(fd: c_int, call: impl FnOnce(Fd) -> T) -> O
     simulated(fd).map(call).or_else(|| refuse(REAL_SOCKET))
 }
 
+/// Keeps a hosted thread's `read` or `write` from a real socket, and lets it have files and pipes.
+pub(super) fn refuse_if_socket(fd: c_int) -> Option<isize> {
+    let is_socket = with_host(|_| {
+        // SAFETY: zeroes are a valid `stat`, which the call fills in.
+        unsafe {
+            let mut found: libc::stat = std::mem::zeroed();
+            libc::fstat(fd, &mut found) == 0 && found.st_mode & libc::S_IFMT == libc::S_IFSOCK
+        }
+    })?;
+    is_socket.then(|| refuse(REAL_SOCKET))?
+}
+
 /// `to` must be null, or have room for `*length` bytes.
 unsafe fn with_address(call: Call<'_>, to: *mut sockaddr, length: *mut socklen_t) -> c_int {
     let reply = ask_of_simulated(call);
@@ -50,6 +63,10 @@ overrides! {
         let is_plain = [0, libc::IPPROTO_TCP, libc::IPPROTO_UDP].contains(&protocol);
         match (family_of(domain), kind_of(kind)) {
             (Some(family), Some((kind, nonblocking))) if is_plain => {
+                let fitting = if kind == SocketKind::Stream { libc::IPPROTO_TCP } else { libc::IPPROTO_UDP };
+                if protocol != 0 && (protocol != fitting || family == Family::Unix) {
+                    return with_host(|_| fail(libc::EPROTONOSUPPORT));
+                }
                 ask(Call::Socket { family, kind, nonblocking }).map(status)
             }
             _ => refuse("a socket that is not TCP, UDP or Unix"),

@@ -67,11 +67,22 @@ fn compare(row: fn(&mut Log) -> io::Result<()>) {
         let mut log = Log::default();
         row(&mut log).map(|()| log.0)
     };
-    let (real, simulated) = (run().expect("on Linux"), simulated(run).expect("in the lab"));
-    assert!(!real.is_empty() && real.len() == simulated.len(), "{real:#?}\n{simulated:#?}");
+    let (real, simulated) = (
+        run().expect("on Linux"),
+        simulated(run).expect("in the lab"),
+    );
+    assert!(
+        !real.is_empty() && real.len() == simulated.len(),
+        "{real:#?}\n{simulated:#?}"
+    );
     let pairs = real.iter().zip(&simulated);
-    let differences: Vec<_> = pairs.filter(|(real, simulated)| real != simulated).collect();
-    assert!(differences.is_empty(), "Linux, and then the lab: {differences:#?}");
+    let differences: Vec<_> = pairs
+        .filter(|(real, simulated)| real != simulated)
+        .collect();
+    assert!(
+        differences.is_empty(),
+        "Linux, and then the lab: {differences:#?}"
+    );
 }
 
 /// Makes a test of each row.
@@ -88,7 +99,11 @@ macro_rules! table {
 use table;
 
 fn poll(socket: &impl AsRawFd, events: i16, millis: i32) -> i16 {
-    let mut entry = libc::pollfd { fd: socket.as_raw_fd(), events, revents: 0 };
+    let mut entry = libc::pollfd {
+        fd: socket.as_raw_fd(),
+        events,
+        revents: 0,
+    };
     // SAFETY: there is one entry.
     assert!(unsafe { libc::poll(&mut entry, 1, millis) } >= 0);
     entry.revents
@@ -96,7 +111,11 @@ fn poll(socket: &impl AsRawFd, events: i16, millis: i32) -> i16 {
 
 #[track_caller]
 fn wait(socket: &impl AsRawFd, event: i16) {
-    assert_ne!(poll(socket, event, PATIENCE_MILLIS), 0, "event {event:#x} never comes");
+    assert_ne!(
+        poll(socket, event, PATIENCE_MILLIS),
+        0,
+        "event {event:#x} never comes"
+    );
 }
 
 fn events(socket: &impl AsRawFd) -> String {
@@ -108,7 +127,11 @@ fn events(socket: &impl AsRawFd) -> String {
         (libc::POLLRDHUP, "rdhup "),
     ];
     let ready = poll(socket, libc::POLLIN | libc::POLLOUT | libc::POLLRDHUP, 0);
-    names.iter().filter(|(bit, _)| ready & bit != 0).map(|(_, name)| *name).collect()
+    names
+        .iter()
+        .filter(|(bit, _)| ready & bit != 0)
+        .map(|(_, name)| *name)
+        .collect()
 }
 
 fn unread(socket: &impl AsRawFd) -> io::Result<i32> {

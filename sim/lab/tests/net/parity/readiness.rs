@@ -10,7 +10,11 @@ table! { levels_and_edges, bad_changes, a_closed_socket_leaves, one_epoll_in_ano
 struct Epoll(OwnedFd);
 
 fn checked(result: i32) -> Result<i32> {
-    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+    if result < 0 {
+        Err(io::Error::last_os_error())
+    } else {
+        Ok(result)
+    }
 }
 
 impl Epoll {
@@ -20,16 +24,30 @@ impl Epoll {
     }
 
     fn change(&self, operation: i32, socket: &impl AsRawFd, events: i32) -> Result<i32> {
-        let mut event = libc::epoll_event { events: events as u32, u64: 7 };
+        let mut event = libc::epoll_event {
+            events: events as u32,
+            u64: 7,
+        };
         // SAFETY: the event outlives the call.
-        checked(unsafe { libc::epoll_ctl(self.0.as_raw_fd(), operation, socket.as_raw_fd(), &mut event) })
+        checked(unsafe {
+            libc::epoll_ctl(
+                self.0.as_raw_fd(),
+                operation,
+                socket.as_raw_fd(),
+                &mut event,
+            )
+        })
     }
 
     fn take(&self) -> Result<Vec<(u32, u64)>> {
         let mut events = [libc::epoll_event { events: 0, u64: 0 }; 4];
         // SAFETY: there is room for four.
-        let count = checked(unsafe { libc::epoll_wait(self.0.as_raw_fd(), events.as_mut_ptr(), 4, 0) })?;
-        Ok(events[..count as usize].iter().map(|event| (event.events, event.u64)).collect())
+        let count =
+            checked(unsafe { libc::epoll_wait(self.0.as_raw_fd(), events.as_mut_ptr(), 4, 0) })?;
+        Ok(events[..count as usize]
+            .iter()
+            .map(|event| (event.events, event.u64))
+            .collect())
     }
 }
 
@@ -52,7 +70,14 @@ fn levels_and_edges(log: &mut Log) -> Result<()> {
 
 fn bad_changes(log: &mut Log) -> Result<()> {
     let (epoll, (socket, _far)) = (Epoll::new()?, unix_pair()?);
-    for operation in [EPOLL_CTL_MOD, EPOLL_CTL_DEL, EPOLL_CTL_ADD, EPOLL_CTL_ADD, EPOLL_CTL_DEL, EPOLL_CTL_ADD] {
+    for operation in [
+        EPOLL_CTL_MOD,
+        EPOLL_CTL_DEL,
+        EPOLL_CTL_ADD,
+        EPOLL_CTL_ADD,
+        EPOLL_CTL_DEL,
+        EPOLL_CTL_ADD,
+    ] {
         log.see(epoll.change(operation, &socket, EPOLLOUT));
     }
     log.see(epoll.take());
@@ -89,7 +114,9 @@ fn one_epoll_in_another(log: &mut Log) -> Result<()> {
 fn counters(log: &mut Log) -> Result<()> {
     for mode in [0, libc::EFD_SEMAPHORE] {
         // SAFETY: the descriptor is new.
-        let mut counter = unsafe { std::fs::File::from_raw_fd(checked(libc::eventfd(1, libc::EFD_NONBLOCK | mode))?) };
+        let mut counter = unsafe {
+            std::fs::File::from_raw_fd(checked(libc::eventfd(1, libc::EFD_NONBLOCK | mode))?)
+        };
         log.see(counter.write(&1_u64.to_ne_bytes()));
         log.see(counter.write(&[1]));
         log.see(counter.read(&mut [0]));

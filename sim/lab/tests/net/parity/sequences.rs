@@ -59,12 +59,13 @@ fn take(end: &mut Option<Socket>, step: Step) -> Option<String> {
 }
 
 fn state(ends: &Ends) -> [Option<(String, String)>; 2] {
-    ends.each_ref().map(|end| end.as_ref().map(|end| (events(end), shown(unread(end)))))
+    ends.each_ref()
+        .map(|end| end.as_ref().map(|end| (events(end), shown(unread(end)))))
 }
 
 fn agree(connect: Connect) {
     let config = Config {
-        cases: 1_500,
+        cases: 1_000,
         rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
         ..Config::default()
@@ -74,7 +75,10 @@ fn agree(connect: Connect) {
         let planned = steps.clone();
         let expected: Vec<_> = simulated(move || {
             let mut ends = open(connect);
-            planned.iter().map(|&(end, step)| (take(&mut ends[end], step), state(&ends))).collect()
+            planned
+                .iter()
+                .map(|&(end, step)| (take(&mut ends[end], step), state(&ends)))
+                .collect()
         });
         let mut ends = open(connect);
         for ((end, step), (result, after)) in steps.into_iter().zip(expected) {

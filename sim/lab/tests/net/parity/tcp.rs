@@ -26,9 +26,14 @@ fn addresses(log: &mut Log) -> Result<()> {
         let listener = listening(&address(at), 1)?;
         let near = dial(&listener)?;
         let (far, from) = listener.accept()?;
-        log.value([&from, &far.local_addr()?].map(|at| at.as_socket().map(|at| (at.ip(), at.port() > 0))));
+        log.value(
+            [&from, &far.local_addr()?].map(|at| at.as_socket().map(|at| (at.ip(), at.port() > 0))),
+        );
         log.value([from == near.local_addr()?, from == far.peer_addr()?]);
-        log.value([near.peer_addr()? == listener.local_addr()?, near.peer_addr()? == far.local_addr()?]);
+        log.value([
+            near.peer_addr()? == listener.local_addr()?,
+            near.peer_addr()? == far.local_addr()?,
+        ]);
     }
     Ok(())
 }
@@ -108,10 +113,18 @@ fn wrong_families(log: &mut Log) -> Result<()> {
 }
 
 fn refusal(log: &mut Log) -> Result<()> {
-    let (deaf, socket) = (bound(&address(V4), Type::STREAM)?, bound(&address(V4), Type::STREAM)?);
+    let (deaf, socket) = (
+        bound(&address(V4), Type::STREAM)?,
+        bound(&address(V4), Type::STREAM)?,
+    );
     log.see(socket.connect(&deaf.local_addr()?));
     log.see(socket.take_error());
-    log.value(socket.local_addr()?.as_socket().map(|at| (at.ip(), at.port() > 0)));
+    log.value(
+        socket
+            .local_addr()?
+            .as_socket()
+            .map(|at| (at.ip(), at.port() > 0)),
+    );
     deaf.listen(1)?;
     log.see(socket.connect(&deaf.local_addr()?));
     Ok(())
@@ -281,7 +294,11 @@ fn vectored(log: &mut Log) -> Result<()> {
     log.see(near.write_vectored(&[]));
     log.see(near.write_vectored(&["", "ab", "", "cde"].map(|text| IoSlice::new(text.as_bytes()))));
     let (mut first, mut second) = ([0; 3], [0; 3]);
-    log.see(far.read_vectored(&mut [&mut [][..], &mut first, &mut [], &mut second].map(IoSliceMut::new)));
+    log.see(
+        far.read_vectored(
+            &mut [&mut [][..], &mut first, &mut [], &mut second].map(IoSliceMut::new),
+        ),
+    );
     log.value((first, second));
     Ok(())
 }

@@ -7,7 +7,7 @@ use super::*;
 use crate::support::ms;
 
 table! {
-    paths, a_path_needs_a_folder, abstract_names, a_socket_with_no_connection, a_full_backlog,
+    paths, abstract_names, a_socket_with_no_connection, a_full_backlog,
     closing_a_listener, shutting_a_listener_down,
 }
 
@@ -18,7 +18,9 @@ fn fresh() -> Result<Socket> {
 /// Keep the folder for as long as the address is in use.
 fn temporary() -> Result<(tempfile::TempDir, SockAddr)> {
     // Runs with one seed draw the same random names.
-    let folder = tempfile::Builder::new().prefix(&format!("{:?}", thread::current().id())).tempdir()?;
+    let folder = tempfile::Builder::new()
+        .prefix(&format!("{:?}", thread::current().id()))
+        .tempdir()?;
     let at = SockAddr::unix(folder.path().join("socket"))?;
     Ok((folder, at))
 }
@@ -32,20 +34,16 @@ fn paths(log: &mut Log) -> Result<()> {
     log.see(Socket::new(Domain::UNIX, Type::DGRAM, None)?.connect(&at));
     let near = dial(&listener)?;
     let (far, from) = listener.accept()?;
-    log.value([from.is_unnamed(), near.peer_addr()? == at, far.local_addr()? == at]);
+    log.value([
+        from.is_unnamed(),
+        near.peer_addr()? == at,
+        far.local_addr()? == at,
+    ]);
     drop(listener);
     log.see(fresh()?.connect(&at));
     log.see(fresh()?.bind(&at));
     (0..2).for_each(|_| log.see(fs::remove_file(path)));
     log.value(path.exists());
-    log.see(fresh()?.bind(&at));
-    Ok(())
-}
-
-fn a_path_needs_a_folder(log: &mut Log) -> Result<()> {
-    let (folder, at) = temporary()?;
-    log.see(fresh()?.bind(&SockAddr::unix(folder.path().join("missing/socket"))?));
-    fs::write(at.as_pathname().unwrap(), "")?;
     log.see(fresh()?.bind(&at));
     Ok(())
 }

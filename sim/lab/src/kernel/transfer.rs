@@ -1,0 +1,122 @@
+//! Sending, receiving and shutting down, on any kind of descriptor.
+
+use std::net::Shutdown;
+
+use lastorders_os::{Address, Errno, Family, Readiness, Sink};
+
+use super::files::{Body, FileId};
+use super::socket::State;
+use super::{Caller, Kernel};
+
+impl Kernel {
+    pub(super) fn send(
+        &mut self,
+        caller: &mut Caller<'_>,
+        file: FileId,
+        bytes: &[u8],
+        to: Option<&Address>,
+        may_split: bool,
+    ) -> Result<usize, Errno> {
+        if let Body::EventFd { count, .. } = &mut self.files.all[file].body {
+            *count = count.saturating_add(u64::from_ne_bytes(
+                *bytes.first_chunk().ok_or(Errno::Invalid)?,
+            ));
+            self.notify(file, Readiness::READ);
+            return Ok(8);
+        }
+        match self.socket(file)?.state {
+            State::Stream(end) => self.write(caller, file, end, bytes, may_split),
+            State::Datagrams(_) => self
+                .send_datagram(caller, file, bytes, to)
+                .map(|()| bytes.len()),
+            _ if self.socket(file)?.family == Family::Unix => Err(Errno::NotConnected),
+            State::Fresh | State::Listening(_) => Err(Errno::BrokenPipe),
+        }
+    }
+
+    pub(super) fn receive(
+        &mut self,
+        caller: &mut Caller<'_>,
+        file: FileId,
+        sink: &mut dyn Sink,
+        peek: bool,
+        may_block: bool,
+    ) -> Result<(usize, Option<Address>), Errno> {
+        if let Ok(socket) = self.socket_mut(file) {
+            socket.user = Some(caller.task);
+        }
+        let hears = self.noticed_on(file).meets(Readiness::READ);
+        match &mut self.files.all[file].body {
+            Body::EventFd { .. } if sink.room() < 8 => Err(Errno::Invalid),
+            Body::EventFd { count: 0, .. } | Body::SignalPipe { is_set: false } => {
+                Err(Errno::WouldBlock)
+            }
+            Body::EventFd {
+                count,
+                is_semaphore,
+            } => {
+                let taken = if *is_semaphore { 1 } else { *count };
+                *count -= taken;
+                sink.put(&taken.to_ne_bytes());
+                Ok((8, None))
+            }
+            Body::SignalPipe { is_set } => {
+                *is_set = false;
+                sink.put(&[1][..sink.room().min(1)]);
+                Ok((1, None))
+            }
+            _ => match self.socket(file)?.state {
+                _ if !hears => Err(Errno::WouldBlock),
+                State::Stream(end) => Ok((self.read(caller, file, end, sink, peek)?, None)),
+                State::Datagrams(ref mailbox)
+                    if may_block && mailbox.shut_reading && mailbox.next_size().is_none() =>
+                {
+                    Ok((0, None))
+                }
+                State::Datagrams(_) => self
+                    .receive_datagram(file, sink, peek)
+                    .map(|(size, from)| (size, Some(from))),
+                _ if self.socket(file)?.family == Family::Unix => Err(Errno::Invalid),
+                State::Fresh | State::Listening(_) => Err(Errno::NotConnected),
+            },
+        }
+    }
+
+    /// A call that has moved some bytes returns their number, and leaves its error for the next.
+    pub(super) fn defer_error(&mut self, file: FileId, error: Errno) {
+        if let (Ok(socket), Errno::ConnectionReset) = (self.socket_mut(file), error) {
+            socket.error = Some(error);
+        }
+    }
+
+    pub(super) fn shutdown(
+        &mut self,
+        caller: &mut Caller<'_>,
+        file: FileId,
+        how: Shutdown,
+    ) -> Result<(), Errno> {
+        let socket = self.socket_mut(file)?;
+        let is_unix = socket.family == Family::Unix;
+        let is_connected = match &mut socket.state {
+            &mut State::Stream(end) => return self.shut_down(caller, end, how),
+            State::Listening(_) if how == Shutdown::Write => true,
+            State::Listening(listener) => {
+                let listener = std::mem::take(listener);
+                socket.state = State::Fresh;
+                self.stop_listening(caller, listener);
+                self.offer_room(file);
+                true
+            }
+            State::Datagrams(mailbox) => {
+                mailbox.shut_reading |= how != Shutdown::Write;
+                mailbox.shut_writing |= how != Shutdown::Read;
+                mailbox.peer.is_some()
+            }
+            State::Fresh => false,
+        };
+        self.notify(file, Readiness::ALL);
+        (is_connected || is_unix)
+            .then_some(())
+            .ok_or(Errno::NotConnected)
+    }
+}
