@@ -13,13 +13,16 @@ use tonic::{body::Body, transport::Server};
 const ADDRESS: &str = "127.0.0.1:50051";
 
 pub fn lab() -> Lab {
-    lenient_lab().stop_after("a call is running").must_reach("dialled during the drain")
+    lenient_lab()
+        .stop_after("a call is running")
+        .must_reach("dialled during the drain")
 }
 
 async fn caller() -> Fallible {
     sleep(secs(2)).await; // longer than the lab may stall the server's bind
     let (mut calls, connection) = h2::client::handshake(TcpStream::connect(ADDRESS).await?).await?;
-    let (reply, _) = calls.send_request(Request::post("http://server/slow.Work/Run").body(())?, true)?;
+    let (reply, _) =
+        calls.send_request(Request::post("http://server/slow.Work/Run").body(())?, true)?;
     tokio::join!(reply, connection).0?;
     Ok(())
 }
@@ -45,7 +48,9 @@ pub async fn scenario(sim: Sim) {
         }
     });
     sim.server("server", |stop| async move {
-        Server::builder().serve_with_shutdown(ADDRESS.parse().unwrap(), slow, stop).await
+        Server::builder()
+            .serve_with_shutdown(ADDRESS.parse().unwrap(), slow, stop)
+            .await
     });
     sim.client("caller", caller());
     sim.client("newcomer", newcomer(sim.clone()));

@@ -15,5 +15,7 @@ pub async fn scenario(sim: Sim) {
         Fallible::Ok(())
     });
     // Any frame from the peer would wake the connection, and hide the fault.
-    sim.client("peer", async move { copy(&mut far, &mut sink()).await.map(drop) });
+    sim.client("peer", async move {
+        copy(&mut far, &mut sink()).await.map(drop)
+    });
 }

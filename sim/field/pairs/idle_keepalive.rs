@@ -11,7 +11,9 @@ use tokio::net::TcpStream;
 async fn browser(sim: Sim, server: Handle) -> Fallible {
     let address = server.listening().await.ok_or("the server is gone")?;
     let mut stream = TcpStream::connect(address).await?;
-    stream.write_all(b"GET / HTTP/1.1\r\nhost: server\r\n\r\n").await?;
+    stream
+        .write_all(b"GET / HTTP/1.1\r\nhost: server\r\n\r\n")
+        .await?;
     stream.read_u8().await?;
     sim.reached("answered");
     copy(&mut stream, &mut sink()).await?;

@@ -29,7 +29,10 @@ impl bb8::ManageConnection for Source {
 pub async fn scenario(sim: Sim) {
     sim.clone().server("app", |_| async move {
         // With no lifetimes there is no reaper task.
-        let settings = bb8::Pool::builder().max_size(1).idle_timeout(None).max_lifetime(None);
+        let settings = bb8::Pool::builder()
+            .max_size(1)
+            .idle_timeout(None)
+            .max_lifetime(None);
         let pool = settings.build(Source).await?;
         let held = pool.get_owned().await?;
         let holder = tokio::spawn(async move { drop(held) });

@@ -16,5 +16,8 @@ fn last_handle_h2_0_4_5() {
 
 #[test]
 fn pool_return_bb8_0_8_3() {
-    clean(lenient_lab().parallel(true).runs(10_000), pool_return::scenario);
+    clean(
+        lenient_lab().parallel(true).runs(10_000),
+        pool_return::scenario,
+    );
 }

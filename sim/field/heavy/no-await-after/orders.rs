@@ -10,7 +10,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 const ADDRESS: &str = "127.0.0.1:3000";
-const ORDER: &[u8] = b"POST / HTTP/1.1\r\nhost: shop\r\ncontent-length: 3\r\nconnection: close\r\n\r\ntea";
+const ORDER: &[u8] =
+    b"POST / HTTP/1.1\r\nhost: shop\r\ncontent-length: 3\r\nconnection: close\r\n\r\ntea";
 
 async fn customer(sim: Sim) -> Fallible {
     tokio::time::sleep(ms(1)).await;

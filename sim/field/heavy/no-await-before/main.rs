@@ -17,5 +17,9 @@ fn last_handle_h2_0_4_4() {
 #[test]
 fn pool_return_bb8_0_8_1() {
     let starved = (Kind::BrokenPromise, "the waiter gets the free place");
-    caught(lenient_lab().parallel(true), &[starved], pool_return::scenario);
+    caught(
+        lenient_lab().parallel(true),
+        &[starved],
+        pool_return::scenario,
+    );
 }

@@ -23,7 +23,9 @@ fn axum_main_with_no_grace() {
     let advice = (Kind::Outlived, "grace = ");
     caught(lab(), &[advice], |sim| async move {
         sim.server("app", |_| axum_main::run("127.0.0.1:8080"));
-        sim.client("user", async { reqwest::get("http://127.0.0.1:8080/slow").await.map(drop) });
+        sim.client("user", async {
+            reqwest::get("http://127.0.0.1:8080/slow").await.map(drop)
+        });
     });
 }
 

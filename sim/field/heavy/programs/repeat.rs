@@ -20,7 +20,10 @@ where
     C: Future<Output = Fallible> + Send + 'static,
 {
     clean(lab.must_reach("the client is served"), move |sim: Sim| {
-        let (own, (log, logged)) = (sim.clone(), std::sync::mpsc::channel::<(Duration, String)>());
+        let (own, (log, logged)) = (
+            sim.clone(),
+            std::sync::mpsc::channel::<(Duration, String)>(),
+        );
         let (server_log, diary) = (log.clone(), diary.clone());
         sim.server("server", |stop| async move {
             let result = server(stop).await;
@@ -37,7 +40,8 @@ where
             let draw = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0);
             let line = format!("{draw:x} {:?}\n", logged.try_iter().collect::<Vec<_>>());
             let file = OpenOptions::new().create(true).append(true).open(diary);
-            file.and_then(|mut file| file.write_all(line.as_bytes())).unwrap();
+            file.and_then(|mut file| file.write_all(line.as_bytes()))
+                .unwrap();
         });
         async {}
     });
@@ -45,7 +49,11 @@ where
 
 /// The lab makes some runs twice, and workers write in any order.
 fn take_lines(diary: &Path) -> std::collections::BTreeSet<String> {
-    let lines = fs::read_to_string(diary).unwrap().lines().map(String::from).collect();
+    let lines = fs::read_to_string(diary)
+        .unwrap()
+        .lines()
+        .map(String::from)
+        .collect();
     fs::remove_file(diary).unwrap();
     lines
 }
@@ -60,14 +68,25 @@ where
     }
     let test = thread::current().name().unwrap().to_owned();
     let [first, second] = ["1", "2"].map(|jobs| {
-        let diary = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{test}-{}", process::id()));
+        let diary =
+            Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{test}-{}", process::id()));
         let mut again = process::Command::new(env::current_exe().unwrap());
-        again.args(["--exact", &test]).env(DIARY, &diary).env("LASTORDERS_JOBS", jobs);
+        again
+            .args(["--exact", &test])
+            .env(DIARY, &diary)
+            .env("LASTORDERS_JOBS", jobs);
         let output = again.stderr(process::Stdio::inherit()).output().unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
+        assert!(
+            output.status.success(),
+            "{}",
+            String::from_utf8_lossy(&output.stdout)
+        );
         take_lines(&diary)
     });
     assert!(first.len() > 1, "every run is the same");
     let differences: Vec<_> = first.symmetric_difference(&second).take(6).collect();
-    assert!(differences.is_empty(), "only one process made these runs: {differences:#?}");
+    assert!(
+        differences.is_empty(),
+        "only one process made these runs: {differences:#?}"
+    );
 }

@@ -13,11 +13,16 @@ const SIZE: usize = 32 << 10;
 
 async fn client(sim: Sim, reads: bool) -> Fallible {
     let mut stream = TcpStream::connect(ADDRESS).await?;
-    let set = format!("*3\r\n$3\r\nSET\r\n$1\r\nk\r\n${SIZE}\r\n{}\r\n", "x".repeat(SIZE));
+    let set = format!(
+        "*3\r\n$3\r\nSET\r\n$1\r\nk\r\n${SIZE}\r\n{}\r\n",
+        "x".repeat(SIZE)
+    );
     stream.write_all(set.as_bytes()).await?;
     stream.read_exact(&mut [0; 5]).await?;
     // That is twice what the lab's buffers hold.
-    stream.write_all(&b"*2\r\n$3\r\nGET\r\n$1\r\nk\r\n".repeat(8)).await?;
+    stream
+        .write_all(&b"*2\r\n$3\r\nGET\r\n$1\r\nk\r\n".repeat(8))
+        .await?;
     sim.reached("asked");
     if reads {
         copy(&mut stream, &mut sink()).await?;

@@ -19,14 +19,21 @@ const KEY_PREFIX: &[u8] = b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04
 fn identity() -> (CertificateDer<'static>, PrivateKeyDer<'static>) {
     let key = PrivatePkcs8KeyDer::from([KEY_PREFIX, &[7; 32]].concat());
     let settings = CertificateParams::new(["localhost".into()]).unwrap();
-    let certificate = settings.self_signed(&KeyPair::try_from(&key).unwrap()).unwrap();
+    let certificate = settings
+        .self_signed(&KeyPair::try_from(&key).unwrap())
+        .unwrap();
     (certificate.into(), key.into())
 }
 
 async fn server(stop: Stop) -> Fallible {
     let (certificate, key) = identity();
-    let config = ServerConfig::builder().with_no_client_auth().with_single_cert(vec![certificate], key)?;
-    let (acceptor, listener) = (TlsAcceptor::from(Arc::new(config)), TcpListener::bind(ADDRESS).await?);
+    let config = ServerConfig::builder()
+        .with_no_client_auth()
+        .with_single_cert(vec![certificate], key)?;
+    let (acceptor, listener) = (
+        TlsAcceptor::from(Arc::new(config)),
+        TcpListener::bind(ADDRESS).await?,
+    );
     let stream = tokio::select! {
         accepted = listener.accept() => accepted?.0,
         () = stop => return Ok(()),
@@ -39,9 +46,17 @@ async fn server(stop: Stop) -> Fallible {
 async fn client() -> Fallible {
     let mut roots = RootCertStore::empty();
     roots.add(identity().0)?;
-    let config = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
-    let (connector, stream) = (TlsConnector::from(Arc::new(config)), TcpStream::connect(ADDRESS).await?);
-    let (mut stream, mut heard) = (connector.connect("localhost".try_into()?, stream).await?, String::new());
+    let config = ClientConfig::builder()
+        .with_root_certificates(roots)
+        .with_no_client_auth();
+    let (connector, stream) = (
+        TlsConnector::from(Arc::new(config)),
+        TcpStream::connect(ADDRESS).await?,
+    );
+    let (mut stream, mut heard) = (
+        connector.connect("localhost".try_into()?, stream).await?,
+        String::new(),
+    );
     stream.write_all(b"hello").await?;
     stream.shutdown().await?;
     stream.read_to_string(&mut heard).await?;

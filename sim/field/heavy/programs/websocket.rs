@@ -19,7 +19,9 @@ async fn echo_server(mut stop: Stop) -> Fallible {
         };
         sessions.spawn(async {
             let (write, read) = accept_async(stream).await?.split();
-            read.try_filter(|message| ready(message.is_text())).forward(write).await
+            read.try_filter(|message| ready(message.is_text()))
+                .forward(write)
+                .await
         });
     }
     sessions.shutdown().await;
@@ -54,7 +56,9 @@ async fn upgrade(sim: Sim) {
             }))
         };
         let app = Router::new().route("/live", get(live));
-        axum::serve(listener, app).with_graceful_shutdown(stop).await
+        axum::serve(listener, app)
+            .with_graceful_shutdown(stop)
+            .await
     });
 }
 
