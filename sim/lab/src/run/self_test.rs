@@ -270,7 +270,7 @@ mod tests {
             damaged(|seen| seen[0].forms.retain(|form| *form != Form::Closure))
                 .contains("closures")
         );
-        assert!(damaged(|seen| drop(seen[0].forms.pop())).contains("threads"));
+        assert!(damaged(|seen| _ = seen[0].forms.pop()).contains("threads"));
         assert!(damaged(|seen| seen[0].panics = 0).contains("panic"));
         assert!(damaged(|seen| seen[1] = seen[0].clone()).contains("order"));
         assert!(damaged(|seen| seen[2] = seen[0].clone()).contains("at an await"));
