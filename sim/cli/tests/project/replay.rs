@@ -35,7 +35,7 @@ fn a_token_a_saved_file_and_a_log_each_rerun_one_run() {
         let ran = ran
             .says("INFO order taken table=7")
             .says("fail 1 1 shop racy");
-        assert_eq!(ran.stdout.matches("spawned at").count(), 1, "one report");
+        assert_eq!(ran.stdout.matches("replayed; ").count(), 1, "one report");
     }
     assert!(!shop.path("ordinary-ran").exists() && !shop.path(SAVED).exists());
     let fixed = run(shop.command("replay").arg(token).env("FIXED", "1"));
