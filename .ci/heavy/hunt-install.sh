@@ -2,6 +2,8 @@
 # `lastorders hunt` works when installed from the packages or from a git URL, with its sources gone.
 set -euo pipefail
 source "$(dirname "$0")/../trials/hunt/common.sh"
+# The command's tests expect no ordinary build in the shared folder.
+export CARGO_TARGET_DIR=$target/tmp/hunt-heavy
 root=$PWD
 version=$(sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 needed=(lastorders lastorders-os lastorders-macros lastorders-format lastorders-lifetime lastorders-mcp lastorders-sim-mcp lastorders-check lastorders-cli)
