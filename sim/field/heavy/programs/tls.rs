@@ -1,5 +1,10 @@
 //! An echo over tokio-rustls.
 
+#![allow(
+    deprecated,
+    reason = "rustls prefers aws-lc, which takes minutes longer to build than ring"
+)]
+
 use std::sync::Arc;
 
 use field_kit::{Fallible, lab};
