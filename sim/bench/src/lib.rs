@@ -1,27 +1,36 @@
 //! What the driver asks of each simulator's program. Orders and answers travel as JSON.
 
+mod hunt;
+
 use std::fmt;
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 
 use serde::{Deserialize, Serialize};
 
-/// A search that has not failed after this many runs is a miss.
-pub const RUN_BUDGET: u64 = 10_000;
-pub const BASE_SEEDS: u64 = 100;
+pub use self::hunt::{Attempt, Hunt, Proof, RUN_BUDGET, Races, cpu_seconds, first_failure};
+
 pub const WINDOW_SEEDS: u64 = 10;
-/// No further base seed is tried on a race that has taken this many runs: misses are slow.
-pub const RUNS_PER_RACE: u64 = 3 * RUN_BUDGET;
-/// How many runs of each repaired twin must pass.
-const TWIN_RUNS: u64 = 300;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Simulator {
-    Lab { threads: usize },
+    Lab { threads: usize, build: Build },
     LabOnRmcp,
+    LabOnAxum(Build),
     Turmoil { tick_millis: u64 },
     Shuttle(Scheduler),
     Madsim { thread_per_run: bool },
+    Loom,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Build {
+    Release,
+    /// A release build that shows the lab every atomic operation, and searches with `parallel`.
+    Instrumented,
+    Debug,
+    /// A debug build with the setting that `lastorders test` adds.
+    ByTheCommand,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -60,6 +69,8 @@ pub enum Work {
     Leak {
         ticks: bool,
     },
+    /// One slow request from reqwest to an axum server that stops on Ctrl-C.
+    Http,
     /// One round trip on real loopback, outside any run.
     RealEcho,
 }
@@ -68,47 +79,16 @@ pub enum Work {
 pub enum Job {
     /// Answered by the process's peak resident memory, in KiB.
     Repeat { work: Work, runs: u64 },
-    /// Answered by a [`Hunt`] for each planted race.
-    Hunt,
+    /// Answered by a [`Hunt`] for each race.
+    Hunt(Races),
+    /// Answered by a [`Proof`] for the repaired twin of each race with no await.
+    Prove { preemptions: u32 },
     /// Answered by each race's name, and the share of runs that hit it.
     HitRates { with_heartbeat: bool },
     /// Answered by the number of choices that the rmcp leak shrinks to.
     Shrink { seed: u64 },
     /// Answered by how many seeds find the race in 1,000 runs.
     Windows { windows: u64, noise: u64 },
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Hunt {
-    pub race: String,
-    /// From each base seed, the number of the first run that failed.
-    pub first_failures: Vec<Option<u64>>,
-}
-
-impl Hunt {
-    /// `search` takes whether to repair the race, a base seed and a budget of runs.
-    pub fn new(race: impl fmt::Debug, search: impl Fn(bool, u64, u64) -> Option<u64>) -> Self {
-        let race = format!("{race:?}");
-        assert_eq!(search(true, 0, TWIN_RUNS), None, "repaired {race} fails");
-        let (mut first_failures, mut spent) = (Vec::new(), 0);
-        for seed in 0..BASE_SEEDS {
-            let first = search(false, seed, RUN_BUDGET);
-            first_failures.push(first);
-            spent += first.unwrap_or(RUN_BUDGET);
-            if spent >= RUNS_PER_RACE {
-                break;
-            }
-        }
-        Self {
-            race,
-            first_failures,
-        }
-    }
-}
-
-/// The search of a simulator that takes one seed a run. No two base seeds share a run.
-pub fn first_failure(base_seed: u64, budget: u64, fails: impl Fn(u64) -> bool) -> Option<u64> {
-    (1..=budget).find(|run| fails(base_seed * RUN_BUDGET + run))
 }
 
 /// Does [`Work::RealEcho`] on one thread, so that only the calls are timed.
@@ -147,7 +127,8 @@ pub fn answer_with_peak_memory() {
 impl fmt::Display for Simulator {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
-            Self::Lab { .. } | Self::LabOnRmcp => write!(f, "lastorders"),
+            Self::Lab { .. } | Self::LabOnRmcp | Self::LabOnAxum(_) => write!(f, "lastorders"),
+            Self::Loom => write!(f, "loom"),
             Self::Turmoil { tick_millis: 1 } => write!(f, "turmoil, default 1 ms tick"),
             Self::Turmoil { tick_millis } => write!(f, "turmoil, {tick_millis} ms tick"),
             Self::Shuttle(Scheduler::Random) => write!(f, "shuttle, random"),

@@ -5,9 +5,8 @@ use std::error::Error;
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
-use lastorders_bench::{Job, Simulator, Work};
-use nix::sys::resource::{UsageWho, getrusage};
-use nix::sys::time::TimeValLike;
+use lastorders_bench::{Build, Job, Simulator, Work, cpu_seconds};
+use nix::sys::resource::UsageWho::RUSAGE_CHILDREN;
 use serde::de::DeserializeOwned;
 
 pub type Result<T> = std::result::Result<T, Box<dyn Error>>;
@@ -25,7 +24,7 @@ pub struct Timed<T> {
 
 #[derive(Default)]
 pub struct Programs {
-    built: BTreeMap<&'static str, String>,
+    built: BTreeMap<(&'static str, Build), String>,
 }
 
 impl Programs {
@@ -33,7 +32,7 @@ impl Programs {
         let mut command = Command::new(self.path(who)?);
         // Every simulator takes settings from variables.
         command.env_clear().arg(serde_json::to_string(&(who, job))?);
-        let (cpu_before, began) = (cpu_seconds_of_children()?, Instant::now());
+        let (cpu_before, began) = (cpu_seconds(RUSAGE_CHILDREN), Instant::now());
         let output = command.output()?;
         if !output.status.success() {
             let why = String::from_utf8_lossy(&output.stderr);
@@ -41,7 +40,7 @@ impl Programs {
         }
         Ok(Timed {
             wall_seconds: began.elapsed().as_secs_f64(),
-            cpu_seconds: cpu_seconds_of_children()? - cpu_before,
+            cpu_seconds: cpu_seconds(RUSAGE_CHILDREN) - cpu_before,
             answer: serde_json::from_slice(&output.stdout)?,
         })
     }
@@ -78,30 +77,50 @@ impl Programs {
     }
 
     fn path(&mut self, who: Simulator) -> Result<&str> {
-        let (name, feature) = match who {
-            Simulator::Lab { .. } => ("lab", "lab"),
-            Simulator::LabOnRmcp => ("lab-on-rmcp", "lab"),
-            Simulator::Turmoil { .. } => ("turmoil", "turmoil"),
-            Simulator::Shuttle(_) => ("shuttle", "shuttle"),
-            Simulator::Madsim { .. } => ("madsim", "madsim"),
+        let program = match who {
+            Simulator::Lab { build, .. } => ("lab", build),
+            Simulator::LabOnRmcp => ("lab-on-rmcp", Build::Release),
+            Simulator::LabOnAxum(build) => ("lab-on-axum", build),
+            Simulator::Turmoil { .. } => ("turmoil", Build::Release),
+            Simulator::Shuttle(_) => ("shuttle", Build::Release),
+            Simulator::Madsim { .. } => ("madsim", Build::Release),
+            Simulator::Loom => ("loom", Build::Release),
         };
-        if !self.built.contains_key(name) {
-            self.built.insert(name, build(name, feature)?);
+        if !self.built.contains_key(&program) {
+            self.built.insert(program, build(program.0, program.1)?);
         }
-        Ok(&self.built[name])
+        Ok(&self.built[&program])
     }
 }
 
 /// Returns the program's path.
-fn build(name: &str, feature: &str) -> Result<String> {
-    let flags = match feature {
-        "madsim" => "--cfg tokio_unstable --cfg madsim",
-        _ => "--cfg tokio_unstable",
+fn build(name: &str, build: Build) -> Result<String> {
+    let flags = match (name, build) {
+        ("madsim", _) => "--cfg madsim",
+        (_, Build::Instrumented) => {
+            "-Cpasses=tsan -Cllvm-args=-tsan-instrument-func-entry-exit=0 -Cllvm-args=-tsan-instrument-memintrinsics=0"
+        }
+        _ => "",
+    };
+    let options: &[&str] = match build {
+        Build::Release if name == "madsim" => &["--release", "--target-dir=target/madsim"],
+        Build::Release => &["--release"],
+        Build::Instrumented => &[
+            "--release",
+            "--target=x86_64-unknown-linux-gnu",
+            "--target-dir=target/instrumented",
+        ],
+        Build::Debug => &[],
+        Build::ByTheCommand => &[
+            "--config=profile.dev.package.'*'.opt-level=1",
+            "--target-dir=target/command",
+        ],
     };
     let output = Command::new(env!("CARGO"))
         .current_dir(env!("CARGO_MANIFEST_DIR"))
-        .env("RUSTFLAGS", flags)
-        .args(["build", "--release", "--bin", name, "--features", feature])
+        .env("RUSTFLAGS", format!("--cfg tokio_unstable {flags}"))
+        .args(["build", "--bin", name, "--features", name])
+        .args(options)
         .arg("--message-format=json-render-diagnostics")
         .stderr(Stdio::inherit())
         .output()?;
@@ -111,11 +130,6 @@ fn build(name: &str, feature: &str) -> Result<String> {
         .map_while(|next| next.ok());
     let path = messages.find_map(|message| Some(message["executable"].as_str()?.to_owned()));
     Ok(path.ok_or(format!("cannot build the {name} program"))?)
-}
-
-fn cpu_seconds_of_children() -> Result<f64> {
-    let usage = getrusage(UsageWho::RUSAGE_CHILDREN)?;
-    Ok((usage.user_time() + usage.system_time()).num_microseconds() as f64 / 1e6)
 }
 
 pub fn median(mut samples: Vec<f64>) -> f64 {

@@ -2,20 +2,29 @@
 
 #[path = "../work/echo.rs"]
 mod echo;
+#[path = "../../../lab/tests/lab/races/harder/mod.rs"]
+mod harder;
 #[path = "../work/heartbeat.rs"]
 mod heartbeat;
 #[path = "../work/loads.rs"]
 mod loads;
+#[path = "../work/no_await.rs"]
+mod no_await;
 #[path = "../work/races.rs"]
 mod races;
+mod sync {
+    pub use std::sync::Mutex;
+    pub use std::sync::atomic::{AtomicBool, AtomicUsize};
+}
 
 use std::net::Ipv4Addr;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use lastorders::{Lab, Outcome, Sim};
+use lastorders::{Kind, Lab, Outcome, Sim};
 use lastorders_bench::{
-    Hunt, Job, Simulator, WINDOW_SEEDS, Work, answer, answer_with_peak_memory, order, real_echo,
+    Attempt, Build, Hunt, Job, Proof, Races, Simulator, WINDOW_SEEDS, Work, answer,
+    answer_with_peak_memory, order, real_echo,
 };
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::sleep;
@@ -24,10 +33,15 @@ use crate::heartbeat::hit_rate;
 use crate::races::{RACES, Race};
 
 fn main() {
-    let (Simulator::Lab { threads }, job) = order() else {
+    let (Simulator::Lab { threads, build }, job) = order() else {
         panic!("the order is for another simulator");
     };
-    let lab = || Lab::new().jobs(threads).seed(1);
+    let lab = || {
+        Lab::new()
+            .jobs(threads)
+            .seed(1)
+            .parallel(build == Build::Instrumented)
+    };
     match job {
         Job::Repeat {
             work: Work::RealEcho,
@@ -43,14 +57,40 @@ fn main() {
             assert!(is_as_planned && outcome.runs() == runs, "{outcome}");
             answer_with_peak_memory();
         }
-        Job::Hunt => answer(RACES.map(|race| {
-            Hunt::new(race, |repaired, seed, budget| {
-                // A search goes on after a failure, but its first runs are those of a shorter one.
-                [16, 128, 1_024, budget].into_iter().find_map(|runs| {
-                    let lab = lab().seed(seed).runs(runs.min(budget));
-                    let outcome = lab.explore(move |sim| planted(sim, race, repaired));
-                    outcome.findings().first()?.first_run()
+        Job::Hunt(Races::Planted) => answer(RACES.map(|race| {
+            hunt(lab, format!("{race:?}"), move |sim, repaired| {
+                planted(sim, race, repaired)
+            })
+        })),
+        Job::Hunt(Races::NoAwait) => answer(no_await::RACES.map(|(race, side)| {
+            hunt(lab, race, move |sim, repaired| {
+                at_once(sim, no_await::sides(side, repaired))
+            })
+        })),
+        Job::Hunt(races) => {
+            let is_held_out = matches!(races, Races::HeldOut);
+            let races = if is_held_out {
+                harder::HELD_OUT
+            } else {
+                harder::TUNING
+            };
+            answer(races.map(|(race, serve)| {
+                hunt(lab, race, move |sim, repaired| async move {
+                    sim.server("server", |stop| async move {
+                        assert!(!serve(Box::pin(stop), repaired).await)
+                    });
                 })
+            }));
+        }
+        Job::Prove { preemptions } => answer(no_await::RACES.map(|(race, side)| {
+            Proof::timed(race, || {
+                let lab = lab().exhaustive(preemptions);
+                let outcome = lab.explore(move |sim| at_once(sim, no_await::sides(side, true)));
+                assert!(
+                    outcome.is_exhaustive() && outcome.findings().is_empty(),
+                    "{outcome}"
+                );
+                outcome.runs()
             })
         })),
         Job::HitRates { with_heartbeat } => answer(RACES.map(|race| {
@@ -73,6 +113,35 @@ fn main() {
     }
 }
 
+fn hunt<F: Future<Output = ()> + Send + 'static>(
+    lab: impl Fn() -> Lab,
+    race: impl ToString,
+    scenario: impl Fn(Sim, bool) -> F + Copy + Send + Sync + 'static,
+) -> Hunt {
+    Hunt::new(race, |repaired, seed, budget| {
+        let search = |lab: Lab, runs: u64| {
+            lab.seed(seed)
+                .runs(runs.min(budget))
+                .explore(move |sim| scenario(sim, repaired))
+        };
+        // A search goes on after a failure, but its first runs are those of a shorter one.
+        let first = [32, 256, 2_048, budget]
+            .into_iter()
+            .find_map(|runs| search(lab(), runs).findings().first()?.first_run());
+        // An allowed finding is not shrunk, which no peer does either.
+        let allowing = [Kind::Leak, Kind::Panic, Kind::Hang]
+            .into_iter()
+            .fold(lab(), Lab::allow);
+        Attempt::timed(|| (search(allowing, first.unwrap_or(budget)), first).1)
+    })
+}
+
+async fn at_once(_: Sim, sides: [impl FnOnce() + Send + 'static; 2]) {
+    for task in sides.map(|side| tokio::spawn(async move { side() })) {
+        let _ = task.await;
+    }
+}
+
 fn repeat(lab: Lab, work: Work) -> Outcome {
     match work {
         Work::Echo { millis } => {
@@ -85,7 +154,7 @@ fn repeat(lab: Lab, work: Work) -> Outcome {
         Work::Connections { count } => lab.explore(move |_| loads::connections(count)),
         Work::Bulk { megabytes } => lab.explore(move |_| loads::bulk(megabytes)),
         Work::Leak { ticks } => lab.explore(move |sim| loads::leak(sim, ticks)),
-        Work::RealEcho => unreachable!("it makes no run"),
+        Work::RealEcho | Work::Http => unreachable!("{work:?} is done elsewhere"),
         Work::Tiny => lab.explore(|sim| async move {
             sim.server("server", |_| races::tiny());
         }),

@@ -10,7 +10,7 @@ mod races;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Mutex;
 
-use lastorders_bench::{Hunt, Job, Simulator, Work};
+use lastorders_bench::{Hunt, Job, Races, Simulator, Work};
 use lastorders_bench::{answer, answer_with_peak_memory, first_failure, order};
 use madsim::net::{TcpListener, TcpStream};
 use madsim::runtime::{Handle, Runtime};
@@ -33,8 +33,8 @@ fn main() {
             }
             answer_with_peak_memory();
         }
-        Job::Hunt => answer(RACES.map(|race| {
-            Hunt::new(race, |repaired, base_seed, budget| {
+        Job::Hunt(Races::Planted) => answer(RACES.map(|race| {
+            Hunt::new(format!("{race:?}"), |repaired, base_seed, budget| {
                 first_failure(base_seed, budget, |seed| {
                     run(thread_per_run, seed, races::serve(race, repaired))
                 })

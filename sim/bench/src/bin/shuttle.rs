@@ -2,19 +2,28 @@
 
 extern crate shuttle_tokio as tokio;
 
+#[path = "../../../lab/tests/lab/races/harder/mod.rs"]
+mod harder;
+#[path = "../work/no_await.rs"]
+mod no_await;
 #[path = "../work/races.rs"]
 mod races;
+mod sync {
+    pub use shuttle::sync::Mutex;
+    pub use shuttle::sync::atomic::{AtomicBool, AtomicUsize};
+}
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use lastorders_bench::{Hunt, Job, Scheduler, Simulator, Work};
+use lastorders_bench::{Attempt, Hunt, Job, Races, Scheduler, Simulator, Work};
 use lastorders_bench::{answer, answer_with_peak_memory, order};
 use shuttle::future::block_on;
 use shuttle::scheduler::{self, PctScheduler, RandomScheduler, UrwRandomScheduler};
 use shuttle::scheduler::{Schedule, Task, TaskId};
 use shuttle::sync::Mutex;
-use shuttle::{Config, Runner};
+use shuttle::{Config, FailurePersistence, Runner};
 
 use crate::races::RACES;
 
@@ -33,15 +42,45 @@ fn main() {
             });
             answer_with_peak_memory();
         }
-        Job::Hunt => answer(RACES.map(|race| {
-            Hunt::new(race, |repaired, seed, budget| {
-                search(scheduler, seed, budget, move || {
-                    block_on(races::serve(race, repaired))
-                })
+        Job::Hunt(Races::Planted) => answer(RACES.map(|race| {
+            hunt(scheduler, format!("{race:?}"), move |repaired| {
+                block_on(races::serve(race, repaired))
             })
         })),
+        Job::Hunt(Races::NoAwait) => answer(no_await::RACES.map(|(race, side)| {
+            hunt(scheduler, race, move |repaired| {
+                let threads = no_await::sides(side, repaired).map(shuttle::thread::spawn);
+                threads.into_iter().any(|thread| thread.join().is_err())
+            })
+        })),
+        Job::Hunt(races) => {
+            let is_held_out = matches!(races, Races::HeldOut);
+            let races = if is_held_out {
+                harder::HELD_OUT
+            } else {
+                harder::TUNING
+            };
+            answer(races.map(|(race, serve)| {
+                // The stop is a task of its own, so that the scheduler chooses its moment.
+                let stop =
+                    || Box::pin(async { tokio::spawn(async {}).await.expect("it cannot panic") });
+                hunt(scheduler, race, move |repaired| {
+                    block_on(serve(stop(), repaired))
+                })
+            }));
+        }
         _ => panic!("shuttle cannot do {job:?}"),
     }
+}
+
+fn hunt(
+    scheduler: Scheduler,
+    race: impl ToString,
+    fails: impl Fn(bool) -> bool + Copy + Send + Sync + 'static,
+) -> Hunt {
+    Hunt::new(race, |repaired, seed, budget| {
+        Attempt::timed(|| search(scheduler, seed, budget, move || fails(repaired)))
+    })
 }
 
 /// Returns the number of the first run that fails.
@@ -62,14 +101,19 @@ fn search(
         inner,
         has_failed: has_failed.clone(),
     };
-    let verdict = has_failed.clone();
-    let runner = Runner::new(until_failure, Config::new());
-    let runs = runner.run(move || verdict.store(fails(), Relaxed));
-    assert!(
-        has_failed.load(Relaxed) || runs == budget,
-        "runs were skipped"
-    );
-    has_failed.load(Relaxed).then_some(runs as u64)
+    let (verdict, begun) = (has_failed.clone(), Arc::new(AtomicU64::new(0)));
+    let (mut config, runs) = (Config::new(), begun.clone());
+    (config.failure_persistence, config.silence_warnings) = (FailurePersistence::None, true);
+    let runner = Runner::new(until_failure, config);
+    let run = move || {
+        begun.fetch_add(1, Relaxed);
+        verdict.store(fails(), Relaxed);
+    };
+    let has_failed =
+        catch_unwind(AssertUnwindSafe(|| runner.run(run))).is_err() || has_failed.load(Relaxed);
+    let runs = runs.load(Relaxed);
+    assert!(has_failed || runs == budget as u64, "runs were skipped");
+    has_failed.then_some(runs)
 }
 
 /// Ends a search without the panic and the printed schedule that shuttle would pay for.

@@ -8,7 +8,7 @@ mod races;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use lastorders_bench::{Hunt, Job, Simulator, Work};
+use lastorders_bench::{Hunt, Job, Races, Simulator, Work};
 use lastorders_bench::{answer, answer_with_peak_memory, first_failure, order};
 use turmoil::net::{TcpListener, TcpStream};
 use turmoil::{Builder, Sim};
@@ -41,8 +41,8 @@ fn main() {
             }
             answer_with_peak_memory();
         }
-        Job::Hunt => answer(RACES.map(|race| {
-            Hunt::new(race, |repaired, base_seed, budget| {
+        Job::Hunt(Races::Planted) => answer(RACES.map(|race| {
+            Hunt::new(format!("{race:?}"), |repaired, base_seed, budget| {
                 first_failure(base_seed, budget, |seed| {
                     alone(sim(seed), races::serve(race, repaired))
                 })

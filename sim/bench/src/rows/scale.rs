@@ -1,14 +1,14 @@
 //! The lab against itself, with more tasks, threads and runs.
 
-use lastorders_bench::{Simulator, Work};
+use lastorders_bench::{Build, Simulator, Work};
 
-use super::{LAB, LONG_ECHO};
+use super::{LAB, LONG_ECHO, built};
 use crate::programs::{Programs, ROUNDS, Result, median};
 use crate::report::{Report, figure};
 
 /// Each row is how many times more a run of the second work costs than one of the first.
 pub fn costs(programs: &mut Programs, report: &mut Report) -> Result<()> {
-    use Work::{Bulk, Closures, Connections, IsolatedEcho, Leak, Sleepers};
+    use Work::{Bulk, Closures, Connections, IsolatedEcho, Sleepers};
     for (measure, works) in [
         (
             "An isolated run of the TCP workload, against a plain one",
@@ -30,14 +30,60 @@ pub fn costs(programs: &mut Programs, report: &mut Report) -> Result<()> {
             "100 MB through one stream, against 1 MB",
             [1, 100].map(|megabytes| Bulk { megabytes }),
         ),
+    ] {
+        ratio(programs, report, measure, works.map(|work| (LAB, work)))?;
+    }
+    let builds = [LAB, built(Build::Instrumented)].map(|lab| (lab, LONG_ECHO));
+    ratio(
+        programs,
+        report,
+        "A parallel, instrumented run of the TCP workload, against a plain one",
+        builds,
+    )
+}
+
+pub fn debug(programs: &mut Programs, report: &mut Report) -> Result<()> {
+    const RUNS: u64 = 1_000;
+    let mut seconds = |ticks| {
+        Result::Ok(
+            programs
+                .repeat(built(Build::Debug), Work::Leak { ticks }, RUNS)?
+                .cpu_seconds,
+        )
+    };
+    let times = seconds(true)? / seconds(false)?;
+    report.result(
+        "A debug search with a leaked 10 ms ticker, against a leaked sleeper",
+        figure(times) + "x",
+    );
+    for (measure, build) in [
         (
-            "A leaked 10 ms ticker, against a leaked sleeper",
-            [false, true].map(|ticks| Leak { ticks }),
+            "axum and reqwest in a debug build, against release",
+            Build::Debug,
+        ),
+        (
+            "The same as `lastorders test` builds it",
+            Build::ByTheCommand,
         ),
     ] {
-        let rates = programs.rates(&works.map(|work| (LAB, work)))?;
-        report.result(measure, figure(rates[0] / rates[1]) + "x");
+        ratio(
+            programs,
+            report,
+            measure,
+            [Build::Release, build].map(|build| (Simulator::LabOnAxum(build), Work::Http)),
+        )?;
     }
+    Ok(())
+}
+
+fn ratio(
+    programs: &mut Programs,
+    report: &mut Report,
+    measure: &str,
+    pair: [(Simulator, Work); 2],
+) -> Result<()> {
+    let rates = programs.rates(&pair)?;
+    report.result(measure, figure(rates[0] / rates[1]) + "x");
     Ok(())
 }
 
@@ -59,7 +105,14 @@ pub fn threads(programs: &mut Programs, report: &mut Report) -> Result<()> {
     let (mut speedups, mut cores) = (Vec::new(), Vec::new());
     for _ in 0..ROUNDS {
         let one = programs.repeat(LAB, LONG_ECHO, RUNS)?;
-        let two = programs.repeat(Simulator::Lab { threads: 2 }, LONG_ECHO, RUNS)?;
+        let two = programs.repeat(
+            Simulator::Lab {
+                threads: 2,
+                build: Build::Release,
+            },
+            LONG_ECHO,
+            RUNS,
+        )?;
         speedups.push(one.wall_seconds / two.wall_seconds);
         cores.push(two.cpu_seconds / two.wall_seconds);
     }
