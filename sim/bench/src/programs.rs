@@ -103,17 +103,19 @@ fn build(name: &str, build: Build) -> Result<String> {
         _ => "",
     };
     let options: &[&str] = match build {
-        Build::Release if name == "madsim" => &["--release", "--target-dir=target/madsim"],
+        Build::Release if name == "madsim" => {
+            &["--release", "--target-dir=../../target/bench/madsim"]
+        }
         Build::Release => &["--release"],
         Build::Instrumented => &[
             "--release",
             "--target=x86_64-unknown-linux-gnu",
-            "--target-dir=target/instrumented",
+            "--target-dir=../../target/bench/instrumented",
         ],
         Build::Debug => &[],
         Build::ByTheCommand => &[
             "--config=profile.dev.package.'*'.opt-level=1",
-            "--target-dir=target/command",
+            "--target-dir=../../target/bench/command",
         ],
     };
     let output = Command::new(env!("CARGO"))

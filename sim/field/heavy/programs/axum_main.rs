@@ -17,7 +17,7 @@ async fn slow() -> &'static str {
     "done"
 }
 
-#[lastorders::test(grace = Duration::ZERO)]
+#[lastorders::test]
 async fn stops_cleanly(sim: lastorders::Sim) {
     sim.server("app", |_| run("127.0.0.1:8080"));
     sim.client("user", async {

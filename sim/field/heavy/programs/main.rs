@@ -18,21 +18,31 @@ fn drain_backlog_tonic_0_14_7() {
     clean(drain_backlog::lab().runs(10_000), drain_backlog::scenario);
 }
 
+/// Dropping `serve` tells its idle connections to end, and does not wait for them.
 #[test]
-fn axum_main_with_no_grace() {
-    let advice = (Kind::Outlived, "grace = ");
-    caught(lab(), &[advice], |sim| async move {
-        sim.server("app", |_| axum_main::run("127.0.0.1:8080"));
-        sim.client("user", async {
-            reqwest::get("http://127.0.0.1:8080/slow").await.map(drop)
+fn axum_main_that_drops_serve() {
+    let advice = (Kind::Outlived, "set `grace = Duration::ZERO`");
+    let scenario = |sim: lastorders::Sim| async move {
+        sim.server("app", |_| async {
+            let listener = tokio::net::TcpListener::bind("127.0.0.1:8080").await?;
+            tokio::select! {
+                served = axum::serve(listener, axum::Router::new()) => served,
+                signalled = tokio::signal::ctrl_c() => signalled,
+            }
         });
-    });
+        sim.client("user", async {
+            let _idle = tokio::net::TcpStream::connect("127.0.0.1:8080").await;
+            std::future::pending::<()>().await;
+        });
+    };
+    caught(lab(), &[advice], scenario);
+    clean(lab().grace(std::time::Duration::ZERO), scenario);
 }
 
 #[test]
 fn axum_main_repeats() {
     let server = |_| axum_main::run("127.0.0.1:8080");
-    repeat::clean_twice(field_kit::lenient_lab(), server, || async {
+    repeat::clean_twice(lab(), server, || async {
         let reply = reqwest::get("http://localhost:8080/slow").await?;
         assert_eq!(reply.text().await?, "done");
         Ok(())

@@ -16,7 +16,8 @@ pub(crate) use self::event::{Event, EventKind};
 pub(crate) use self::fault::{Caveat, CaveatKind, Fault, FaultId, Mishap, Panicked};
 pub use self::kind::Kind;
 pub(crate) use self::record::{
-    Ending, Fate, Fork, Form, Input, Node, NodeState, Owed, Record, Role, Step, Task, Waits, Window,
+    Ending, Fate, Fork, Form, Input, Node, NodeState, Owed, Race, Record, Role, Step, Task, Waits,
+    Window,
 };
 pub(crate) use self::rng::{Rng, fold, hash};
 pub use self::rules::Profile;

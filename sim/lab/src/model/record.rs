@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Caveat, CaveatKind, Choice, Event, Fault, FaultId, Key, Millis, Mishap, NodeId, Plan, Position,
-    Site, Stack, StackId, TaskId,
+    Rules, Site, Stack, StackId, TaskId,
 };
 
 #[derive(Default, Serialize, Deserialize)]
@@ -52,6 +52,8 @@ pub(crate) struct Record {
     pub(crate) outspun_limit: bool,
     /// The checkpoints at which losing the turn could matter, and how often each came.
     pub(crate) contested: Vec<(u32, u32)>,
+    /// Only in an instrumented build.
+    pub(crate) races: Vec<Race>,
     /// Only in an exhaustive search.
     pub(crate) forks: Vec<Fork>,
 
@@ -70,6 +72,18 @@ impl Record {
 
     pub(crate) fn fault(&self, id: &FaultId) -> Option<&Fault> {
         self.faults.iter().find(|fault| fault.id == *id)
+    }
+
+    pub(crate) fn is_allowed(&self, fault: &Fault, rules: &Rules) -> bool {
+        let spawned_at = fault.tasks.first().map(|&task| self.tasks[task].site);
+        let mut sites = [Some(fault.id.site), spawned_at].into_iter();
+        sites.any(|site| rules.allows(fault.id.kind, site))
+    }
+
+    pub(crate) fn cut_step(&mut self, is_cut: bool) {
+        if let Some(step) = self.steps.last_mut() {
+            step.is_cut = is_cut;
+        }
     }
 
     pub(crate) fn caveat(&mut self, kind: CaveatKind, task: TaskId, about: &str) {
@@ -161,6 +175,33 @@ pub(crate) struct Task {
     pub(crate) timers: (u32, Millis),
 }
 
+impl Task {
+    pub(crate) fn new(
+        key: Key,
+        node: NodeId,
+        parent: Option<TaskId>,
+        site: Site,
+        form: Form,
+        started_at: Millis,
+    ) -> Self {
+        Self {
+            key,
+            node,
+            parent,
+            site,
+            form,
+            name: None,
+            offspring: 0,
+            side_offspring: 0,
+            started_at,
+            ended_at: None,
+            late_by: None,
+            panicked: false,
+            timers: (0, 0),
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Role {
@@ -202,6 +243,12 @@ pub(crate) struct Step {
     pub(crate) nth: u32,
     pub(crate) task: TaskId,
     pub(crate) at: Millis,
+    /// Two bits for each kind of thing that it did, which tell roughly where the task then waits.
+    pub(crate) deeds: u64,
+    /// How many choices had been made before it.
+    pub(crate) choices: u32,
+    /// The search cut it short, so the task's next turn only finishes it.
+    pub(crate) is_cut: bool,
 }
 
 impl Step {
@@ -217,6 +264,18 @@ pub(crate) struct Window {
     pub(crate) moment: Key,
     pub(crate) from: u64,
     pub(crate) to: u64,
+}
+
+/// A checkpoint at which a switch would have let a rival get to the same memory first.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Race {
+    pub(crate) step: usize,
+    pub(crate) mark: u32,
+    /// The step in which the rival came.
+    pub(crate) rival: usize,
+    pub(crate) rivals_place: u32,
+    /// It is over a lock or a flag.
+    pub(crate) is_narrow: bool,
 }
 
 /// A place where a run could have gone another way.

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::{Kind, Site};
+use super::{Kind, Mode, Site};
 
 /// Virtual time. tokio's timers tick in milliseconds, so the lab's clock does too.
 pub(crate) type Millis = u64;
@@ -86,6 +86,14 @@ impl Default for Rules {
 }
 
 impl Rules {
+    pub(crate) fn profile_in(&self, mode: Mode) -> Profile {
+        if mode.overloaded {
+            Profile::Ci
+        } else {
+            self.profile
+        }
+    }
+
     pub(crate) fn allows(&self, kind: Kind, site: Option<Site>) -> bool {
         self.allowed.iter().any(|(allowed, pattern)| {
             *allowed == kind

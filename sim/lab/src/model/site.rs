@@ -22,6 +22,11 @@ impl Site {
         Location::caller().into()
     }
 
+    /// Cheap, and the same in every process. Two sites may share one.
+    pub(crate) fn digest(self) -> u64 {
+        super::fold(self.file.len() as u64, self.line.into())
+    }
+
     /// Keeps one copy of each file name for the life of the process.
     pub(crate) fn interned(file: &str, line: u32) -> Self {
         static FILES: Mutex<BTreeSet<&'static str>> = Mutex::new(BTreeSet::new());

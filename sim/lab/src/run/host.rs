@@ -1,17 +1,15 @@
 //! How a run answers its threads' calls to libc.
 
 use std::io::Write;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use lastorders_os::{
-    self as os, Access, Call, Clock, Death, Errno, Fd, Futex, Gate, Host, Reply, Signal,
-    ThreadStart,
+    self as os, Access, Call, Clock, Death, Errno, Futex, Gate, Host, Reply, Signal, ThreadStart,
 };
 
 use super::member::{Member, Starting};
-use crate::kernel::Outcome;
 use crate::model::{EventKind, Form, fold, millis};
 use crate::sched::{Body, Checkpoint};
 use crate::world::Pause;
@@ -31,12 +29,9 @@ const STRANGER_PATIENCE: Duration = Duration::from_millis(250);
 /// Joins wait at addresses that no memory has.
 const FIRST_JOIN: usize = usize::MAX / 2;
 
-/// The read end of tokio's process-wide signal pipe, which every I/O driver copies.
-static SIGNAL_PIPE: OnceLock<Fd> = OnceLock::new();
-
 impl Member {
     /// Returns false if `timeout` passed first, and `None` if the run ended.
-    fn block(
+    pub(super) fn block(
         &self,
         address: Option<usize>,
         timeout: Option<Duration>,
@@ -77,22 +72,6 @@ impl Member {
         } else {
             SHORT_LOCK_PATIENCE
         })
-    }
-
-    /// What a lane's I/O driver opens as it is built, most of which a lane has no use for.
-    fn call_for_lane(&self, lane: usize, call: &Call<'_>) -> Option<Result<Reply, Errno>> {
-        let opened = match *call {
-            Call::EventFd { .. } => Ok(Fd::INERT),
-            Call::EpollCreate => self
-                .run
-                .locked(|state| state.world.kernel.create_epoll(Some(lane)))?,
-            Call::Duplicate(fd) if fd.is_real() => {
-                SIGNAL_PIPE.get_or_init(|| fd);
-                return None;
-            }
-            _ => return None,
-        };
-        Some(opened.map(|fd| Reply::Number(fd.0.into())))
     }
 
     pub(super) fn flush_line(&self) {
@@ -301,65 +280,8 @@ impl Host for Member {
         self.pass_turn(None);
     }
 
-    fn call(&self, mut call: Call<'_>) -> Result<Reply, Errno> {
-        if let Some(reply) = self
-            .building
-            .get()
-            .and_then(|lane| self.call_for_lane(lane, &call))
-        {
-            return reply;
-        }
-        match call {
-            Call::Duplicate(fd) if fd.is_real() && SIGNAL_PIPE.get() == Some(&fd) => {
-                let opened = self
-                    .run
-                    .locked(|state| state.world.kernel.open_signal_pipe());
-                return opened
-                    .unwrap_or(Err(Errno::NetworkDown))
-                    .map(|fd| Reply::Number(fd.0.into()));
-            }
-            Call::Duplicate(fd) if fd.is_real() => return Err(Errno::NotSupported),
-            // A runtime of the code's own looks for events between polls, and never waits if it spins.
-            Call::EpollWait {
-                timeout: Some(Duration::ZERO),
-                ..
-            } if self.may_switch.get() => self.yield_now(),
-            Call::EpollWait { .. } | Call::FindPath { .. } | Call::IsNonblocking(_) => {}
-            _ => {
-                self.end_redirect();
-                self.checkpoint(Checkpoint::CALL);
-            }
-        }
-        let (mut progress, mut deadline) = (0, None);
-        loop {
-            let outcome = self.run.locked(|state| {
-                let (world, sleeper) = (&mut state.world, self.actor.get());
-                let sleeper = Some(world.sleeper(sleeper));
-                if self.may_switch.get() {
-                    world.touch_kernel();
-                }
-                world.in_kernel(|kernel, caller| {
-                    kernel.call(caller, &mut call, &mut progress, sleeper)
-                })
-            });
-            let (timeout, result) = match outcome.unwrap_or_else(|| self.park_for_ever()) {
-                Outcome::Done(result) => return result,
-                Outcome::Blocks(timeout, result) => (timeout, result),
-            };
-            let now = self.run.now();
-            let left = timeout.map(|timeout| {
-                deadline
-                    .get_or_insert(now + millis(timeout))
-                    .saturating_sub(now)
-            });
-            if left == Some(0)
-                || !self
-                    .block(None, left.map(Duration::from_millis), false)
-                    .unwrap_or_else(|| self.park_for_ever())
-            {
-                return result;
-            }
-        }
+    fn call(&self, call: Call<'_>) -> Result<Reply, Errno> {
+        self.call_kernel(call)
     }
 
     fn printed(&self, bytes: &[u8]) -> bool {

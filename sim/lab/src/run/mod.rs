@@ -4,6 +4,7 @@
 //! `member` is one thread's part, which `host` and `observer` feed from libc and from tokio.
 
 mod atomics;
+mod calls;
 mod carrier;
 mod finish;
 mod host;

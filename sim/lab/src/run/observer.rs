@@ -228,6 +228,7 @@ impl Observer for Member {
                 world.scheduler.fork(&mut world.record, None, Vec::new);
                 world.scheduler.decide(&mut world.record, task, point, 0)
             });
+            world.record.cut_step(chosen[1] > 0);
             if let Some(draws) = draws {
                 world.scheduler.sharing.private(fold(
                     u64::from_ne_bytes(draws.0),

@@ -11,4 +11,4 @@ pub(crate) use self::agenda::Due;
 pub(crate) use self::choices::{Checkpoint, Choices, Chooser, Script, Trigger};
 pub(crate) use self::moments::Pending;
 pub(crate) use self::scheduler::{Body, Scheduler, Standing};
-pub(crate) use self::sharing::Touch;
+pub(crate) use self::sharing::{Access, Touch};

@@ -288,6 +288,9 @@ impl Scheduler {
             nth,
             task,
             at: self.clock.now,
+            deeds: 0,
+            choices: 0,
+            is_cut: false,
         }
     }
 
@@ -310,7 +313,8 @@ impl Scheduler {
         record.step_count += 1;
         record.digest = fold(record.digest, u64::from(step.key.0) ^ step.at << 28);
         if record.steps.len() < Record::MAX_STEPS {
-            record.steps.push(step);
+            let choices = record.plan.choices.len() as u32;
+            record.steps.push(Step { choices, ..step });
         }
         self.sharing.begin_turn(step.key);
     }

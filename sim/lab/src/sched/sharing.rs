@@ -3,11 +3,12 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::choices::Checkpoint;
-use crate::model::{Key, fold};
+use crate::model::{Key, Race, Record, fold};
 
 /// Past this many checkpoints, a run teaches the search nothing new.
 const MAX_VISITS: usize = 1 << 16;
 const MAX_PLACES_EACH: usize = 32;
+const MAX_RACES: usize = 256;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Touch {
@@ -26,6 +27,18 @@ struct Location {
     users: Vec<(u32, Option<Key>, bool)>,
 }
 
+/// One read or write of an atomic.
+pub(crate) struct Access {
+    pub(crate) address: usize,
+    pub(crate) writes: bool,
+    pub(crate) place: u32,
+    /// It is on a lock or a flag. tokio's own state is nearly all whole words.
+    pub(crate) is_narrow: bool,
+    pub(crate) step: usize,
+    /// How many tasks had been spawned.
+    pub(crate) tasks: usize,
+}
+
 #[derive(Default)]
 pub(crate) struct Sharing {
     pub(crate) is_on: bool,
@@ -40,11 +53,14 @@ pub(crate) struct Sharing {
     visits_in_turn: FxHashMap<u32, u32>,
     /// Every place that was come to, with 0 between turns.
     visits: Vec<u32>,
+    /// The mark of the checkpoint that the next access comes straight after.
+    mark: Option<u32>,
+    accesses: Vec<(Access, Option<u32>)>,
 }
 
 impl Sharing {
     pub(crate) fn begin_turn(&mut self, actor: Key) {
-        self.actor = Some(actor);
+        (self.actor, self.mark) = (Some(actor), None);
         if !self.visits_in_turn.is_empty() {
             self.visits_in_turn.clear();
             self.visit(0);
@@ -70,6 +86,7 @@ impl Sharing {
             true => (fold(place.into(), (*visits).into()) >> 36) as u32 | 1 << 27,
             false => *visits * 8 + counted,
         };
+        self.mark = Checkpoint::is_atomic(place).then_some(mark);
         Checkpoint { place, mark }
     }
 
@@ -126,6 +143,52 @@ impl Sharing {
                 self.contested.extend([place, other]);
             }
         }
+    }
+
+    pub(crate) fn log(&mut self, access: Option<Access>) {
+        let mark = self.mark.take();
+        let is_wanted = self.is_on && self.accesses.len() < MAX_VISITS;
+        self.accesses
+            .extend(access.filter(|_| is_wanted).map(|access| (access, mark)));
+    }
+
+    /// Each access in the middle of a turn that a later one conflicts with, by a task that could
+    /// have come first.
+    pub(crate) fn races(&self, record: &Record) -> Vec<Race> {
+        let matters = |(access, _): &&(Access, _)| {
+            self.contested.contains(&access.place) && access.step < record.steps.len()
+        };
+        let accesses = Vec::from_iter(self.accesses.iter().filter(matters));
+        let task = |access: &Access| record.steps[access.step].task;
+        // For each address, the next few accesses of other turns, latest first.
+        let (mut later, mut races) = (FxHashMap::<usize, Vec<&Access>>::default(), Vec::new());
+        for (index, (access, mark)) in accesses.iter().enumerate().rev() {
+            let later = later.entry(access.address).or_default();
+            let conflicts = |other: &&&Access| {
+                (access.writes || other.writes)
+                    && task(other) != task(access)
+                    && task(other) < access.tasks
+            };
+            // To lose the turn before its first access is only to have started later.
+            let is_mid_turn = index > 0 && accesses[index - 1].0.step == access.step;
+            let mark = mark.filter(|_| is_mid_turn && !self.releases.contains(&access.place));
+            if let Some((mark, rival)) = mark.zip(later.iter().rev().find(conflicts)) {
+                races.push(Race {
+                    step: access.step,
+                    mark,
+                    rival: rival.step,
+                    rivals_place: rival.place,
+                    is_narrow: access.is_narrow,
+                });
+            }
+            later.retain(|other| (other.step, other.writes) != (access.step, access.writes));
+            later.drain(..later.len().saturating_sub(3));
+            later.push(access);
+        }
+        let mut seen = FxHashSet::default();
+        races.reverse();
+        races.retain(|race| seen.insert((race.mark, race.rivals_place)) && seen.len() <= MAX_RACES);
+        races
     }
 
     /// The same for two runs whose actors have each seen the same writes.

@@ -183,11 +183,10 @@ impl Guide {
     }
 }
 
-/// Bursts in which tasks from the same spawn sites are polled have the same shape.
+/// Bursts in which tasks from the same spawn sites do the same things have the same shape.
 fn shape(plain: &Record, burst: &[Step]) -> u64 {
     burst.iter().fold(0, |shape, poll| {
-        let site = plain.tasks[poll.task].site;
-        shape.wrapping_add(fold(site.file.len() as u64, site.line.into()))
+        shape.wrapping_add(fold(plain.tasks[poll.task].site.digest(), poll.deeds))
     })
 }
 

@@ -174,8 +174,9 @@ fn first_difference(original: &Record, replay: &Record) -> String {
         None => "had ended".into(),
     };
     let steps = |index| (original.steps.get(index), replay.steps.get(index));
+    let turn = |step: &Step| (step.position(), step.at);
     let longest = original.steps.len().max(replay.steps.len());
-    match (0..longest).find(|&index| steps(index).0 != steps(index).1) {
+    match (0..longest).find(|&index| steps(index).0.map(turn) != steps(index).1.map(turn)) {
         Some(index) => format!(
             "at step {}, where the first run {}\nand the replay {}",
             index + 1,

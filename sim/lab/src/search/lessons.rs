@@ -1,5 +1,4 @@
-//! What earlier runs teach later ones. It changes only between generations, so that a seed gives
-//! the same runs on any number of workers (E7).
+//! What earlier runs teach later ones about the code: its checkpoints, its clock and its leaks.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +6,7 @@ use crate::model::{Ending, Kind, Record, Rng, Rules, Site};
 
 const MAX_PLACES: usize = 4_096;
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub(super) struct Lessons {
     /// Each checkpoint that has mattered, and the most times that one run has come to it.
     places: BTreeMap<u32, u32>,

@@ -3,12 +3,17 @@
 //! A new strategy is a file here: a `Chooser` that a `Recipe` names, like `varied`, or a loop that
 //! makes its own plans, like `exhaustive`. [`search`] picks among them.
 
+mod edit;
 mod exhaustive;
 mod guide;
 mod investigate;
 mod isolation;
+mod leads;
 mod lessons;
 mod near;
+mod novelty;
+mod planner;
+mod reversals;
 mod sample;
 mod shrink;
 mod tally;

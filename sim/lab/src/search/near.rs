@@ -1,12 +1,9 @@
 //! Looks for a saved finding near its old choices, once the code has changed under them.
 
-use std::sync::Arc;
-
 use rustc_hash::FxHashMap;
 
-use super::guide::Guide;
-use super::lessons::Lessons;
-use super::{Budget, Workers, sample};
+use super::planner::Planner;
+use super::{Budget, Workers};
 use crate::model::{Choice, Decision, Key, Plan, Position, Record, TaskId};
 use crate::run::Care;
 
@@ -53,29 +50,26 @@ pub(crate) fn search_near(
     }
     // The edit was a larger one. The inputs are kept, and the rest is searched afresh.
     let plain = workers.replay(&old.with_choices(Vec::new()), Care::default())?;
-    let (guide, mut lessons) = (
-        Arc::new(Guide::new(&plain, old.entropy)),
-        Lessons::default(),
-    );
     let budget = Budget {
         seed: old.entropy,
+        shard: None,
         ..*budget
     };
-    let mut record = plain;
-    for index in 1..=SAMPLED_RUNS {
+    let (mut planner, mut record) = (Planner::new(workers, budget, &plain, 1), plain);
+    for _ in 0..SAMPLED_RUNS {
         spent += RUN_COST + record.step_count;
         if is_it(&record) || spent > STEP_BUDGET || record.ends_search.is_some() {
             break;
         }
-        lessons.learn(&record, &workers.setup.rules);
-        let mut order = sample::order(workers, &budget, &guide, &lessons, index);
+        let mut order = planner.next();
         order.care = Care::default();
         order.plan = Plan {
             entropy: order.plan.entropy,
             choices: order.plan.choices,
             ..old.clone()
         };
-        record = workers.run(0, &order, Some(&guide))?;
+        record = workers.run(0, &order, Some(&planner.guide))?;
+        planner.learn(&record);
     }
     Ok(is_it(&record).then_some(record))
 }

@@ -79,9 +79,7 @@ impl Tally {
         }
         let (mut allowed, mut fails) = (BTreeSet::new(), false);
         for fault in &record.faults {
-            let spawned_at = fault.tasks.first().map(|&task| record.tasks[task].site);
-            let mut sites = [Some(fault.id.site), spawned_at].into_iter();
-            if sites.any(|site| rules.allows(fault.id.kind, site)) {
+            if record.is_allowed(fault, rules) {
                 allowed.insert(fault.id.kind);
             } else {
                 fails = true;

@@ -78,12 +78,7 @@ pub(super) struct Varied {
 
 impl Varied {
     pub(super) fn new(recipe: &Recipe, guide: Arc<Guide>, rules: &Rules, mode: Mode) -> Self {
-        let profile = if mode.overloaded {
-            Profile::Ci
-        } else {
-            rules.profile
-        };
-        let mut varied = Self::everything(recipe.seed, guide, profile);
+        let mut varied = Self::everything(recipe.seed, guide, rules.profile_in(mode));
         varied.aims = recipe.aims.clone();
         varied = recipe.opening.into_iter().fold(varied, Self::opening);
         varied = recipe

@@ -3,8 +3,8 @@
 use lastorders_os::{Access, Operation};
 
 use super::World;
-use crate::model::{ActorId, Choice, Decision, NodeId, fold};
-use crate::sched::{Checkpoint, Touch};
+use crate::model::{ActorId, Choice, Decision, NodeId};
+use crate::sched::{self, Checkpoint, Touch};
 
 /// The lab's own state stands at addresses that no memory has.
 const KERNEL: usize = 1;
@@ -18,7 +18,7 @@ impl World {
         }
         // Tasks from one spawn site share their other checkpoints, as they do those of atomics.
         let site = self.record.tasks[self.tasks.current].site;
-        let site = (fold(site.file.len() as u64, site.line.into()) as u32) << 3;
+        let site = (site.digest() as u32) << 3;
         let (scheduler, place) = (
             &mut self.scheduler,
             if Checkpoint::is_atomic(place) {
@@ -45,6 +45,7 @@ impl World {
             self.record.plan.choices.push(choice);
             scheduler.moments.switches += 1;
             scheduler.sharing.private(place.into());
+            self.record.cut_step(true);
         }
         switches
     }
@@ -65,6 +66,20 @@ impl World {
                 .expect(access.address, access.old, access.new);
         }
         self.scheduler.sharing.touch(access.address, touch, place);
+        let is_in_a_turn =
+            self.turns.running.is_some() && self.mode().parallel && !self.scheduler.explores;
+        self.scheduler
+            .sharing
+            .log(
+                (is_in_a_turn && touch != Touch::Count).then(|| sched::Access {
+                    address: access.address,
+                    writes: touch == Touch::Write,
+                    place,
+                    is_narrow: access.size < 8,
+                    step: self.record.step_count as usize - 1,
+                    tasks: self.record.tasks.len(),
+                }),
+            );
     }
 
     pub(crate) fn touch_kernel(&mut self) {

@@ -27,10 +27,20 @@ pub(crate) use self::turns::Pause;
 use self::turns::Turns;
 use crate::kernel::{Caller, Kernel};
 use crate::model::{
-    Event, EventKind, Key, Millis, Mishap, Mode, Owed, Plan, Profile, Record, Rules, Site, StackId,
-    TaskId,
+    Event, EventKind, Key, Millis, Mishap, Mode, Owed, Plan, Record, Rules, Site, StackId, TaskId,
+    fold,
 };
 use crate::sched::{Chooser, Scheduler};
+
+/// What tells one turn of a task from another, for the search.
+#[derive(Clone, Copy)]
+pub(crate) enum Deed {
+    Spawn,
+    Timer,
+    Call,
+    Label,
+    End,
+}
 
 pub(crate) struct World {
     pub(crate) scheduler: Scheduler,
@@ -53,12 +63,7 @@ impl World {
         chooser: Box<dyn Chooser>,
         serial: u8,
     ) -> Self {
-        let profile = if seeds.mode.overloaded {
-            Profile::Ci
-        } else {
-            rules.profile
-        };
-        let mut scheduler = Scheduler::new(chooser, profile);
+        let mut scheduler = Scheduler::new(chooser, rules.profile_in(seeds.mode));
         scheduler.moments.stop_held = !rules.stop_after.is_empty();
         scheduler.sharing.is_on = seeds.mode.parallel || rules.is_test;
         let mut world = Self {
@@ -99,6 +104,16 @@ impl World {
         text: impl FnOnce(&Record) -> String,
     ) -> Option<&mut Event> {
         self.record.log(self.scheduler.clock.now, task, kind, text)
+    }
+
+    /// Notes something that the current turn has done. `detail` tells it from others of its kind.
+    pub(crate) fn did(&mut self, deed: Deed, detail: u64) {
+        let deed = fold(deed as u64, detail);
+        if self.turns.running.is_some()
+            && let Some(step) = self.record.steps.last_mut()
+        {
+            step.deeds |= 1 << (deed % 64) | 1 << (deed >> 58);
+        }
     }
 
     /// Calls into the kernel for the current task, and takes in whom that wakes.
@@ -174,6 +189,7 @@ impl World {
         record.ended_at = self.now();
         record.owed = std::mem::take(&mut self.promises).into_values().collect();
         record.contested = self.scheduler.sharing.contested();
+        record.races = self.scheduler.sharing.races(&record);
         if record.inputs.is_empty() {
             record.plan.input_seed = 0;
         }

@@ -1,7 +1,7 @@
 //! Landing the stop and other moments.
 
-use super::{Next, World};
-use crate::model::{Choice, EventKind, Key, MomentId, Position, Role, STOP, Window};
+use super::{Deed, Next, World};
+use crate::model::{Choice, EventKind, Key, MomentId, Position, Role, STOP, Window, hash};
 use crate::sched::Pending;
 
 impl World {
@@ -38,6 +38,7 @@ impl World {
         self.log(self.tasks.current, EventKind::Reached, |_| {
             format!("reaches {label:?}")
         });
+        self.did(Deed::Label, hash(label.as_bytes()));
         let reached = &mut self.record.reached;
         let Err(index) = reached.binary_search_by(|known| known.as_str().cmp(label)) else {
             return;

@@ -249,6 +249,10 @@ impl World {
             }
         }
         if visit == Visit::Polled {
+            if !has_work {
+                // The poll came to a real wait before its preemption.
+                self.record.cut_step(false);
+            }
             self.count_step(id, has_work);
         }
     }

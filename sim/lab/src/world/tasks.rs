@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashSet;
 
-use super::World;
+use super::{Deed, World};
 use crate::model::{
     ActorId, EventKind, Form, Key, Millis, Mishap, Node, NodeId, NodeState, Panicked, Role, Site,
     Task, TaskId,
@@ -79,6 +79,7 @@ impl World {
             self.fresh_key()
         };
         let id = self.add_task(key, node, Some(parent), site, form);
+        self.did(Deed::Spawn, site.digest());
         let is_root = self.record.nodes[node].root == parent;
         let event = self.log(parent, EventKind::Spawn, |record| match is_root {
             true => format!("spawns {}", record.task_name(id)),
@@ -103,21 +104,14 @@ impl World {
         site: Site,
         form: Form,
     ) -> TaskId {
-        self.record.tasks.push(Task {
+        self.record.tasks.push(Task::new(
             key,
             node,
             parent,
             site,
             form,
-            name: None,
-            offspring: 0,
-            side_offspring: 0,
-            started_at: self.scheduler.clock.now,
-            ended_at: None,
-            late_by: None,
-            panicked: false,
-            timers: (0, 0),
-        });
+            self.scheduler.clock.now,
+        ));
         self.tasks.actors.push(None);
         self.tasks.alive += 1;
         self.tasks.peak = self.tasks.peak.max(self.tasks.alive);
@@ -143,10 +137,11 @@ impl World {
             .turns
             .running
             .and_then(|actor| self.scheduler.actors[actor].interrupted_at);
-        let task = &mut self.record.tasks[id];
-        if task.ended_at.is_some() {
+        if self.record.tasks[id].ended_at.is_some() {
             return;
         }
+        self.did(Deed::End, 0);
+        let task = &mut self.record.tasks[id];
         let (node, Node { root, state, .. }) = (task.node, &self.record.nodes[task.node]);
         task.ended_at = Some(now);
         self.tasks.alive -= 1;
@@ -229,6 +224,8 @@ impl World {
 
     /// The current task has set a timer on `lane`, if on any.
     pub(crate) fn timer_set(&mut self, lane: Option<ActorId>, duration: Millis) {
+        // Only its order of size, as a stall changes what is left of an interval.
+        self.did(Deed::Timer, duration.leading_zeros().into());
         let deadline = self.now().saturating_add(duration);
         let (count, latest) = &mut self.record.tasks[self.tasks.current].timers;
         (*count, *latest) = (count.saturating_add(1), deadline);

@@ -1,6 +1,6 @@
 use lastorders::{Kind, Lab};
 
-use crate::races::{Race, scenario};
+use crate::races::{Race, harder, scenario};
 use crate::support::{assert_clean, assert_only};
 
 /// Searches of one seed share their first runs, so a find within 250 is a find within 1,000.
@@ -42,4 +42,26 @@ planted! {
     ready_await: ReadyAwait,
     twenty_yields: TwentyYields,
     forty_millis: FortyMillis,
+}
+
+/// The held-out races are only checked to be sound. The benchmark says how soon they are found.
+#[test]
+fn harder_races_are_found_and_their_repairs_are_not_blamed() {
+    let search = |serve: harder::Serve, repaired, runs| {
+        Lab::new()
+            .seed(1)
+            .runs(runs)
+            .explore(move |sim| async move {
+                sim.server("server", |stop| async move {
+                    assert!(!serve(Box::pin(stop), repaired).await)
+                });
+            })
+    };
+    for (_, serve) in harder::TUNING {
+        assert_clean(&search(serve, false, 1));
+        assert_only(&search(serve, false, 600), Kind::Panic);
+    }
+    for (_, serve) in harder::TUNING.into_iter().chain(harder::HELD_OUT) {
+        assert_clean(&search(serve, true, 100));
+    }
 }

@@ -3,6 +3,7 @@
 //! In each, a handler registers a worker while a rival sweeps the table of workers. The race
 //! begins at the stop, and the handler always has a head start.
 
+pub(crate) mod harder;
 mod table;
 
 use std::sync::Mutex;

@@ -75,7 +75,12 @@ fn origin(search: &Search, finding: &Finding, verdict: Verdict) -> Vec<String> {
 /// The labelled lines that follow the report's heading. They say more than the JSON's fields do.
 fn facts(finding: &Finding) -> String {
     let mut html = String::new();
-    let lines = finding.text.lines().skip(2);
+    // A long heading takes several lines.
+    let lines = finding
+        .text
+        .lines()
+        .skip_while(|line| !line.is_empty())
+        .skip(1);
     for line in lines.take_while(|line| !line.is_empty()) {
         let line = line.strip_prefix("  ").unwrap_or(line);
         let from = if line.starts_with("task ") { 5 } else { 0 };
@@ -114,8 +119,7 @@ mod tests {
 
     #[test]
     fn facts_keep_every_line_and_stop_at_the_timeline() {
-        let text =
-            "panic: x\n\n  task 12  at  a.rs:1, by <b>\n  message  one\n           two\n\n  time";
+        let text = "panic: x\n  found in run 1\n\n  task 12  at  a.rs:1, by <b>\n  message  one\n           two\n\n  time";
         let mut finding = Finding::default();
         finding.text = text.into();
         assert_eq!(

@@ -15,9 +15,9 @@ use tokio::task::JoinHandle;
 
 use super::Mutex;
 
-type Boxed<T> = Pin<Box<dyn Future<Output = T> + Send>>;
+pub(crate) type Boxed<T> = Pin<Box<dyn Future<Output = T> + Send>>;
 /// Takes the stop, and whether to repair the race.
-type Serve = fn(Boxed<()>, bool) -> Boxed<bool>;
+pub(crate) type Serve = fn(Boxed<()>, bool) -> Boxed<bool>;
 
 macro_rules! listed {
     ($set:ident: $($race:ident),*) => {
