@@ -1,24 +1,15 @@
-//! The loom samples in docs/model-checking.md span two crates, so a doctest cannot compile them.
+//! The loom sample in docs/model-checking.md is an excerpt, so a doctest cannot compile it.
 
 #[test]
 fn the_page_quotes_the_code_that_runs() {
     let unix = |text: &str| text.replace("\r\n", "\n");
     let page = unix(include_str!("../../../docs/model-checking.md"));
-    let sources = [
-        include_str!("../../examples/own_rule/outbox.rs"),
-        include_str!("own_rule.rs"),
-        include_str!("published.rs"),
-    ]
-    .map(unix);
-    let samples: Vec<_> = page
+    let sample = page
         .split("```")
-        .filter_map(|part| part.strip_prefix("rust\n"))
-        .collect();
-    assert_eq!(samples.len(), 4);
-    for sample in samples {
-        assert!(
-            sources.iter().any(|source| source.contains(sample)),
-            "out of date:\n{sample}"
-        );
-    }
+        .find_map(|part| part.strip_prefix("rust\n"))
+        .expect("the page has a loom sample");
+    assert!(
+        unix(include_str!("published.rs")).contains(sample),
+        "out of date:\n{sample}"
+    );
 }

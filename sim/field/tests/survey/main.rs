@@ -1,4 +1,4 @@
-//! How the latest releases of some popular crates stop. `docs/field-trials.md` judges each result.
+//! How some popular crates stop. `docs/field-trials.md` judges each result.
 
 mod axum_server;
 mod subsystems;
