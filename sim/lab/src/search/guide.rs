@@ -135,6 +135,11 @@ impl Guide {
         }
     }
 
+    /// How many landings the sweep's first lap has.
+    pub(super) fn lap(&self) -> usize {
+        self.first_lap.len()
+    }
+
     /// Where the `nth` run of the sweep lands a moment, and whether that is still the first lap.
     pub(super) fn sweep(&self, nth: u64) -> Option<(Key, Spot, bool)> {
         let first = usize::try_from(nth)

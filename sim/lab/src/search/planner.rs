@@ -18,6 +18,10 @@ use crate::run::Care;
 
 /// The first runs are all blind, as those overturn the plain order fastest.
 const BLIND_OPENING: u64 = 4;
+/// A follow-up keeps its run's inputs, so a scenario that draws some first gets a spread of them.
+const BLIND_OPENING_WITH_INPUTS: u64 = 64;
+/// A first lap of up to this many landings keeps half of all runs, so that it is soon whole.
+const SHORT_LAP: usize = 128;
 
 pub(super) struct Planner<'a> {
     workers: &'a Workers,
@@ -26,9 +30,12 @@ pub(super) struct Planner<'a> {
     lessons: Lessons,
     leads: Leads,
     reversals: Reversals,
-    /// How many runs have been planned, the plain one included, and how many of them were blind.
+    /// How many runs have been planned, the plain one included.
     planned: u64,
-    blind: u64,
+    blind_opening: u64,
+    /// The next blind run of each kind. The sweep's have even numbers, and varied ones odd.
+    next_swept: u64,
+    next_varied: u64,
 }
 
 impl<'a> Planner<'a> {
@@ -42,9 +49,18 @@ impl<'a> Planner<'a> {
             leads: Leads::default(),
             reversals: Reversals::default(),
             planned,
-            blind: planned,
+            blind_opening: match plain.inputs.is_empty() {
+                true => BLIND_OPENING,
+                false => BLIND_OPENING_WITH_INPUTS,
+            },
+            next_swept: 2 * planned,
+            next_varied: 1,
         };
-        planner.learn(plain);
+        // Every shard would follow the plain run up in the same way, so only the first does.
+        match planned {
+            0 => planner.lessons.learn(plain, &workers.setup.rules),
+            _ => planner.learn(plain),
+        }
         planner
     }
 
@@ -67,11 +83,18 @@ impl<'a> Planner<'a> {
     }
 
     pub(super) fn next(&mut self) -> Order {
-        let follow_up = (self.planned >= BLIND_OPENING).then(|| self.follow_up());
+        let is_hurried = !self.workers.mode.parallel
+            && self.guide.lap() <= SHORT_LAP
+            && self.budget.index(self.next_swept) / 2 <= self.guide.lap() as u64;
+        let sweeps = if is_hurried {
+            self.planned.is_multiple_of(2)
+        } else {
+            self.next_swept < self.next_varied
+        };
+        let may_follow_up = self.planned >= self.blind_opening && !(is_hurried && sweeps);
+        let follow_up = may_follow_up.then(|| self.follow_up()).flatten();
         self.planned += 1;
-        let (mut plan, recipe) = follow_up
-            .flatten()
-            .map_or_else(|| self.blind(), |plan| (plan, None));
+        let (mut plan, recipe) = follow_up.map_or_else(|| self.blind(sweeps), |plan| (plan, None));
         plan.mode.impatient = self.lessons.is_impatient;
         let care = Care {
             known_leaks: self.lessons.known_leaks.clone(),
@@ -100,13 +123,14 @@ impl<'a> Planner<'a> {
         }
     }
 
-    fn blind(&mut self) -> (Plan, Option<Recipe>) {
-        let (budget, mode, mut index) = (
-            &self.budget,
-            self.workers.mode,
-            self.budget.index(self.blind),
-        );
-        self.blind += 1;
+    fn blind(&mut self, sweeps: bool) -> (Plan, Option<Recipe>) {
+        let (budget, mode) = (&self.budget, self.workers.mode);
+        let nth = match sweeps {
+            true => &mut self.next_swept,
+            false => &mut self.next_varied,
+        };
+        let mut index = budget.index(*nth);
+        *nth += 2;
         let mut plan = budget.seeds(index, mode);
         let mut rng = Rng::new(fold(plan.entropy, 3));
         let mut recipe = Recipe {

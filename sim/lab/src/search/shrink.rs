@@ -40,6 +40,7 @@ pub(super) fn shrink(
     if shrinker.shrink_inputs()? {
         shrinker.remove_choices()?;
     }
+    shrinker.remove_tie_breaks()?;
     shrinker.soften_choices()?;
     shrinker.remove_under_other_entropy()?;
     let needs_entropy = shrinker.settle_entropy()?;
@@ -133,6 +134,24 @@ impl Shrinker<'_> {
         for alone in 0..self.choices().len().min(SMALL_PLAN) {
             if self.choices().len() > 2 {
                 self.attempt_without(|index, _| index != alone)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A choice may only win a tie at the end of a stall, which a longer stall wins by itself.
+    fn remove_tie_breaks(&mut self) -> Result<(), String> {
+        for unwanted in (0..self.choices().len().min(SMALL_PLAN)).rev() {
+            let kept = self.without(|index, _| index == unwanted);
+            let longer = Vec::from_iter(kept.iter().map(|&choice| match choice {
+                Choice::Depart { point, amount } if point.decision == Decision::Stall => {
+                    let amount = amount + 1;
+                    Choice::Depart { point, amount }
+                }
+                other => other,
+            }));
+            if longer != kept && kept.len() < self.choices().len() {
+                self.attempt(longer)?;
             }
         }
         Ok(())

@@ -1,5 +1,6 @@
 //! The lab, tested as its users meet it. Each check has a faulty twin and a correct one.
 
+mod asserts;
 mod blocking;
 mod drop_in;
 mod edits;

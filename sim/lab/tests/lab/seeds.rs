@@ -43,10 +43,9 @@ fn one_seed_gives_the_same_runs_on_any_number_of_threads() {
     let runs = observations(lab().jobs(1));
     assert_eq!(runs, observations(lab().jobs(4)));
     let others = observations(lab().seed(2));
-    assert_eq!(
-        runs.iter().chain(&others).collect::<HashSet<_>>().len(),
-        400
-    );
+    assert!(runs.iter().all(|run| !others.contains(run)));
+    // A follow-up keeps the randomness of the run that it varies.
+    assert!(HashSet::<_>::from_iter(&runs).len() >= runs.len() / 2);
 }
 
 #[test]

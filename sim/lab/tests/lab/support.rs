@@ -1,42 +1,12 @@
 use std::future::{Ready, ready};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
-use lastorders::{Finish, Kind, Lab, Outcome, Sim, Stop};
+use lastorders::{Finish, Lab, Sim, Stop};
+
+pub(crate) use crate::asserts::{assert_clean, assert_only, assert_says, ms, secs};
 
 pub(crate) fn lab() -> Lab {
     Lab::new().seed(1).runs(200)
-}
-
-pub(crate) fn ms(millis: u64) -> Duration {
-    Duration::from_millis(millis)
-}
-
-pub(crate) fn secs(seconds: u64) -> Duration {
-    Duration::from_secs(seconds)
-}
-
-#[track_caller]
-pub(crate) fn assert_clean(outcome: &Outcome) {
-    assert!(
-        outcome.findings().is_empty() && outcome.is_complete(),
-        "{outcome}"
-    );
-}
-
-/// Returns the report of the one finding.
-#[track_caller]
-pub(crate) fn assert_only(outcome: &Outcome, kind: Kind) -> String {
-    match outcome.findings() {
-        [finding] if finding.kind() == kind => finding.to_string(),
-        _ => panic!("expected one {kind}, but got {outcome}"),
-    }
-}
-
-#[track_caller]
-pub(crate) fn assert_says(text: impl ToString, part: &str) {
-    let text = text.to_string();
-    assert!(text.contains(part), "expected {part:?} in:\n{text}");
 }
 
 /// A scenario that is one server and nothing else.

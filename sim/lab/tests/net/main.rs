@@ -5,6 +5,8 @@
     reason = "some tests call libc, as the code under test may"
 )]
 
+#[path = "../lab/asserts.rs"]
+mod asserts;
 mod faults;
 mod libraries;
 mod names;

@@ -1,46 +1,14 @@
 use std::io;
-use std::time::Duration;
 
-use lastorders::{Finish, Kind, Lab, Outcome, Sim};
+use lastorders::{Finish, Lab, Outcome, Sim};
 use tokio::net::{TcpListener, TcpStream};
+
+pub(crate) use crate::asserts::{assert_clean, assert_only, assert_says, ms, secs};
 
 pub(crate) const ANY_PORT: &str = "127.0.0.1:0";
 
 pub(crate) fn lab() -> Lab {
     Lab::new().seed(1).runs(100)
-}
-
-pub(crate) fn ms(millis: u64) -> Duration {
-    Duration::from_millis(millis)
-}
-
-pub(crate) fn secs(seconds: u64) -> Duration {
-    Duration::from_secs(seconds)
-}
-
-#[track_caller]
-pub(crate) fn assert_clean(outcome: &Outcome) {
-    assert!(
-        outcome.findings().is_empty() && outcome.is_complete(),
-        "{outcome}"
-    );
-}
-
-/// Returns the report of the one finding.
-#[track_caller]
-pub(crate) fn assert_only(outcome: &Outcome, kind: Kind) -> String {
-    match outcome.findings() {
-        [finding] if finding.kind() == kind => finding.to_string(),
-        _ => panic!("expected one {kind}, but got {outcome}"),
-    }
-}
-
-/// Ignores where the report wraps its lines.
-#[track_caller]
-pub(crate) fn assert_says(text: impl ToString, part: &str) {
-    let text = text.to_string();
-    let unwrapped = text.split_whitespace().collect::<Vec<_>>().join(" ");
-    assert!(unwrapped.contains(part), "expected {part:?} in:\n{text}");
 }
 
 #[track_caller]

@@ -1,6 +1,9 @@
 //! Races with no await in them. Those in `atomics`, `lifetime` and `reduction` need the instrumented build,
 //! which `.ci/heavy/parallel.sh` makes, so here they are ignored.
 
+#[allow(dead_code)]
+#[path = "../lab/asserts.rs"]
+mod asserts;
 mod atomics;
 mod exhaustive;
 mod lifetime;

@@ -58,10 +58,10 @@ fn piece(start: *const c_void, iov_len: usize) -> [iovec; 1] {
 
 /// `start` must point to `count` items, unless there are none.
 unsafe fn items<'a, T>(start: *const T, count: usize) -> &'a [T] {
-    // SAFETY: the caller vouches for the items.
     if count == 0 {
         &[]
     } else {
+        // SAFETY: the caller vouches for the items.
         unsafe { slice::from_raw_parts(start, count) }
     }
 }
