@@ -177,9 +177,10 @@ impl Kernel {
                 return self.network.held.push(from.0);
             }
             if arrival > caller.now() {
-                return (!is_pipe)
-                    .then(|| caller.scheduler.deliver_at(arrival, from.0))
-                    .unwrap_or(());
+                if !is_pipe {
+                    caller.scheduler.deliver_at(arrival, from.0);
+                }
+                return;
             }
             self.side_mut(from).in_flight.pop_front();
             self.receive_packet(caller, from.peer(), packet);

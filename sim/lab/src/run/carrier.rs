@@ -18,6 +18,9 @@ use crate::world::{LaneOrder, Next, Pause, Purpose, Visit};
 /// How long a patient run gives a thread outside it to show that the verdict depends on it.
 const PATIENCE: Duration = Duration::from_secs(1);
 
+/// A visit, how long its lane's next timer is off, and whether the lane was ticked.
+type Visited = (Visit, Option<u64>, bool);
+
 impl Run {
     /// The new thread has the turn. It does `first`, and then runs the loop.
     pub(super) fn start_carrier(self: &Arc<Self>, first: impl FnOnce(&Member) + Send + 'static) {
@@ -55,7 +58,7 @@ impl Member {
     /// Returns when the run is over.
     fn carry(&self, errand: ActorId) -> Option<()> {
         // The lane just ticked goes back under the same lock as the next work is taken.
-        let mut back: Option<(ActorId, Box<EventLoop>, Option<(Visit, Option<u64>, bool)>)> = None;
+        let mut back: Option<(ActorId, Box<EventLoop>, Option<Visited>)> = None;
         loop {
             let work = self.run.locked(|state| {
                 if let Some((lane, event_loop, visited)) = back.take() {

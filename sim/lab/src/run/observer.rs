@@ -380,11 +380,8 @@ impl Observer for Member {
 
     fn logged(&self, line: String) {
         self.run.locked(|state| {
-            drop(
-                state
-                    .world
-                    .log(state.world.tasks.current, EventKind::Log, |_| line),
-            )
+            let task = state.world.tasks.current;
+            state.world.log(task, EventKind::Log, |_| line);
         });
     }
 

@@ -10,6 +10,6 @@ mod lifetime;
 mod ordinary;
 mod races;
 mod reduction;
-#[allow(dead_code)]
+#[allow(dead_code, unused_imports)]
 #[path = "../lab/support.rs"]
 mod support;

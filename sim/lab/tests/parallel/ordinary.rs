@@ -8,11 +8,11 @@ use tokio::sync::{Mutex, Notify, RwLock, Semaphore};
 
 use crate::support::{assert_clean, assert_only, assert_says, lab, server};
 
+type Work = Box<dyn FnOnce() + Send>;
+
 /// `hold` runs its closure under some lock of tokio's.
-fn check_then_lock<L: Send + Sync + 'static, F>(
-    new: fn() -> L,
-    hold: fn(Arc<L>, Box<dyn FnOnce() + Send>) -> F,
-) where
+fn check_then_lock<L: Send + Sync + 'static, F>(new: fn() -> L, hold: fn(Arc<L>, Work) -> F)
+where
     F: Future<Output = ()> + Send + 'static,
 {
     let scenario = |is_repaired: bool| {
