@@ -14,7 +14,7 @@ pub(super) fn hang(record: &Record, rules: &Rules) -> Option<Fault> {
     let mut hang = match (record.ending, node) {
         (Ending::Spin, _) => spinning(record, rules),
         (Ending::Quiet, Some(_)) if rules.is_test => stuck(record, 0, "never returns"),
-        (Ending::Deadline, Some(_)) if rules.is_test => stuck(
+        (Ending::Deadline | Ending::KnownHang, Some(_)) if rules.is_test => stuck(
             record,
             0,
             &format!("has not returned after {}", time(record.ended_at)),

@@ -129,6 +129,8 @@ pub(crate) enum Ending {
     Spin,
     /// Only a leak that an earlier run has proven was still running.
     KnownLeak,
+    /// The test was idle in the way that an earlier run has proven to be a hang.
+    KnownHang,
     /// There is nothing more to judge than the mishaps.
     #[default]
     CutShort,

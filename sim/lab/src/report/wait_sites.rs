@@ -11,7 +11,7 @@ const PRIMITIVES: [(&str, &str); 30] = [
     ("/task/join_set", "a JoinSet"),
     ("/task/join.rs", "another task"),
     ("/time/sleep.rs", "a timer"),
-    ("/signal/", "a signal"),
+    ("/src/signal/", "a signal"),
     ("/sync/oneshot.rs", "a oneshot channel"),
     ("/sync/mpsc", "a channel"),
     ("/sync/mpmc", "a channel"),

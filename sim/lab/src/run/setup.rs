@@ -16,7 +16,9 @@ use tracing::Dispatch;
 use super::state::{Run, State};
 use super::test::Test;
 use super::{Latch, Member, panics, self_test};
-use crate::model::{Choice, Decision, Mishap, Plan, Record, Role, Rules, STOP, Site, lock, millis};
+use crate::model::{
+    Choice, Decision, Mishap, Plan, Proven, Record, Role, Rules, STOP, Site, lock, millis,
+};
 use crate::sched::{Chooser, Script};
 use crate::world::World;
 
@@ -50,8 +52,8 @@ pub(crate) struct Care {
     pub(crate) keeps_output: bool,
     /// It lists every other way that it could have gone.
     pub(crate) explores: bool,
-    /// It ends early if only tasks from these sites are left, as they are known to leak.
-    pub(crate) known_leaks: Vec<Site>,
+    /// It ends early if one of these is all that is left.
+    pub(crate) proven: Proven,
 }
 
 impl Setup {
@@ -75,8 +77,8 @@ impl Setup {
         let is_pick = |choice: &Choice| matches!(choice, Choice::Depart { point, .. } if point.decision == Decision::Pick);
         (world.record.is_detailed, world.scheduler.explores) = (care.is_detailed, care.explores);
         world.scheduler.sharing.is_on |= care.explores;
-        (world.pacing.has_picks, world.pacing.known_leaks) =
-            (plan.choices.iter().any(is_pick), care.known_leaks.clone());
+        (world.pacing.has_picks, world.pacing.proven) =
+            (plan.choices.iter().any(is_pick), care.proven.clone());
         let mut state = State {
             world,
             at_end: Vec::new(),

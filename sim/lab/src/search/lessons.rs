@@ -1,8 +1,8 @@
-//! What earlier runs teach later ones about the code: its checkpoints, its clock and its leaks.
+//! What earlier runs teach later ones about the code: its checkpoints, its clock and its faults.
 
 use std::collections::BTreeMap;
 
-use crate::model::{Ending, Kind, Record, Rng, Rules, Site};
+use crate::model::{Proven, Record, Rng, Rules};
 
 const MAX_PLACES: usize = 4_096;
 
@@ -12,7 +12,7 @@ pub(super) struct Lessons {
     places: BTreeMap<u32, u32>,
     pub(super) pauses_clock: bool,
     pub(super) is_impatient: bool,
-    pub(super) known_leaks: Vec<Site>,
+    pub(super) proven: Proven,
 }
 
 impl Lessons {
@@ -25,18 +25,7 @@ impl Lessons {
                 *most = visits.max(*most);
             }
         }
-        // An allowed leak fails nothing, so its runs must go on to whatever else they would find.
-        let leaks = record.faults.iter().filter(|fault| {
-            fault.id.kind == Kind::Leak && !rules.allows(Kind::Leak, Some(fault.id.site))
-        });
-        for &task in leaks
-            .flat_map(|fault| &fault.tasks)
-            .filter(|_| record.ending == Ending::Deadline)
-        {
-            if !self.known_leaks.contains(&record.tasks[task].site) {
-                self.known_leaks.push(record.tasks[task].site);
-            }
-        }
+        self.proven.learn(record, rules);
     }
 
     /// The checkpoints at which the `nth` run may switch, each with its chance at every visit.

@@ -97,7 +97,7 @@ impl<'a> Planner<'a> {
         let (mut plan, recipe) = follow_up.map_or_else(|| self.blind(sweeps), |plan| (plan, None));
         plan.mode.impatient = self.lessons.is_impatient;
         let care = Care {
-            known_leaks: self.lessons.known_leaks.clone(),
+            proven: self.lessons.proven.clone(),
             ..Care::default()
         };
         Order { plan, recipe, care }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Workers;
-use crate::model::{Choice, Decision, FaultId, Key, Plan, Point, Record};
+use crate::model::{Choice, Decision, FaultId, Key, Kind, Plan, Point, Proven, Record};
 use crate::run::Care;
 
 /// The budget is in steps, not seconds, so that one seed always gives one report.
@@ -30,9 +30,32 @@ pub(super) fn shrink(
     id: &FaultId,
     failing: Arc<Record>,
 ) -> Result<Shrunk, String> {
+    // A hang beside a ticker makes very long runs. Most are presumed, and only the result is proven.
+    let mut proven = Proven::default();
+    proven.learn(&failing, &workers.setup.rules);
+    if id.kind == Kind::Hang && proven.hang.is_some() {
+        let shrunk = shrink_presuming(workers, id, failing.clone(), proven)?;
+        let record = Arc::new(workers.replay(&shrunk.record.plan, Care::default())?);
+        if record.fault(id).is_some() {
+            return Ok(Shrunk { record, ..shrunk });
+        }
+    }
+    shrink_presuming(workers, id, failing, Proven::default())
+}
+
+fn shrink_presuming(
+    workers: &Workers,
+    id: &FaultId,
+    failing: Arc<Record>,
+    proven: Proven,
+) -> Result<Shrunk, String> {
     let mut shrinker = Shrinker {
         workers,
         id,
+        care: Care {
+            proven,
+            ..Care::default()
+        },
         best: failing,
         spent: 0,
     };
@@ -53,6 +76,7 @@ pub(super) fn shrink(
 struct Shrinker<'a> {
     workers: &'a Workers,
     id: &'a FaultId,
+    care: Care,
     best: Arc<Record>,
     spent: u64,
 }
@@ -67,7 +91,7 @@ impl Shrinker<'_> {
         if self.spent >= STEP_BUDGET {
             return Ok(None);
         }
-        let record = self.workers.replay(plan, Care::default())?;
+        let record = self.workers.replay(plan, self.care.clone())?;
         self.spent += RUN_COST
             + record.step_count
             + if plan.mode.isolated {

@@ -113,7 +113,10 @@ impl Tally {
 
     fn suspect(&mut self, id: &FaultId, number: u64, record: &Arc<Record>) {
         // A run that ended early proves nothing by itself.
-        let is_presumed = record.ending == Ending::KnownLeak && id.kind == Kind::Leak;
+        let is_presumed = matches!(
+            (record.ending, id.kind),
+            (Ending::KnownLeak, Kind::Leak) | (Ending::KnownHang, Kind::Hang)
+        );
         if (is_presumed || self.suspects.len() == MAX_SUSPECTS) && !self.suspects.contains_key(id) {
             return;
         }

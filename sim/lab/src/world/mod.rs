@@ -8,6 +8,7 @@ mod lanes;
 mod moments;
 mod next;
 mod pacing;
+mod presuming;
 mod signals;
 mod tasks;
 #[cfg(test)]

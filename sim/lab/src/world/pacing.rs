@@ -1,7 +1,7 @@
 //! Moves the clock when nothing is ready or tasks only spin, and decides when a run is over.
 
 use super::{Next, World};
-use crate::model::{CaveatKind, Ending, Millis, NodeState, Position, Record, Role, STOP, Site};
+use crate::model::{CaveatKind, Ending, Millis, NodeState, Position, Proven, Record, Role, STOP};
 
 /// How many steps may pass at one instant before the lab suspects a busy wait. They take 1 ms.
 const RELIEF_STEPS: u64 = 1_024;
@@ -15,11 +15,9 @@ const MAX_REPRIEVES: u32 = 8;
 /// Nor may a loop that starts one server after another. In deadlines since the stop.
 const MAX_RESTART_DEADLINES: u64 = 10;
 /// How far past its deadline a run goes for the timers of the scenario, or of a test.
-const OVERTIME: Millis = 86_400_000;
+pub(super) const OVERTIME: Millis = 86_400_000;
 const OVERTIME_STEPS: u64 = 10_000;
 const TEST_OVERTIME_STEPS: u64 = 100_000;
-/// A task from the site of a proven leak is taken for another after this many steps of nothing else.
-const PRESUMING_STEPS: usize = 8;
 
 /// Counts steps while nothing is idle.
 #[derive(Default)]
@@ -38,8 +36,7 @@ pub(crate) struct Pacing {
     pub(crate) has_picks: bool,
     /// Wait in real time, once, for a thread outside the run.
     pub(crate) may_linger: bool,
-    /// Spawn sites whose tasks an earlier run has shown to leak.
-    pub(crate) known_leaks: Vec<Site>,
+    pub(crate) proven: Proven,
     pub(super) stopped_at: Option<Millis>,
     /// Deadlines count from no earlier than this, after a moment has been fired to meet one.
     extended_at: Millis,
@@ -99,8 +96,8 @@ impl World {
             self.record.caveat(CaveatKind::EndlessRestarts, 0, "");
             return Some(Next::Finish(Ending::CutShort));
         }
-        if self.only_known_leaks_run() {
-            return Some(Next::Finish(Ending::KnownLeak));
+        if let Some(ending) = self.presumed_ending() {
+            return Some(Next::Finish(ending));
         }
         let clock = &self.scheduler.clock;
         let deadline =
@@ -196,24 +193,6 @@ impl World {
         self.pacing
             .stopped_at
             .is_some_and(|stop| self.tasks.last_return > limit(stop))
-    }
-
-    /// Whether every server has returned, and all that still runs is a leak that has been proven.
-    fn only_known_leaks_run(&self) -> bool {
-        let (known, record) = (&self.pacing.known_leaks, &self.record);
-        if known.is_empty()
-            || !self.tasks.running_servers.is_empty()
-            || self.pacing.stopped_at.is_none()
-        {
-            return false;
-        }
-        let is_known = |task: &crate::model::Task| known.contains(&task.site);
-        let is_the_servers = |task: &&crate::model::Task| {
-            record.nodes[task.node].role == Role::Server && task.ended_at.is_none()
-        };
-        let mut recent = record.steps.iter().rev().take(PRESUMING_STEPS);
-        recent.all(|step| is_known(&record.tasks[step.task]))
-            && record.tasks.iter().filter(is_the_servers).all(is_known)
     }
 
     /// Fires the oldest waiting moment, and the stop last of all.

@@ -92,6 +92,62 @@ mod failing {
         sleep(ms(20)).await;
         assert!(child.is_finished());
     }
+
+    /// One `select!` in four hangs. Another waits out a backoff, which must not be taken for that.
+    #[lastorders::test(runs = 40, seed = 1)]
+    #[ignore = "run by `a_hang_beside_a_ticker_is_proven_only_once`"]
+    async fn hangs_beside_a_ticker() {
+        tokio::spawn(async {
+            for tick in 0.. {
+                sleep(secs(10)).await;
+                if tick == 5_000 {
+                    record("at full length");
+                }
+            }
+        });
+        tokio::select! {
+            () = async {} => {
+                record("hangs");
+                pending().await
+            }
+            () = async {} => {
+                record("backs off");
+                sleep(secs(9_000)).await;
+                record("has backed off");
+            }
+            () = async {} => {}
+            () = async {} => {}
+        }
+    }
+
+    fn record(line: &str) {
+        let path = std::env::var("RECORD").unwrap();
+        let file = std::fs::File::options()
+            .create(true)
+            .append(true)
+            .open(path);
+        std::io::Write::write_all(&mut file.unwrap(), format!("{line}\n").as_bytes()).unwrap();
+    }
+}
+
+#[test]
+fn a_hang_beside_a_ticker_is_proven_only_once() {
+    let workspace = tempfile::tempdir().unwrap();
+    let path = workspace.path().join("record");
+    let output = Command::new(std::env::current_exe().unwrap())
+        .args(["drop_in::failing::hangs_beside_a_ticker", "--ignored"])
+        .env("CARGO_MANIFEST_DIR", workspace.path())
+        .env("LASTORDERS_RUNS", "200")
+        .env("RECORD", &path)
+        .output()
+        .unwrap();
+    let report = String::from_utf8(output.stdout).unwrap();
+    assert_says(&report, "hang: the test has not returned after");
+    let record = std::fs::read_to_string(path).unwrap();
+    let count = |line| record.lines().filter(|other| *other == line).count();
+    assert!(count("hangs") > 2 * count("at full length"), "{report}");
+    assert!(count("backs off") > 0);
+    assert_eq!(count("backs off"), count("has backed off"));
 }
 
 #[test]
