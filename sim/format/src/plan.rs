@@ -144,6 +144,8 @@ pub struct Mode {
     pub overloaded: bool,
     /// The clock jumps ahead as soon as tasks only spin.
     pub impatient: bool,
+    /// Its instrumented build had the command's profile settings, which move every checkpoint.
+    pub optimised: bool,
 }
 
 /// All that it takes to make a run again.

@@ -111,7 +111,7 @@ pub fn looks_like_token(text: &str) -> bool {
 }
 
 /// In the order of their bits.
-fn flags(mode: &mut Mode) -> [&mut bool; 8] {
+fn flags(mode: &mut Mode) -> [&mut bool; 9] {
     [
         &mut mode.isolated,
         &mut mode.parallel,
@@ -121,6 +121,7 @@ fn flags(mode: &mut Mode) -> [&mut bool; 8] {
         &mut mode.leaks,
         &mut mode.overloaded,
         &mut mode.impatient,
+        &mut mode.optimised,
     ]
 }
 
@@ -157,7 +158,7 @@ impl Numbers<'_> {
         plan.mode.first_release = first_release;
         let (mut finding, mut lead_up) = (0, 0);
         if !first_release {
-            let bits: u8 = self.next()?;
+            let bits: u16 = self.next()?;
             for (bit, flag) in flags(&mut plan.mode).into_iter().enumerate() {
                 *flag = bits >> bit & 1 == 1;
             }
@@ -259,7 +260,7 @@ mod tests {
 
     #[test]
     fn every_mode_survives_a_token() {
-        for bit in 0..8 {
+        for bit in 0..9 {
             let mut token = Token {
                 finding: 3,
                 lead_up: 999,

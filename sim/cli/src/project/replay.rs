@@ -24,7 +24,7 @@ const STILL_FAILS: u8 = 1;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Needs {
     Plain,
-    Instrumented,
+    Instrumented { optimised: bool },
     Hunted { instrumented: bool },
 }
 
@@ -37,7 +37,9 @@ impl Needs {
             },
             Mode {
                 instrumented: true, ..
-            } => Self::Instrumented,
+            } => Self::Instrumented {
+                optimised: mode.optimised,
+            },
             _ => Self::Plain,
         }
     }
@@ -58,7 +60,8 @@ pub(super) fn run(options: &ReplayOptions) -> Result<u8, Error> {
     for (needs, cases) in groups {
         let build = match needs {
             Needs::Plain => Build::plain(&project),
-            Needs::Instrumented => Build::parallel(&project)?,
+            Needs::Instrumented { optimised: true } => Build::parallel(&project)?,
+            Needs::Instrumented { optimised: false } => Build::instrumented(&project)?,
             Needs::Hunted { instrumented } => Build::hunted(&project, &args, instrumented)?,
         };
         let mut args = locate::narrow(args.clone(), &cases, &project, &build, &mut supervisor)?;

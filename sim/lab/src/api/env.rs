@@ -35,6 +35,8 @@ pub(crate) struct Env {
     pub(crate) hunt: Option<Hunt>,
     pub(crate) any_order: bool,
     pub(crate) leaks: bool,
+    /// The command made this build, with its own profile settings.
+    pub(crate) is_optimised: bool,
     /// This process is a test that was started again, to fork its isolated runs.
     pub(crate) is_server: bool,
     /// Which of the code's logs go into a timeline.
@@ -66,6 +68,7 @@ impl Env {
             hunt: variable("LASTORDERS_HUNT", hunt)?.flatten(),
             any_order: is_on("LASTORDERS_ANY_ORDER")?,
             leaks: is_on("LASTORDERS_LEAKS")?,
+            is_optimised: is_on("LASTORDERS_OPTIMISED")?,
             is_server: is_on(SERVER_VARIABLE)?,
             logs: logs.unwrap_or_else(|| Targets::new().with_default(Level::INFO)),
             in_ci: std::env::var_os("CI").is_some_and(|value| !value.is_empty()),

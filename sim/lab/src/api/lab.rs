@@ -352,6 +352,7 @@ impl Lab {
             isolated: self.isolate.unwrap_or(is_test),
             parallel,
             instrumented: is_instrumented() && (parallel || self.exhaustive.is_some()),
+            optimised: env.is_optimised,
             hunted: is_test && env.hunt == Some(Hunt::Search),
             any_order: is_test && env.any_order && !self.is_multi_thread,
             leaks: is_test && (self.leaks || env.leaks),

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::Caller;
-use crate::model::{ActorId, Decision};
+use crate::model::{ActorId, Decision, EventKind};
 
 #[derive(Default)]
 pub(crate) struct Futexes {
@@ -44,7 +44,22 @@ impl Futexes {
                     .choose(caller.record, caller.task, Decision::Wake, &ways),
             )
         };
-        (0..count).map(|_| take()).collect()
+        let woken = Vec::from_iter((0..count).map(|_| take()));
+        if let [actor] = woken[..] {
+            let (waiters, now) = (queue.len() + 1, caller.now());
+            let task = caller.scheduler.actors[actor].task;
+            caller
+                .record
+                .log(now, caller.task, EventKind::Wake, |record| {
+                    let (waker, woken) = (record.task_name(caller.task), record.task_name(task));
+                    format!("{waker} wakes only {woken}, of {waiters} that wait")
+                });
+        }
+        woken
+    }
+
+    pub(crate) fn has_waiters(&self) -> bool {
+        self.queues.values().any(|queue| !queue.is_empty())
     }
 
     pub(crate) fn wake_everyone(&mut self) -> Vec<ActorId> {

@@ -57,6 +57,8 @@ pub(crate) enum EventKind {
     Backlog,
     /// An atomic operation on either side of a preemption.
     Access,
+    /// A wake of fewer threads than wait.
+    Wake,
 }
 
 impl EventKind {
@@ -67,7 +69,7 @@ impl EventKind {
         is_output
             || matches!(
                 self,
-                Spawn | End | Send | Link | Reached | Promise | Broken | Access
+                Spawn | End | Send | Link | Reached | Promise | Broken | Access | Wake
             )
     }
 }

@@ -3,7 +3,9 @@
 use lastorders_format::text::{counted, time};
 
 use super::text::write_fact;
-use crate::model::{Ending, Fault, Form, Record, TaskId, Waits};
+use crate::model::{Ending, Event, EventKind, Fault, Form, Record, TaskId, Waits};
+
+const MISSED_SIGNAL: &str = "its signal has come already: a listener that is made later, as ctrl_c() is on each turn of a loop, misses it";
 
 /// Returns the tasks that it has described.
 pub(super) fn write_culprits(
@@ -32,6 +34,12 @@ pub(super) fn write_culprits(
                 .iter()
                 .any(|site| site.contains(" on a socket") || site.contains(" on a pipe"));
             lines.extend(waits.sockets.iter().filter(|_| is_on_a_stream).cloned());
+            let was_signalled = |event: &Event| (event.kind, event.task) == (EventKind::Signal, id);
+            if sites.iter().any(|site| site.contains(" on a signal"))
+                && record.events.iter().any(was_signalled)
+            {
+                lines.push(MISSED_SIGNAL.into());
+            }
         }
         write_fact(text, &label(record, id), &lines.join("\n"));
         described.push(id);

@@ -1,6 +1,6 @@
 //! The timeline of a report: the few events that tell the story, in a column for each node.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 use std::path::Path;
 
@@ -11,6 +11,8 @@ use super::wait_sites::{lines_of, primitive};
 use crate::model::{Event, EventKind, Fault, NodeId, Record, Role, TaskId};
 
 const SHORT_ROWS: usize = 12;
+/// A heartbeat would fill a short timeline with one line, so it shows this many of each.
+const REPEATS_SHOWN: u32 = 2;
 const FULL_ROWS: usize = 200;
 /// A short timeline also has this many of the run's prints and logs.
 const OUTPUT_ROWS: usize = 40;
@@ -23,8 +25,18 @@ const MARGIN: usize = 14;
 
 /// The run's events, each with the place or the writer that its line needs.
 pub(super) fn worded(record: &Record, workspace: &Path) -> Vec<Event> {
+    let sends = record
+        .events
+        .iter()
+        .filter(|event| event.kind == EventKind::Send);
+    let senders = BTreeSet::from_iter(sends.map(|event| (event.node, event.task)));
     let word = |event: &Event| {
         let mut text = event.text.clone();
+        let is_root = record.nodes[event.node].root == event.task;
+        let mut own_senders = senders.range((event.node, 0)..(event.node + 1, 0));
+        if event.kind == EventKind::Send && !is_root && own_senders.nth(1).is_some() {
+            text = format!("{} {text}", record.task_name(event.task));
+        }
         if let Some(stack) = event.stack.and_then(|id| record.stacks.get(&id)) {
             if matches!(primitive(stack), Some("a Mutex" | "an RwLock")) {
                 text = text.replace("an atomic operation", "a lock");
@@ -33,7 +45,7 @@ pub(super) fn worded(record: &Record, workspace: &Path) -> Vec<Event> {
                 .map(|lines| format!(" at {lines}"))
                 .unwrap_or_default();
         }
-        if is_output(event) && record.nodes[event.node].root != event.task {
+        if is_output(event) && !is_root {
             text = format!("{}: {text}", record.task_name(event.task));
         }
         Event {
@@ -88,27 +100,28 @@ fn rank(
     }
 }
 
-/// The events to show, in order. Among equals, those nearest the essential ones win.
+/// The events to show, in order, and how many others tell something. Among equals, those nearest the essential ones win.
 fn select<'a>(
     events: &'a [Event],
     record: &Record,
     fault: &Fault,
     is_full: bool,
-) -> Vec<&'a Event> {
+) -> (Vec<&'a Event>, usize) {
     let culprits = &fault.tasks[..fault.tasks.len().min(3)];
     let cast = events
         .iter()
         .filter(|event| event.choice || event.kind == EventKind::Broken)
         .map(|event| event.task)
         .collect();
-    let mut seen = BTreeSet::new();
+    let (mut seen, mut telling) = (BTreeMap::new(), 0);
     let ranks = events.iter().map(|event| {
         let rank = rank(event, record, culprits, &cast, is_full);
-        // A heartbeat would fill a short timeline with one line.
-        let is_repeat = !is_full
-            && rank > Some(2)
-            && !is_output(event)
-            && !seen.insert((record.nodes[event.node].host, &event.text));
+        telling += usize::from(is_full || rank.is_some());
+        let times = seen
+            .entry((record.nodes[event.node].host, &event.text))
+            .or_insert(0);
+        *times += 1;
+        let is_repeat = !is_full && rank > Some(2) && !is_output(event) && *times > REPEATS_SHOWN;
         rank.filter(|_| !is_repeat)
     });
     let mut ranked: Vec<(u8, usize)> = ranks
@@ -137,7 +150,8 @@ fn select<'a>(
         std::mem::replace(room, room.saturating_sub(1)) > 0
     });
     ranked.sort_by_key(|&(_, index)| index);
-    ranked.iter().map(|&(_, index)| &events[index]).collect()
+    let shown = Vec::from_iter(ranked.iter().map(|&(_, index)| &events[index]));
+    (shown, telling - ranked.len())
 }
 
 /// The table, and the tasks that it names.
@@ -147,7 +161,7 @@ pub(super) fn render(
     fault: &Fault,
     is_full: bool,
 ) -> (String, BTreeSet<TaskId>) {
-    let events = select(all, record, fault, is_full);
+    let (events, hidden) = select(all, record, fault, is_full);
     if events.is_empty() {
         return Default::default();
     }
@@ -241,23 +255,14 @@ pub(super) fn render(
         }
         table.extend(lines.iter().flat_map(|line| [line.trim_end(), "\n"]));
     }
-    let is_hidden = |event: &&Event| is_full || is_output(event);
-    let hidden =
-        all.iter().filter(is_hidden).count() - events.iter().copied().filter(is_hidden).count();
     if hidden > 0 {
-        let _ = writeln!(
-            table,
-            "{:MARGIN$}and {}",
-            "",
-            counted(
-                hidden as u64,
-                if is_full {
-                    "more event"
-                } else {
-                    "more logged line"
-                }
-            )
-        );
+        let more = counted(hidden as u64, "more event");
+        let hint = if is_full {
+            ""
+        } else {
+            ", which a replay shows"
+        };
+        let _ = writeln!(table, "{:MARGIN$}and {more}{hint}", "");
     }
     let names = |event: &&Event| {
         [event.task, subject(event)]

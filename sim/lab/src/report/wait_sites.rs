@@ -131,8 +131,8 @@ pub(super) fn of(waits: &Waits, workspace: &Path) -> Vec<String> {
         .filter(|old| stacks.last().is_some_and(|newest| !is_over(old, newest)));
     for site in live.filter_map(|stack| describe(stack, workspace)) {
         // The lab's own pipes and sockets share their code, but the kernel knows which this is.
-        let is_a_pipe = !waits.sockets.is_empty()
-            && waits.sockets.iter().all(|state| !state.contains(" socket"));
+        let is_a_pipe =
+            !waits.sockets.is_empty() && waits.sockets.iter().all(|state| state.contains(" pipe"));
         let site = if is_a_pipe {
             site.replace("on a socket", "on a pipe")
         } else {

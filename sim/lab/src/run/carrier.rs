@@ -115,7 +115,14 @@ impl Member {
                 (Next::Close(lanes, node), _) => self.close(lanes, node)?,
                 (Next::Linger, _) => self.linger(),
                 (Next::Finish(ending), _) => self.finish(ending)?,
-                (Next::Done, _) => return self.wind_up(),
+                (Next::Done, _) => {
+                    let (is_blocked, patience) = self.run.locked(|State { world, .. }| {
+                        (world.kernel.futexes.has_waiters(), world.rules.watchdog)
+                    })?;
+                    if !(is_blocked && self.run.is_freed_by_a_neighbour(patience)) {
+                        return self.wind_up();
+                    }
+                }
             }
         }
     }

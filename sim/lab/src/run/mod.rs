@@ -10,6 +10,7 @@ mod finish;
 mod host;
 mod latch;
 mod member;
+mod neighbours;
 mod nodes;
 mod observer;
 mod panics;

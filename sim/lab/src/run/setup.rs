@@ -115,6 +115,7 @@ impl Setup {
             is_paused: Default::default(),
             woken_from_outside: Default::default(),
             unblocked_from_outside: Default::default(),
+            awaits_neighbours: Default::default(),
             progress: Default::default(),
             thread: Default::default(),
             crash: Default::default(),
@@ -129,9 +130,11 @@ impl Setup {
             }
             Subject::Test(test) => member.start_test(test),
         };
-        os::on_one_processor(|| {
-            run.start_carrier(begin);
-            self.watch(&run);
+        run.among_neighbours(|| {
+            os::on_one_processor(|| {
+                run.start_carrier(begin);
+                self.watch(&run);
+            })
         });
         run.crash.get().inspect(|&&death| run.died(death, None));
         let (mut record, stacks) = lock(&run.verdict)

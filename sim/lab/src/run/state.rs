@@ -82,6 +82,7 @@ pub(crate) struct Run {
     pub(super) is_paused: AtomicBool,
     pub(super) woken_from_outside: Arc<OnceLock<Outsider>>,
     pub(super) unblocked_from_outside: Arc<AtomicBool>,
+    pub(super) awaits_neighbours: AtomicBool,
     /// For the watchdog: a count that rises while the run moves, and the thread that has the turn.
     pub(super) progress: AtomicU64,
     pub(super) thread: AtomicU32,

@@ -39,10 +39,9 @@ fn a_wake_of_one_leaves_the_other_waiting() {
             }
         })
     };
-    assert_says(
-        assert_only(&lab().runs(20).explore(scenario(false)), Kind::Hang),
-        "on a Condvar",
-    );
+    let report = assert_only(&lab().runs(20).explore(scenario(false)), Kind::Hang);
+    assert_says(&report, "on a Condvar");
+    assert_says(&report, "\"server\" wakes only task 2, of 2 that wait");
     assert_clean(&lab().explore(scenario(true)));
 }
 
@@ -327,4 +326,40 @@ fn libcs_own_calls_follow_the_run() {
     };
     assert!(entropy().len() >= 20);
     assert_eq!(entropy(), entropy());
+}
+
+/// The first search ends while its task, which holds one static lock, waits for another.
+#[test]
+fn a_run_that_waits_for_another_runs_lock_leaves_none_shut() {
+    static LOCKS: [Mutex<()>; 2] = [const { Mutex::new(()) }; 2];
+    static IS_HELD: AtomicBool = AtomicBool::new(false);
+    static IS_TORN_DOWN: AtomicBool = AtomicBool::new(false);
+    struct TornDown;
+    impl Drop for TornDown {
+        fn drop(&mut self) {
+            IS_TORN_DOWN.store(true, SeqCst);
+        }
+    }
+    let lab = || Lab::new().runs(1).isolate(false).watchdog(secs(600));
+    let holder = std::thread::spawn(move || {
+        lab().explore(|_| async {
+            let _held = LOCKS[1].lock();
+            IS_HELD.store(true, SeqCst);
+            while !IS_TORN_DOWN.load(SeqCst) {
+                std::hint::spin_loop();
+            }
+            (0..1_000_000).for_each(|_| std::hint::spin_loop());
+        })
+    });
+    while !IS_HELD.load(SeqCst) {
+        std::thread::yield_now();
+    }
+    lab().allow(Kind::Hang).explore(server(|sim, _| async move {
+        sim.client("witness", async {
+            (TornDown, std::future::pending::<()>().await).1
+        });
+        drop([LOCKS[0].lock(), LOCKS[1].lock()]);
+    }));
+    assert_clean(&holder.join().unwrap());
+    assert!(LOCKS[0].try_lock().is_ok());
 }

@@ -226,3 +226,21 @@ fn a_real_ctrl_c_ends_the_tests() {
         Some(SIGINT)
     );
 }
+
+#[test]
+fn a_signal_that_falls_between_two_listeners_is_explained() {
+    let outcome = explore_server(lab().horizon(secs(1)), |_| async {
+        let listener = tokio::net::TcpListener::bind(ANY_PORT).await?;
+        for _ in 0..3 {
+            let _ = timeout(ms(5), ctrl_c()).await;
+            sleep(ms(5)).await;
+        }
+        tokio::select! {
+            signal = ctrl_c() => signal,
+            accepted = listener.accept() => accepted.map(drop),
+        }
+    });
+    let report = assert_only(&outcome, Kind::Hang);
+    assert_says(&report, "its signal has come already");
+    assert_says(&report, "on a socket");
+}

@@ -15,8 +15,6 @@ use crate::project::cargo_args::CargoArgs;
 use crate::project::error::Error;
 use crate::project::files;
 
-/// A search spends most of its time in these.
-const OPTIMISED: &str = "lastorders lastorders-os lastorders-format tokio tracing tracing-core";
 const LOCKFILE_OPTIONS: &str = "--manifest-path --lockfile-path --locked --frozen";
 
 impl Build {
@@ -49,13 +47,14 @@ impl Build {
         build.displaced = LOCKFILE_OPTIONS;
         build.options = site.lockfile_options(&site.chosen_manifest()?);
         for setting in profile_settings(args).into_iter().chain([patch(&stand_in)]) {
-            build.options.extend(["--config".into(), setting.into()]);
+            build.configure(setting);
         }
+        build.optimise_the_lab();
         Ok(build)
     }
 }
 
-fn profile_settings(args: &CargoArgs) -> Vec<String> {
+fn profile_settings(args: &CargoArgs) -> [String; 2] {
     let profile = match args.only("--profile").nth(1) {
         Some(name) => name.to_string_lossy(),
         None if args.has("-r --release") => "release".into(),
@@ -63,15 +62,10 @@ fn profile_settings(args: &CargoArgs) -> Vec<String> {
     };
     let profile = Value::from(&*profile);
     // Wait sites need file and line, and any more slows the link and each fork.
-    let mut settings = vec![
+    [
         format!("profile.{profile}.debug='line-tables-only'"),
         format!("profile.{profile}.strip=false"),
-    ];
-    for name in OPTIMISED.split(' ') {
-        settings.push(format!("profile.dev.package.{name}.opt-level=1"));
-        settings.push(format!("profile.dev.package.{name}.incremental=false"));
-    }
-    settings
+    ]
 }
 
 fn patch(stand_in: &Path) -> String {

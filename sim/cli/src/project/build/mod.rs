@@ -20,6 +20,9 @@ use super::flags::{SEPARATOR, has_tokio_flag};
 use super::options::EnvOptions;
 use super::text::printable;
 
+/// A search spends most of its time in these.
+const OPTIMISED: &str = "lastorders lastorders-os lastorders-format tokio tracing tracing-core";
+
 #[derive(Default)]
 pub(super) struct Build {
     variables: BTreeMap<&'static str, OsString>,
@@ -43,8 +46,18 @@ impl Build {
         }
     }
 
-    /// The same, with every atomic operation shown to the lab if the target allows.
+    /// An instrumented build that is fit to search in. Unoptimised, each atomic operation costs microseconds.
     pub(super) fn parallel(project: &Project) -> Result<Self, Error> {
+        let mut build = Self::instrumented(project)?;
+        if build.target.is_some() {
+            build.optimise_the_lab();
+            build.variables.insert("LASTORDERS_OPTIMISED", "1".into());
+        }
+        Ok(build)
+    }
+
+    /// The plain build, with every atomic operation shown to the lab if the target allows.
+    pub(super) fn instrumented(project: &Project) -> Result<Self, Error> {
         if !atomics::is_possible(project) {
             let mut build = Self::plain(project);
             build.notify(atomics::IMPOSSIBLE.into());
@@ -77,6 +90,17 @@ impl Build {
             variables,
             folder: Some(project.own_folder.join(name)),
             ..Self::default()
+        }
+    }
+
+    fn configure(&mut self, setting: String) {
+        self.options.extend(["--config".into(), setting.into()]);
+    }
+
+    fn optimise_the_lab(&mut self) {
+        for name in OPTIMISED.split(' ') {
+            self.configure(format!("profile.dev.package.{name}.opt-level=1"));
+            self.configure(format!("profile.dev.package.{name}.incremental=false"));
         }
     }
 
@@ -118,7 +142,7 @@ impl Build {
 
 /// `lastorders env`.
 pub(super) fn print_variables(options: &EnvOptions) -> Result<u8, Error> {
-    let build = Build::parallel(&Project::find(&CargoArgs::new(&options.cargo))?)?;
+    let build = Build::instrumented(&Project::find(&CargoArgs::new(&options.cargo))?)?;
     let mut variables = build.variables;
     variables.insert("LASTORDERS_PARALLEL", "1".into());
     variables.extend((build.folder).map(|folder| ("CARGO_TARGET_DIR", folder.into())));
