@@ -4,6 +4,8 @@
 //! where atomic operations are in view: a checkpoint is taken only if it is contested, and a run is
 //! not followed past a state that another has reached with no more preemptions.
 
+use std::sync::Arc;
+
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::worker::Order;
@@ -13,38 +15,59 @@ use crate::run::Care;
 
 /// Runs are made this many at a time, however many workers there are.
 const BATCH: usize = 32;
-/// A pass that is no longer than this starts again as soon as it finds a new contested place.
-const SHORT_PASS: u64 = 500;
 /// With a fault in hand, the search goes on only for this many more runs.
 const RUNS_AFTER_A_FAULT: u64 = 20_000;
 const MAX_WAITING: usize = 4_000_000;
 
 #[derive(Default)]
 struct Branch {
-    choices: Vec<Choice>,
+    /// It makes the first `made` choices of the run that it comes from, and then `way`.
+    inherited: Arc<[Choice]>,
+    made: usize,
+    way: Option<Choice>,
     /// The forks before this one belong to its ancestors.
     first_fork: usize,
     preemptions: u32,
 }
 
-#[derive(Default)]
-struct Pass {
-    tally: Tally,
-    /// By number of preemptions, so that the fewest come first.
-    waiting: Vec<Vec<Branch>>,
-    /// The fewest preemptions with which each state has been reached.
-    states: FxHashMap<u64, u32>,
-    has_learned: bool,
+impl Branch {
+    fn choices(&self) -> Vec<Choice> {
+        [&self.inherited[..self.made], self.way.as_slice()].concat()
+    }
 }
 
-impl Pass {
-    fn branch_out(
-        &mut self,
-        from: &Branch,
-        record: &Record,
-        bound: Exhaustive,
-        contested: &FxHashSet<u32>,
-    ) {
+#[derive(Default)]
+struct Frontier {
+    /// By number of preemptions, so that the fewest come first.
+    waiting: Vec<Vec<Branch>>,
+    /// Switches at places that have not been contested so far.
+    dormant: FxHashMap<u32, Vec<Branch>>,
+    contested: FxHashSet<u32>,
+    /// The fewest preemptions with which each state has been reached.
+    states: FxHashMap<u64, u32>,
+}
+
+impl Frontier {
+    fn push(&mut self, branch: Branch) {
+        let level = branch.preemptions as usize;
+        self.waiting
+            .resize_with(self.waiting.len().max(level + 1), Vec::new);
+        self.waiting[level].push(branch);
+    }
+
+    fn size(&self) -> usize {
+        let lists = self.waiting.iter().chain(self.dormant.values());
+        lists.map(Vec::len).sum()
+    }
+
+    fn branch_out(&mut self, from: &Branch, record: &Record, bound: Exhaustive) {
+        for &(place, _) in &record.contested {
+            if self.contested.insert(place) {
+                let woken = self.dormant.remove(&place).unwrap_or_default();
+                woken.into_iter().for_each(|branch| self.push(branch));
+            }
+        }
+        let inherited = Arc::<[Choice]>::from(&*record.plan.choices);
         for (index, fork) in record.forks.iter().enumerate().skip(from.first_fork) {
             if let Some(state) = fork.state.filter(|_| bound.reduces) {
                 if self
@@ -56,24 +79,21 @@ impl Pass {
                 }
                 self.states.insert(state, from.preemptions);
             }
-            if bound.reduces
-                && fork
-                    .checkpoint
-                    .is_some_and(|place| !contested.contains(&place))
-            {
-                continue;
-            }
+            let quiet_place = fork
+                .checkpoint
+                .filter(|place| bound.reduces && !self.contested.contains(place));
             for &(choice, preempts) in &fork.ways {
-                let preemptions = from.preemptions + u32::from(preempts);
-                if preemptions <= bound.preemptions {
-                    let choices = [&record.plan.choices[..fork.made], &[choice]].concat();
-                    self.waiting
-                        .resize_with(self.waiting.len().max(preemptions as usize + 1), Vec::new);
-                    self.waiting[preemptions as usize].push(Branch {
-                        choices,
-                        first_fork: index + 1,
-                        preemptions,
-                    });
+                let branch = Branch {
+                    inherited: inherited.clone(),
+                    made: fork.made,
+                    way: Some(choice),
+                    first_fork: index + 1,
+                    preemptions: from.preemptions + u32::from(preempts),
+                };
+                match quiet_place {
+                    _ if branch.preemptions > bound.preemptions => {}
+                    Some(place) => self.dormant.entry(place).or_default().push(branch),
+                    None => self.push(branch),
                 }
             }
         }
@@ -91,53 +111,34 @@ pub(super) fn search(
     bound: Exhaustive,
     mut timekeeper: Timekeeper<'_>,
 ) -> Result<Tally, String> {
-    let mut contested = FxHashSet::default();
-    let start = || Pass {
-        waiting: vec![vec![Branch::default()]],
-        ..Pass::default()
-    };
-    let mut pass = start();
-    while pass.tally.cut_short.is_none() {
-        let left = usize::try_from(budget.runs - pass.tally.runs).unwrap_or(usize::MAX);
-        let is_stale =
-            pass.has_learned && pass.tally.suspects.is_empty() && pass.tally.runs < SHORT_PASS;
-        let Some(batch) = pass.next_batch(BATCH.min(left)).filter(|_| !is_stale) else {
-            if !pass.has_learned {
-                pass.tally.is_exhaustive = true;
-                break;
-            }
-            // Its early runs passed over places that turned out to matter.
-            pass = start();
-            continue;
+    let (mut frontier, mut tally) = (Frontier::default(), Tally::default());
+    frontier.push(Branch::default());
+    while tally.cut_short.is_none() {
+        let left = usize::try_from(budget.runs - tally.runs).unwrap_or(usize::MAX);
+        let Some(batch) = frontier.next_batch(BATCH.min(left)) else {
+            tally.is_exhaustive = true;
+            break;
         };
-        let first_fault = pass
-            .tally
+        let first_fault = tally
             .suspects
             .values()
             .map(|suspect| suspect.first_run)
             .min();
-        let objection = match timekeeper.objection(&pass.tally) {
+        let objection = match timekeeper.objection(&tally) {
             _ if left == 0 => Some("it reached its limit on runs"),
-            _ if first_fault.is_some_and(|first| pass.tally.runs > first + RUNS_AFTER_A_FAULT) => {
+            _ if first_fault.is_some_and(|first| tally.runs > first + RUNS_AFTER_A_FAULT) => {
                 Some("it has found a fault")
             }
-            _ if pass.waiting.iter().map(Vec::len).sum::<usize>() > MAX_WAITING => {
-                Some("it has too many schedules to keep in mind")
-            }
+            _ if frontier.size() > MAX_WAITING => Some("it has too many schedules to keep in mind"),
             objection => objection,
         };
         if let Some(why) = objection {
-            pass.tally.cut_short = Some(why.into());
+            tally.cut_short = Some(why.into());
             break;
         }
         for (branch, mut record) in batch.iter().zip(run_all(workers, &budget, &batch)?) {
-            for &(place, _) in &record.contested {
-                pass.has_learned |= contested.insert(place)
-                    && bound.reduces
-                    && crate::sched::Checkpoint::is_atomic(place);
-            }
             if !branch
-                .choices
+                .choices()
                 .iter()
                 .all(|choice| record.plan.choices.contains(choice))
             {
@@ -145,12 +146,12 @@ pub(super) fn search(
                 record.needs_process.get_or_insert(why.into());
                 record.ends_search.get_or_insert(why.into());
             }
-            pass.branch_out(branch, &record, bound, &contested);
+            frontier.branch_out(branch, &record, bound);
             record.forks = Vec::new();
-            pass.tally.add(pass.tally.runs + 1, record, workers);
+            tally.add(tally.runs + 1, record, workers);
         }
     }
-    Ok(pass.tally)
+    Ok(tally)
 }
 
 fn run_all(workers: &Workers, budget: &Budget, batch: &[Branch]) -> Result<Vec<Record>, String> {
@@ -161,7 +162,7 @@ fn run_all(workers: &Workers, budget: &Budget, batch: &[Branch]) -> Result<Vec<R
             ..Care::default()
         };
         let order = |branch: &Branch| Order {
-            plan: seeds.with_choices(branch.choices.clone()),
+            plan: seeds.with_choices(branch.choices()),
             recipe: None,
             care: care.clone(),
         };

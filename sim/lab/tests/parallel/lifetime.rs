@@ -55,7 +55,8 @@ fn child_against_parent() {
 #[test]
 #[ignore = "needs the instrumented build"]
 fn two_disposers() {
-    prove(2, |_| async {
+    // With a second preemption, its tasks have hundreds of times as many schedules.
+    prove(1, |_| async {
         let (life, held) = (Arc::new(Lifetime::new()), Arc::new(()));
         let (runner, other) = (held.clone(), (life.clone(), Arc::downgrade(&held)));
         drop(
