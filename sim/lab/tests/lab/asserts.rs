@@ -33,6 +33,9 @@ pub(crate) fn assert_only(outcome: &Outcome, kind: Kind) -> String {
 #[track_caller]
 pub(crate) fn assert_says(text: impl ToString, part: &str) {
     let text = text.to_string();
-    let unwrapped = text.split_whitespace().collect::<Vec<_>>().join(" ");
-    assert!(unwrapped.contains(part), "expected {part:?} in:\n{text}");
+    let unwrapped = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
+    assert!(
+        text.contains(part) || unwrapped(&text).contains(part),
+        "expected {part:?} in:\n{text}"
+    );
 }
