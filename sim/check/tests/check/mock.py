@@ -87,7 +87,9 @@ def call(request, cancelled, send):
     if name.startswith("spawn"):
         spawn()
     if name in ("slow", "endless", "spawn-while-running"):
-        end = time.monotonic() + (600 if name == "endless" else 1)
+        # A call that is to be dropped must not finish first, however slow the machine. Each era times one.
+        is_dropped = name == "slow" and has("drops-calls") and not first_time(f"timed-{MODERN in str(request)}")
+        end = time.monotonic() + (600 if name == "endless" or is_dropped else 1)
         while time.monotonic() < end:
             if cancelled.is_set() and has("answers-cancel"):
                 return error(0, "Request cancelled")
