@@ -81,7 +81,7 @@ impl Session<'_> {
         // Signals always need it, so there is nothing for the user to look into.
         let note = why.filter(|why| !why.contains("signal") || why.contains("ends the process"));
         outcome.notes.extend(note.map(|why| {
-            format!("the search was isolated, because {why}; `isolate(true)` asks for that")
+            format!("the search was isolated, because {why}; with `isolate(true)` there is no note")
         }));
         Ok(outcome)
     }

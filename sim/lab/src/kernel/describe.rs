@@ -64,9 +64,14 @@ impl Kernel {
                 .flatten()
                 .next()
                 .map(|&task| record.tasks[task].node));
-            let who = who.map_or("its peer".into(), |node| {
-                format!("{:?}", record.nodes[node].name)
-            });
+            let who = match (who, peer.users.iter().flatten().next()) {
+                // The node's name would read as waiting for itself.
+                (Some(node), Some(&user)) if node == record.tasks[task].node => {
+                    record.task_name(user)
+                }
+                (Some(node), _) => format!("{:?}", record.nodes[node].name),
+                (None, _) => "its peer".into(),
+            };
             let which = match self.transport(end) {
                 Transport::Tcp(_) => format!(
                     "socket ({} to {})",

@@ -52,7 +52,7 @@ impl Futexes {
                 .record
                 .log(now, caller.task, EventKind::Wake, |record| {
                     let (waker, woken) = (record.task_name(caller.task), record.task_name(task));
-                    format!("{waker} wakes only {woken}, of {waiters} that wait")
+                    format!("of {waiters} waiters, {waker} wakes only {woken}")
                 });
         }
         woken

@@ -5,7 +5,8 @@ use lastorders_format::text::{counted, time};
 use super::text::write_fact;
 use crate::model::{Ending, Event, EventKind, Fault, Form, Record, TaskId, Waits};
 
-const MISSED_SIGNAL: &str = "its signal has come already: a listener that is made later, as ctrl_c() is on each turn of a loop, misses it";
+const MISSED_SIGNAL: &str =
+    "its signal has come already: a ctrl_c() that is made anew in a loop misses an earlier one";
 
 /// Returns the tasks that it has described.
 pub(super) fn write_culprits(

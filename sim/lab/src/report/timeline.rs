@@ -11,6 +11,8 @@ use super::wait_sites::{lines_of, primitive};
 use crate::model::{Event, EventKind, Fault, NodeId, Record, Role, TaskId};
 
 const SHORT_ROWS: usize = 12;
+/// So few more are shown rather than counted.
+const SPARE_ROWS: usize = 6;
 /// A heartbeat would fill a short timeline with one line, so it shows this many of each.
 const REPEATS_SHOWN: u32 = 2;
 const FULL_ROWS: usize = 200;
@@ -34,7 +36,13 @@ pub(super) fn worded(record: &Record, workspace: &Path) -> Vec<Event> {
         let mut text = event.text.clone();
         let is_root = record.nodes[event.node].root == event.task;
         let mut own_senders = senders.range((event.node, 0)..(event.node + 1, 0));
-        if event.kind == EventKind::Send && !is_root && own_senders.nth(1).is_some() {
+        // A test has both ends of its sockets in one column.
+        let is_test = record.nodes[event.node].role == Role::Test;
+        let is_ambiguous = match event.kind {
+            EventKind::Send => is_test || own_senders.nth(1).is_some(),
+            kind => is_test && kind == EventKind::Link,
+        };
+        if is_ambiguous && !is_root {
             text = format!("{} {text}", record.task_name(event.task));
         }
         if let Some(stack) = event.stack.and_then(|id| record.stacks.get(&id)) {
@@ -142,6 +150,8 @@ fn select<'a>(
     });
     let mut room = if is_full {
         [FULL_ROWS; 2]
+    } else if ranked.len() <= SHORT_ROWS + SPARE_ROWS {
+        [ranked.len(); 2]
     } else {
         [SHORT_ROWS.max(anchors.len()), OUTPUT_ROWS]
     };

@@ -178,6 +178,7 @@ impl Host for Member {
             .locked(|state| state.world.wake(address, count))
             .unwrap_or(0);
         if woken > 0 {
+            self.locate_wake();
             self.checkpoint(Checkpoint::WAKE);
         }
         woken

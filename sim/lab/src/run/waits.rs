@@ -8,8 +8,11 @@ use lastorders_os::{self as os, unhosted};
 
 use super::atomics::Window;
 use super::member::Member;
+use super::state::State;
 use crate::judge::faults;
-use crate::model::{ActorId, Fault, NodeId, Record, Stack, StackId, TaskId, Waits};
+use crate::model::{
+    ActorId, Event, EventKind, Fault, NodeId, Record, Stack, StackId, TaskId, Waits,
+};
 use crate::tokio_rt::WakerUse;
 use crate::world::World;
 
@@ -150,6 +153,24 @@ impl Member {
             });
         }
         id
+    }
+
+    /// Gives the line of a wake that the kernel has just logged, if it has.
+    pub(super) fn locate_wake(&self) {
+        let is_wanted = |event: &Event| event.kind == EventKind::Wake && event.stack.is_none();
+        let was_logged =
+            |state: &mut State| state.world.record.events.last().is_some_and(is_wanted);
+        if self.run.is_detailed && self.run.locked(was_logged) == Some(true) {
+            let stack = Some(self.stack());
+            self.run.locked(|state| {
+                state
+                    .world
+                    .record
+                    .events
+                    .last_mut()
+                    .map(|event| event.stack = stack)
+            });
+        }
     }
 
     fn watch(&self, task: Option<TaskId>, change: impl FnOnce(&mut Watch, &World)) {

@@ -95,7 +95,8 @@ fn prove(
             ..Case::new(fault.clone(), detailed.clone())
         };
         if needs_entropy {
-            let fact = "It also takes this seed's select! branches, hash order or random numbers.";
+            let fact =
+                "It also depends on this seed's select! branches, hash order or random numbers.";
             case.fault = case.fault.fact("chance", fact);
         }
         cases.push(case);

@@ -41,7 +41,10 @@ fn a_wake_of_one_leaves_the_other_waiting() {
     };
     let report = assert_only(&lab().runs(20).explore(scenario(false)), Kind::Hang);
     assert_says(&report, "on a Condvar");
-    assert_says(&report, "\"server\" wakes only task 2, of 2 that wait");
+    assert_says(
+        &report,
+        "\"server\" wakes only task 2 at sim/lab/tests/lab/threads.rs:35",
+    );
     assert_clean(&lab().explore(scenario(true)));
 }
 
