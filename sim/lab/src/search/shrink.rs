@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Workers;
-use crate::model::{Choice, Decision, FaultId, Key, Kind, Plan, Point, Proven, Record};
+use crate::model::{Choice, Decision, FaultId, Key, Kind, Plan, Point, Position, Proven, Record};
 use crate::run::Care;
 
 /// The budget is in steps, not seconds, so that one seed always gives one report.
@@ -63,6 +63,7 @@ fn shrink_presuming(
     if shrinker.shrink_inputs()? {
         shrinker.remove_choices()?;
     }
+    shrinker.remove_delays()?;
     shrinker.remove_tie_breaks()?;
     shrinker.soften_choices()?;
     shrinker.remove_under_other_entropy()?;
@@ -163,6 +164,19 @@ impl Shrinker<'_> {
         Ok(())
     }
 
+    /// A moment that lands at a set time has to move when a delay before it goes.
+    fn remove_delays(&mut self) -> Result<(), String> {
+        for unwanted in (0..self.choices().len().min(SMALL_PLAN)).rev() {
+            let kept = self.without(|index, _| index == unwanted);
+            if let Some(&Choice::Depart { point, amount }) = self.choices().get(unwanted)
+                && let Some(choices) = landing_earlier(&kept, point.decision, amount)
+            {
+                self.attempt(choices)?;
+            }
+        }
+        Ok(())
+    }
+
     /// A choice may only win a tie at the end of a stall, which a longer stall wins by itself.
     fn remove_tie_breaks(&mut self) -> Result<(), String> {
         for unwanted in (0..self.choices().len().min(SMALL_PLAN)).rev() {
@@ -236,8 +250,12 @@ impl Shrinker<'_> {
         let Some(choice) = choices.get_mut(index).filter(|old| same_turn(old)) else {
             return Ok(false);
         };
-        *choice = Choice::Depart { point, amount };
-        self.attempt(choices)
+        let saved = match std::mem::replace(choice, Choice::Depart { point, amount }) {
+            Choice::Depart { amount: old, .. } => old.saturating_sub(amount),
+            Choice::Land { .. } => 0,
+        };
+        let moved = landing_earlier(&choices, point.decision, saved);
+        Ok(self.attempt(choices)? || moved.map_or(Ok(false), |moved| self.attempt(moved))?)
     }
 
     fn attempt_entropy(
@@ -320,6 +338,25 @@ impl Shrinker<'_> {
         }
         Ok(false)
     }
+}
+
+/// `choices` with each landing at a set time brought forward, if there is one and time was saved.
+fn landing_earlier(choices: &[Choice], delay: Decision, saved: u32) -> Option<Vec<Choice>> {
+    let is_timed = matches!(
+        delay,
+        Decision::Stall | Decision::Freeze | Decision::Latency
+    );
+    let moved = Vec::from_iter(choices.iter().map(|&choice| match choice {
+        Choice::Land {
+            moment,
+            at: Position::Idle(at),
+        } => {
+            let at = Position::Idle(at.saturating_sub(saved.into()));
+            Choice::Land { moment, at }
+        }
+        other => other,
+    }));
+    (is_timed && moved != choices).then_some(moved)
 }
 
 fn has_moved(record: &Record, input: Key) -> bool {

@@ -170,3 +170,16 @@ fn a_fast_heartbeat_makes_few_runs_last_until_the_horizon() {
     let full_length = seen.sorted().into_iter().filter(|&is_full| is_full).count();
     assert!((1..40).contains(&full_length), "{full_length}");
 }
+
+#[test]
+fn a_stop_at_a_set_time_moves_as_the_stalls_before_it_shrink() {
+    for seed in 0..10 {
+        let outcome = lab().seed(seed).explore(server(|_, stop| async move {
+            tokio::spawn(sleep(ms(5)));
+            sleep(ms(30)).await;
+            stop.await;
+        }));
+        assert_only(&outcome, Kind::Outlived);
+        assert_eq!(outcome.findings()[0].choices(), 2, "{outcome}");
+    }
+}

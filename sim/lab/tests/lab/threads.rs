@@ -357,12 +357,13 @@ fn a_run_that_waits_for_another_runs_lock_leaves_none_shut() {
     while !IS_HELD.load(SeqCst) {
         std::thread::yield_now();
     }
-    lab().allow(Kind::Hang).explore(server(|sim, _| async move {
+    let waiter = lab().allow(Kind::Hang).explore(server(|sim, _| async move {
         sim.client("witness", async {
             (TornDown, std::future::pending::<()>().await).1
         });
         drop([LOCKS[0].lock(), LOCKS[1].lock()]);
     }));
+    assert_clean(&waiter);
     assert_clean(&holder.join().unwrap());
     assert!(LOCKS[0].try_lock().is_ok());
 }

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use super::layout::{Lane, Layout};
 use super::markup::{escaped, time};
-use crate::project::reports::{Event, Finding};
+use crate::project::reports::{Event, Finding, Task};
 use crate::project::text::counted;
 
 /// style.css has the same two sizes.
@@ -72,15 +72,27 @@ fn headings(layout: &Layout<'_>) -> String {
         );
         for Lane { task, .. } in lanes {
             let class = if task.at_fault { "lane fault" } else { "lane" };
-            let (id, site) = (task.id, escaped(&task.site));
+            let (name, site) = (name_of(task), escaped(&task.site));
             let _ = write!(
                 html,
-                r#"<span class="{class}" title="{site}">task {id}</span>"#
+                r#"<span class="{class}" title="{site}">{name}</span>"#
             );
         }
         html += "</div>";
     }
     html
+}
+
+fn name_of(task: &Task) -> String {
+    format!(
+        "{} {}",
+        if task.thread { "thread" } else { "task" },
+        task.id
+    )
+}
+
+pub(super) fn starts_with_a_name(text: &str) -> bool {
+    text.starts_with("task ") || text.starts_with("thread ")
 }
 
 fn rows(layout: &Layout<'_>) -> String {
@@ -124,10 +136,10 @@ fn subject(finding: &Finding, event: &Event) -> Option<String> {
     let task = finding.task(
         event
             .task
-            .filter(|_| is_bare && !event.text.starts_with("task "))?,
+            .filter(|_| is_bare && !starts_with_a_name(&event.text))?,
     )?;
     Some(match task.parent {
-        Some(_) => format!("task {} ", task.id),
+        Some(_) => name_of(task) + " ",
         None => format!("{} ", finding.nodes.get(task.node)?.name),
     })
 }
@@ -137,8 +149,8 @@ fn last_caption(layout: &Layout<'_>) -> String {
     match (alive.next(), alive.count()) {
         (None, _) => "the run ends".into(),
         (Some(task), 0) => format!(
-            "the run ends; <strong>task {} is still alive</strong>",
-            task.id
+            "the run ends; <strong>{} is still alive</strong>",
+            name_of(task)
         ),
         (_, more) => format!(
             "the run ends; <strong>{} tasks are still alive</strong>",

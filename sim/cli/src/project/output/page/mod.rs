@@ -83,7 +83,10 @@ fn facts(finding: &Finding) -> String {
         .skip(1);
     for line in lines.take_while(|line| !line.is_empty()) {
         let line = line.strip_prefix("  ").unwrap_or(line);
-        let from = if line.starts_with("task ") { 5 } else { 0 };
+        let from = match line.find(' ') {
+            Some(space) if chart::starts_with_a_name(line) => space + 1,
+            _ => 0,
+        };
         let end = line[from..].find(' ').map_or(line.len(), |at| from + at);
         let (label, text) = line.split_at(end);
         if !label.is_empty() {
