@@ -29,8 +29,6 @@ pub enum Build {
     /// A release build that shows the lab every atomic operation, and searches with `parallel`.
     Instrumented,
     Debug,
-    /// A debug build with the setting that `lastorders test` adds.
-    ByTheCommand,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

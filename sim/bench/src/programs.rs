@@ -113,10 +113,6 @@ fn build(name: &str, build: Build) -> Result<String> {
             "--target-dir=../../target/bench/instrumented",
         ],
         Build::Debug => &[],
-        Build::ByTheCommand => &[
-            "--config=profile.dev.package.'*'.opt-level=1",
-            "--target-dir=../../target/bench/command",
-        ],
     };
     let output = Command::new(env!("CARGO"))
         .current_dir(env!("CARGO_MANIFEST_DIR"))

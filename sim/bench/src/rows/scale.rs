@@ -44,36 +44,27 @@ pub fn costs(programs: &mut Programs, report: &mut Report) -> Result<()> {
 
 pub fn debug(programs: &mut Programs, report: &mut Report) -> Result<()> {
     const RUNS: u64 = 1_000;
-    let mut seconds = |ticks| {
-        Result::Ok(
-            programs
-                .repeat(built(Build::Debug), Work::Leak { ticks }, RUNS)?
-                .cpu_seconds,
-        )
+    let mut seconds = |ticks, runs| {
+        let timed = programs.repeat(built(Build::Debug), Work::Leak { ticks }, runs)?;
+        Result::Ok(timed.cpu_seconds)
     };
-    let times = seconds(true)? / seconds(false)?;
+    let short = [seconds(true, RUNS)?, seconds(false, RUNS)?];
+    let long = [seconds(true, 11 * RUNS)?, seconds(false, 11 * RUNS)?];
     report.result(
-        "A debug search with a leaked 10 ms ticker, against a leaked sleeper",
-        figure(times) + "x",
+        "A debug search of 1,000 runs with a leaked 10 ms ticker, against a leaked sleeper",
+        figure(short[0] / short[1]) + "x",
     );
-    for (measure, build) in [
-        (
-            "axum and reqwest in a debug build, against release",
-            Build::Debug,
-        ),
-        (
-            "The same as `lastorders test` builds it",
-            Build::ByTheCommand,
-        ),
-    ] {
-        ratio(
-            programs,
-            report,
-            measure,
-            [Build::Release, build].map(|build| (Simulator::LabOnAxum(build), Work::Http)),
-        )?;
-    }
-    Ok(())
+    report.result(
+        "The same for each further run",
+        figure((long[0] - short[0]) / (long[1] - short[1])) + "x",
+    );
+    let builds = [Build::Release, Build::Debug];
+    ratio(
+        programs,
+        report,
+        "axum and reqwest in a debug build, against release",
+        builds.map(|build| (Simulator::LabOnAxum(build), Work::Http)),
+    )
 }
 
 fn ratio(

@@ -1,8 +1,9 @@
-//! h2 0.4.5, bb8 0.8.3 and our example service. These need the instrumented build that
-//! `.ci/heavy/field.sh` makes.
+//! h2 0.4.5, bb8 0.8.3, our example service and our MCP core. These need the instrumented build
+//! that `.ci/heavy/field.sh` makes.
 
 #[path = "../../pairs/h2_last_handle.rs"]
 mod h2_last_handle;
+mod mcp;
 mod orders;
 #[path = "../../pairs/pool_return.rs"]
 mod pool_return;

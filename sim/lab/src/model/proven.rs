@@ -15,6 +15,18 @@ pub(crate) struct Proven {
 }
 
 impl Proven {
+    /// What `record` proves, if a fault of this kind can be presumed from it.
+    pub(crate) fn by(record: &Record, kind: Kind, rules: &Rules) -> Option<Self> {
+        let mut proven = Self::default();
+        proven.learn(record, rules);
+        let is_useful = match kind {
+            Kind::Leak => !proven.leaks.is_empty(),
+            Kind::Hang => proven.hang.is_some(),
+            _ => false,
+        };
+        is_useful.then_some(proven)
+    }
+
     pub(crate) fn learn(&mut self, record: &Record, rules: &Rules) {
         if rules.is_test && record.tasks[0].ended_at.is_some() {
             self.longest_test = self.longest_test.max(record.step_count);

@@ -6,7 +6,7 @@ use lastorders_format::text::time;
 
 use super::shrink::{Shrunk, shrink};
 use super::{Suspect, Workers};
-use crate::model::{CaveatKind, Fault, FaultId, Kind, Record, Step};
+use crate::model::{CaveatKind, Fault, FaultId, Kind, Proven, Record, Step};
 use crate::run::Care;
 
 const CONFIRMING_REPLAYS: u64 = 12;
@@ -106,11 +106,18 @@ fn prove(
     } else if may_shrink && record.ends_search.is_none() {
         // A failure that comes and goes could have passed the shrinker and one replay by luck.
         let affordable = CONFIRMING_STEPS / record.step_count.max(1);
+        let care = Care {
+            proven: Proven::by(&record, id.kind, &workers.setup.rules).unwrap_or_default(),
+            ..Care::default()
+        };
         let again = (0..affordable.clamp(1, CONFIRMING_REPLAYS))
-            .map(|_| workers.replay(&record.plan, Care::default()));
+            .map(|_| workers.replay(&record.plan, care.clone()));
         // One that comes of what earlier runs left in this process would pass in any other.
-        let afresh =
-            (!record.plan.mode.isolated).then(|| workers.replay_afresh(&record.plan).transpose());
+        let afresh = (!record.plan.mode.isolated).then(|| {
+            workers
+                .replay_afresh(&record.plan, care.clone())
+                .transpose()
+        });
         for replay in again.chain(afresh.flatten()) {
             let replay = replay?;
             if replay.fault(id).is_none() {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Workers;
-use crate::model::{Choice, Decision, FaultId, Key, Kind, Plan, Point, Position, Proven, Record};
+use crate::model::{Choice, Decision, FaultId, Key, Plan, Point, Position, Proven, Record};
 use crate::run::Care;
 
 /// The budget is in steps, not seconds, so that one seed always gives one report.
@@ -30,10 +30,8 @@ pub(super) fn shrink(
     id: &FaultId,
     failing: Arc<Record>,
 ) -> Result<Shrunk, String> {
-    // A hang beside a ticker makes very long runs. Most are presumed, and only the result is proven.
-    let mut proven = Proven::default();
-    proven.learn(&failing, &workers.setup.rules);
-    if id.kind == Kind::Hang && proven.hang.is_some() {
+    // A ticker makes very long runs. Their fault is presumed, and only the result is proven.
+    if let Some(proven) = Proven::by(&failing, id.kind, &workers.setup.rules) {
         let shrunk = shrink_presuming(workers, id, failing.clone(), proven)?;
         let record = Arc::new(workers.replay(&shrunk.record.plan, Care::default())?);
         if record.fault(id).is_some() {

@@ -73,10 +73,11 @@ impl Workers {
     }
 
     /// As `replay`, but in a process that no run has touched, if there is one to be had.
-    pub(crate) fn replay_afresh(&self, plan: &Plan) -> Result<Option<Record>, String> {
+    pub(crate) fn replay_afresh(&self, plan: &Plan, care: Care) -> Result<Option<Record>, String> {
         let order = Order {
             plan: plan.clone(),
-            ..Order::default()
+            recipe: None,
+            care,
         };
         let record = self
             .nursery

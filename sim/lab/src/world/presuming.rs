@@ -20,18 +20,18 @@ impl World {
     /// Whether every server has returned, and all that still runs is a leak that has been proven.
     fn only_known_leaks_run(&self) -> bool {
         let (known, record) = (&self.pacing.proven.leaks, &self.record);
-        if known.is_empty()
-            || !self.tasks.running_servers.is_empty()
-            || self.pacing.stopped_at.is_none()
-        {
+        if known.is_empty() || !self.tasks.running_servers.is_empty() {
             return false;
         }
         let is_known = |task: &Task| known.contains(&task.site);
-        let is_the_servers =
-            |task: &&Task| record.nodes[task.node].role == Role::Server && task.ended_at.is_none();
+        // Until the stop, anyone else may be waiting for it.
+        let matters = |task: &&Task| {
+            let is_the_servers = record.nodes[task.node].role == Role::Server;
+            task.ended_at.is_none() && (is_the_servers || self.pacing.stopped_at.is_none())
+        };
         let mut recent = record.steps.iter().rev().take(PRESUMING_STEPS);
         recent.all(|step| is_known(&record.tasks[step.task]))
-            && record.tasks.iter().filter(is_the_servers).all(is_known)
+            && record.tasks.iter().filter(matters).all(is_known)
     }
 
     /// Whether the test is far past its usual length, with no timer but those of a proven hang.

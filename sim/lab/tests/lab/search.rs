@@ -183,3 +183,26 @@ fn a_stop_at_a_set_time_moves_as_the_stalls_before_it_shrink() {
         assert_eq!(outcome.findings()[0].choices(), 2, "{outcome}");
     }
 }
+
+#[test]
+fn a_ticking_leak_is_proven_at_full_length_only_a_few_times() {
+    for awaits_the_stop in [true, false] {
+        let (seen, own) = Seen::pair();
+        let outcome = lab().explore(server(move |_, stop| {
+            let seen = own.clone();
+            async move {
+                if awaits_the_stop {
+                    stop.await;
+                }
+                tokio::spawn(async move {
+                    for tick in 0.. {
+                        sleep(secs(1)).await;
+                        (tick == 100).then(|| seen.push(()));
+                    }
+                });
+            }
+        }));
+        assert_says(assert_only(&outcome, Kind::Leak), "200 of 200 runs");
+        assert!(seen.sorted().len() < 10, "{}", seen.sorted().len());
+    }
+}
