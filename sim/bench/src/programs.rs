@@ -1,6 +1,6 @@
 //! Builds each simulator's program when it is first needed, runs it, and times it from outside.
 
-use std::collections::BTreeMap;
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::error::Error;
 use std::process::{Command, Stdio};
 use std::time::Instant;
@@ -86,10 +86,10 @@ impl Programs {
             Simulator::Madsim { .. } => ("madsim", Build::Release),
             Simulator::Loom => ("loom", Build::Release),
         };
-        if !self.built.contains_key(&program) {
-            self.built.insert(program, build(program.0, program.1)?);
-        }
-        Ok(&self.built[&program])
+        Ok(match self.built.entry(program) {
+            Entry::Occupied(path) => path.into_mut(),
+            Entry::Vacant(slot) => slot.insert(build(program.0, program.1)?),
+        })
     }
 }
 
