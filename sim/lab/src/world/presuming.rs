@@ -30,7 +30,8 @@ impl World {
             task.ended_at.is_none() && (is_the_servers || self.pacing.stopped_at.is_none())
         };
         let mut recent = record.steps.iter().rev().take(PRESUMING_STEPS);
-        recent.all(|step| is_known(&record.tasks[step.task]))
+        record.steps.len() >= PRESUMING_STEPS
+            && recent.all(|step| is_known(&record.tasks[step.task]))
             && record.tasks.iter().filter(matters).all(is_known)
     }
 
