@@ -14,6 +14,8 @@ pub type Result<T> = std::result::Result<T, Box<dyn Error>>;
 /// A rate is the median of this many samples, each of about so many CPU seconds.
 pub const ROUNDS: usize = 5;
 const SAMPLE_SECONDS: f64 = 0.6;
+/// A search makes two runs to check itself, which would swamp a sample of one.
+const MIN_RUNS: u64 = 20;
 
 pub struct Timed<T> {
     pub answer: T,
@@ -70,7 +72,7 @@ impl Programs {
         loop {
             let seconds = self.repeat(who, work, runs)?.cpu_seconds;
             if seconds > SAMPLE_SECONDS / 10.0 {
-                return Ok((runs as f64 * SAMPLE_SECONDS / seconds).ceil() as u64);
+                return Ok(MIN_RUNS.max((runs as f64 * SAMPLE_SECONDS / seconds).ceil() as u64));
             }
             runs *= 4;
         }

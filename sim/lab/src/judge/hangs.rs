@@ -28,7 +28,7 @@ pub(super) fn hang(record: &Record, rules: &Rules) -> Option<Fault> {
                 time(rules.stop_within)
             ),
         ),
-        _ => return None,
+        _ => return wedged(record),
     };
     let has_company = record
         .nodes
@@ -45,6 +45,30 @@ pub(super) fn hang(record: &Record, rules: &Rules) -> Option<Fault> {
         with_earlier_panics(hang, record)
     } else {
         hang
+    })
+}
+
+/// A client or the scenario may wait for ever at an await, but not inside a poll: no real runtime
+/// could shut down. A server's task that does so is a leak, and a crash leaves locks held.
+fn wedged(record: &Record) -> Option<Fault> {
+    let has_crashed = |node: &Node| node.state == NodeState::Crashed;
+    let mut tasks = record.tasks.iter().enumerate();
+    let (id, task) = tasks.find(|(_, task)| {
+        let role = record.nodes[task.node].role;
+        task.is_wedged && task.ended_at.is_none() && matches!(role, Role::Scenario | Role::Client)
+    })?;
+    if record.nodes.iter().any(has_crashed) {
+        return None;
+    }
+    let headline = format!("{} blocks its thread for ever", record.task_name(id));
+    let is_other = |&other: &TaskId| {
+        let other_task = &record.tasks[other];
+        other != id && other_task.ended_at.is_none() && (other > 0 || other_task.is_wedged)
+    };
+    let others = (0..record.tasks.len()).filter(is_other);
+    Some(Fault {
+        waiting_at: Some(record.step_count),
+        ..Fault::new(Kind::Hang, task.site, headline).about([id].into_iter().chain(others))
     })
 }
 

@@ -58,8 +58,12 @@ impl Futexes {
         woken
     }
 
+    pub(crate) fn waiters(&self) -> impl Iterator<Item = ActorId> {
+        self.queues.values().flatten().copied()
+    }
+
     pub(crate) fn has_waiters(&self) -> bool {
-        self.queues.values().any(|queue| !queue.is_empty())
+        self.waiters().next().is_some()
     }
 
     pub(crate) fn wake_everyone(&mut self) -> Vec<ActorId> {

@@ -70,6 +70,7 @@ impl Machines {
                 ended_at: None,
                 late_by: None,
                 panicked: false,
+                is_wedged: false,
                 timers: (0, 0),
             });
         }

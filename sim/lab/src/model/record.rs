@@ -173,6 +173,8 @@ pub(crate) struct Task {
     /// By how much it outlived its server, injected stalls aside.
     pub(crate) late_by: Option<Millis>,
     pub(crate) panicked: bool,
+    /// The run fell quiet while it waited, inside a poll, on a lock, a std channel or the like.
+    pub(crate) is_wedged: bool,
     /// How many timers it has set, and when the latest is due.
     pub(crate) timers: (u32, Millis),
 }
@@ -199,6 +201,7 @@ impl Task {
             ended_at: None,
             late_by: None,
             panicked: false,
+            is_wedged: false,
             timers: (0, 0),
         }
     }

@@ -25,12 +25,23 @@ fn conclude(state: &mut State) -> Verdict {
     Ok((record, stacks))
 }
 
+fn mark_wedged_tasks(world: &mut World) {
+    for actor in world.kernel.futexes.waiters() {
+        let actor = &world.scheduler.actors[actor];
+        let task = &mut world.record.tasks[actor.task];
+        task.is_wedged |= actor.body == Body::Lane && task.form == Form::Task;
+    }
+}
+
 impl Member {
     pub(super) fn finish(&self, ending: Ending) -> Option<()> {
         let run = &self.run;
         let checks = run.locked(|state| {
             let world = &mut state.world;
             (world.record.ending, world.tasks.current) = (ending, 0);
+            if ending == Ending::Quiet && !state.is_finishing {
+                mark_wedged_tasks(world);
+            }
             if mem::replace(&mut state.is_finishing, true) {
                 world.escaped(
                     0,

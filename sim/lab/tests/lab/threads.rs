@@ -103,6 +103,38 @@ fn a_deadlock_says_who_waits_for_what() {
 }
 
 #[test]
+fn a_deadlock_outside_any_server_is_a_hang_too() {
+    fn lock_both(locks: &[Mutex<()>; 2], first: usize) {
+        let _held = locks[first].lock();
+        thread::sleep(ms(5));
+        drop(locks[1 - first].lock());
+    }
+    for (in_a_client, is_repaired) in [(false, false), (true, false), (false, true), (true, true)] {
+        let outcome = lab().runs(4).explore(move |sim: Sim| async move {
+            let work = async move {
+                let locks = Arc::new([Mutex::new(()), Mutex::new(())]);
+                let own = locks.clone();
+                let closure = spawn_blocking(move || lock_both(&own, usize::from(!is_repaired)));
+                let task = tokio::spawn(async move { lock_both(&locks, 0) });
+                closure.await.unwrap();
+                task.await.unwrap();
+            };
+            match in_a_client {
+                true => drop(sim.client("user", work)),
+                false => work.await,
+            }
+        });
+        if is_repaired {
+            assert_clean(&outcome);
+        } else {
+            let report = assert_only(&outcome, Kind::Hang);
+            assert_says(&report, "blocks its thread for ever");
+            assert_says(&report, "on a Mutex");
+        }
+    }
+}
+
+#[test]
 fn a_closure_can_spin_until_a_task_sets_a_flag() {
     assert_clean(&lab().explore(server(|_, _| async {
         let flag = Arc::new(AtomicBool::new(false));
