@@ -65,7 +65,8 @@ try {
   assert.equal(await hostile.locator("script, img, [onerror]").count(), 0);
   assert.match(await hostile.title(), /^panic: .*<\/title>/);
   for (const selector of ["h1", "dl", "header b >> nth=-1", ".is-note", "pre"]) {
-    assert.match(await hostile.textContent(selector), /<script>document\.title=.*\]\]>&amp;/, selector);
+    // The text report wraps long labels.
+    assert.match(await hostile.textContent(selector), /<script>document\.title=.*\]\]>&amp;/s, selector);
   }
   assert.ok(await hostile.evaluate(() => document.documentElement.scrollWidth <= innerWidth), "long labels fit");
   console.log("3 pages look right in Chromium");
