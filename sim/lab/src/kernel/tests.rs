@@ -57,22 +57,9 @@ impl Machines {
                 must_finish: false,
                 error: None,
             });
-            record.tasks.push(Task {
-                key: Key::SCENARIO.child(id as u32),
-                node: id,
-                parent: None,
-                site: Site::caller(),
-                form: Form::Task,
-                name: None,
-                offspring: 0,
-                side_offspring: 0,
-                started_at: 0,
-                ended_at: None,
-                late_by: None,
-                panicked: false,
-                is_wedged: false,
-                timers: (0, 0),
-            });
+            let key = Key::SCENARIO.child(id as u32);
+            let task = Task::new(key, id, None, Site::caller(), Form::Task, 0);
+            record.tasks.push(task);
         }
         let scheduler = Scheduler::new(Box::<Script>::default(), Profile::Calm);
         Self {

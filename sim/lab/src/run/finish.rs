@@ -39,9 +39,6 @@ impl Member {
         let checks = run.locked(|state| {
             let world = &mut state.world;
             (world.record.ending, world.tasks.current) = (ending, 0);
-            if ending == Ending::Quiet && !state.is_finishing {
-                mark_wedged_tasks(world);
-            }
             if mem::replace(&mut state.is_finishing, true) {
                 world.escaped(
                     0,
@@ -49,6 +46,8 @@ impl Member {
                     "It waits for a lock or thread that nothing will release.",
                     None,
                 );
+            } else if ending == Ending::Quiet {
+                mark_wedged_tasks(world);
             }
             // After a panic, the state that they would check means nothing.
             let is_wanted = !state.at_end.is_empty()
