@@ -64,10 +64,12 @@ try {
   const hostile = await open("hostile");
   assert.equal(await hostile.locator("script, img, [onerror]").count(), 0);
   assert.match(await hostile.title(), /^panic: .*<\/title>/);
-  for (const selector of ["h1", "dl", "header b >> nth=-1", ".is-note", "pre"]) {
-    // The text report wraps long labels.
-    assert.match(await hostile.textContent(selector), /<script>document\.title=.*\]\]>&amp;/s, selector);
+  const label = /<script>document\.title=.*\]\]>&amp;/;
+  for (const selector of ["h1", "dl", "header b >> nth=-1", ".is-note"]) {
+    assert.match(await hostile.textContent(selector), label, selector);
   }
+  // Only the text report wraps long labels.
+  assert.match(await hostile.textContent("pre"), new RegExp(label, "s"));
   assert.ok(await hostile.evaluate(() => document.documentElement.scrollWidth <= innerWidth), "long labels fit");
   console.log("3 pages look right in Chromium");
 } finally {
