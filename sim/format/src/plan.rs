@@ -126,8 +126,6 @@ pub type ShrinkPath = Vec<bool>;
 /// The kind of run that a plan is for, so that a token needs no settings beside it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Mode {
-    /// It is from a `v1` token, and is scheduled as the first release would have.
-    pub first_release: bool,
     /// It runs in a process of its own.
     pub isolated: bool,
     /// Actors can lose their turn in the middle of a poll.

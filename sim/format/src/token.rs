@@ -1,7 +1,8 @@
-//! The replay token: `v2.` and then base32, of LEB128 numbers and a 16-bit checksum.
+//! The replay token: `v3.` and then base32, of LEB128 numbers and a 16-bit checksum.
 //!
 //! The numbers are the scenario, the digest, the entropy, the input seed, the mode, the kind of
-//! finding and the digest of the lead-up, and then tagged items. `v1.` lacks the last three.
+//! finding and the digest of the lead-up, and then tagged items. `v1.` lacks the last three, and
+//! each version has kinds of item that those before it lack.
 
 use std::fmt;
 use std::str::FromStr;
@@ -11,16 +12,18 @@ use data_encoding::BASE32_DNSSEC as BASE32;
 use crate::hash::hash;
 use crate::plan::{Choice, Decision, Key, Mode, Plan, Point, Position};
 
-const FIRST_PREFIX: &str = "v1.";
-const PREFIX: &str = "v2.";
+/// The version of the tokens that this release writes.
+pub const VERSION: u8 = 3;
 const LAND_BEFORE: u64 = 16;
 const LAND_IDLE: u64 = 17;
 const SHRUNK_INPUT: u64 = 18;
 const DAMAGED: &str = "it is cut short or mistyped";
 
 /// One run of one scenario. It prints and parses as the text that reports show.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Token {
+    /// The version that it was written in, and prints in.
+    pub version: u8,
     /// Which lab test it belongs to.
     pub scenario: u32,
     /// A digest of the failing run, to tell when the code has changed under the token.
@@ -42,7 +45,7 @@ impl fmt::Display for Token {
             plan.entropy,
             plan.input_seed,
         ];
-        if !plan.mode.first_release {
+        if self.version > 1 {
             let bits = flags(&mut plan.mode.clone()).map(|flag| *flag);
             numbers.extend([pack(&bits), self.finding.into(), self.lead_up.into()]);
         }
@@ -71,12 +74,7 @@ impl fmt::Display for Token {
             bytes.push(number as u8);
         }
         bytes.extend(checksum(&bytes));
-        let prefix = if plan.mode.first_release {
-            FIRST_PREFIX
-        } else {
-            PREFIX
-        };
-        write!(f, "{prefix}{}", BASE32.encode(&bytes))
+        write!(f, "v{}.{}", self.version, BASE32.encode(&bytes))
     }
 }
 
@@ -85,18 +83,18 @@ impl FromStr for Token {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let text = text.to_ascii_lowercase();
-        let first = text.strip_prefix(FIRST_PREFIX);
-        let Some(body) = first.or(text.strip_prefix(PREFIX)) else {
+        let has_prefix = |version| Some((version, text.strip_prefix(&format!("v{version}."))?));
+        let Some((version, body)) = (1..=VERSION).find_map(has_prefix) else {
             return Err(if looks_like_token(&text) {
-                "this release reads only v1 and v2 tokens; upgrade lastorders"
+                "this release reads only v1 to v3 tokens; upgrade lastorders"
             } else {
-                "a token starts with `v1.` or `v2.`"
+                "a token starts with its version, such as `v3.`"
             });
         };
         let bytes = BASE32.decode(body.as_bytes()).map_err(|_| DAMAGED)?;
         match bytes.split_last_chunk() {
             Some((numbers, sum)) if *sum == checksum(numbers) => {
-                Numbers(numbers).token(first.is_some()).ok_or(DAMAGED)
+                Numbers(numbers).token(version).ok_or(DAMAGED)
             }
             _ => Err(DAMAGED),
         }
@@ -148,16 +146,15 @@ impl Numbers<'_> {
         None
     }
 
-    fn token(mut self, first_release: bool) -> Option<Token> {
+    fn token(mut self, version: u8) -> Option<Token> {
         let (scenario, digest) = (self.next()?, self.next()?);
         let mut plan = Plan {
             entropy: self.next()?,
             input_seed: self.next()?,
             ..Plan::default()
         };
-        plan.mode.first_release = first_release;
         let (mut finding, mut lead_up) = (0, 0);
-        if !first_release {
+        if version > 1 {
             let bits: u16 = self.next()?;
             for (bit, flag) in flags(&mut plan.mode).into_iter().enumerate() {
                 *flag = bits >> bit & 1 == 1;
@@ -173,6 +170,7 @@ impl Numbers<'_> {
             }
         }
         Some(Token {
+            version,
             scenario,
             digest,
             finding,
@@ -234,15 +232,13 @@ mod tests {
         let mut choices = Decision::ALL.map(depart)[..6].to_vec();
         choices.extend([Position::Before { key, nth: 1 }, Position::Idle(25)].map(land));
         Token {
+            version: 1,
             scenario: 77,
             digest: 9,
             finding: 0,
             lead_up: 0,
             plan: Plan {
-                mode: Mode {
-                    first_release: true,
-                    ..Mode::default()
-                },
+                mode: Mode::default(),
                 entropy: u64::MAX,
                 input_seed: 5,
                 shrunk_inputs: vec![(key, (0..9).map(|n| n % 3 == 0).collect())],
@@ -262,23 +258,23 @@ mod tests {
     fn every_mode_survives_a_token() {
         for bit in 0..9 {
             let mut token = Token {
+                version: VERSION,
                 finding: 3,
                 lead_up: 999,
                 ..sample()
             };
-            token.plan.mode = Mode::default();
             *flags(&mut token.plan.mode)[bit] = true;
-            assert!(token.to_string().starts_with(PREFIX));
+            assert!(token.to_string().starts_with("v3."));
             assert_eq!(token.to_string().parse(), Ok(token));
         }
     }
 
     #[test]
     fn damage_is_refused() {
-        for length in PREFIX.len()..STORED.len() {
+        for length in "v1.".len()..STORED.len() {
             assert_eq!(STORED[..length].parse::<Token>(), Err(DAMAGED));
         }
-        assert!("v3.00".parse::<Token>().unwrap_err().contains("upgrade"));
+        assert!("v4.00".parse::<Token>().unwrap_err().contains("upgrade"));
         assert!(
             "héllo"
                 .parse::<Token>()

@@ -208,7 +208,9 @@ fn replay(text: &str, workspace: &Path) -> Result<Vec<Token>, String> {
             (Ok(tokens), _) if !tokens.is_empty() => Ok(tokens),
             (_, Err(why)) if looks_like_token(text) => Err(format!("not a replay token: {why}")),
             (Err(why), _) => Err(why),
-            _ => Err("there is no such file, and a token starts with `v1.` or `v2.`".into()),
+            _ => Err(
+                "there is no such file, and a token starts with its version, such as `v3.`".into(),
+            ),
         };
     };
     let cases = saved::read(&file)?;

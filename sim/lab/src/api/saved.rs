@@ -4,7 +4,7 @@ use std::path::Path;
 
 use lastorders_format::saved;
 use lastorders_format::text::printable;
-use lastorders_format::token::Token;
+use lastorders_format::token::{Token, VERSION};
 
 use super::session::Session;
 use crate::model::{EventKind, Kind, Record};
@@ -44,9 +44,7 @@ impl Session<'_> {
             .count()
         {
             0 if now.digest == token.digest => None,
-            0 if now.lead_up == token.lead_up || token.plan.mode.first_release => {
-                Some(Change::Aftermath)
-            }
+            0 if now.lead_up == token.lead_up || token.version == 1 => Some(Change::Aftermath),
             0 => Some(Change::LeadUp),
             missed => Some(Change::ChoicesMissed(missed)),
         }
@@ -80,6 +78,38 @@ impl Session<'_> {
         Ok(outcome.findings.len() > before)
     }
 
+    /// If the token no longer fits and its run has lost its finding, searches near it for that.
+    /// Returns whether it was found.
+    fn report_near(
+        &self,
+        token: &Token,
+        record: &Record,
+        origin: &Origin,
+        outcome: &mut Outcome,
+    ) -> Result<bool, String> {
+        let rules = &self.workers.setup.rules;
+        let is_alike = |kind: Kind| match token.finding {
+            0 => kind != Kind::Uncontrolled,
+            saved => kind as u8 + 1 == saved,
+        };
+        let is_it = |record: &Record| {
+            let mut faults = record.faults.iter();
+            faults.any(|fault| is_alike(fault.id.kind) && !record.is_allowed(fault, rules))
+        };
+        if self.change(token, record).is_none() || is_it(record) {
+            return Ok(false);
+        }
+        let found = search_near(&self.workers, &self.budget, &token.plan, record, is_it)?;
+        let Some(found) = found else {
+            return Ok(false);
+        };
+        let mut tally = Tally::default();
+        tally.add(1, found, &self.workers);
+        self.report_suspects(&mut tally, Some(origin), true, outcome)?;
+        outcome.runs += 1;
+        Ok(true)
+    }
+
     pub(super) fn replay_tokens(
         &self,
         tokens: &[Token],
@@ -102,6 +132,14 @@ impl Session<'_> {
                 },
             )?;
             let change = self.change(token, &record);
+            if token.version < VERSION
+                && self.report_near(token, &record, &Origin::Replay, outcome)?
+            {
+                outcome.notes.push(
+                    "the token is from an earlier release. Its finding was found near it, and has a fresh token".into(),
+                );
+                continue;
+            }
             let is_output = |kind| matches!(kind, EventKind::Print | EventKind::Log);
             let output: Vec<_> = record
                 .events
@@ -171,38 +209,15 @@ impl Session<'_> {
             self.rerun(token, &Care::default())?,
         );
         let change = self.change(token, &record);
-        let is_it = |record: &Record| {
-            let is_alike = |kind: Kind| match token.finding {
-                0 => !matches!(kind, Kind::Uncontrolled),
-                saved => kind as u8 + 1 == saved,
-            };
-            record.faults.iter().any(|fault| {
-                is_alike(fault.id.kind)
-                    && !self
-                        .workers
-                        .setup
-                        .rules
-                        .allows(fault.id.kind, Some(fault.id.site))
-            })
-        };
-        let is_lost = change.is_some() && !is_it(&record);
-        let found = is_lost
-            .then(|| search_near(&self.workers, &self.budget, &token.plan, &record, is_it))
-            .transpose()?
-            .flatten();
-        if self.report(record, &origin, outcome)? {
-            return Ok(());
-        }
-        if let Some(found) = found {
-            let mut tally = Tally::default();
-            tally.add(1, found, &self.workers);
-            self.report_suspects(&mut tally, Some(&origin), true, outcome)?;
+        if self.report_near(token, &record, &origin, outcome)? {
             outcome.notes.push(format!("the saved case at {place} no longer fitted the code, but its finding was found near it"));
             if self.save(outcome) && !self.env.in_ci {
                 saved::remove(&self.env.workspace.join(file), &token.to_string())
                     .map_err(|error| format!("cannot refresh {place}: {error}"))?;
             }
-        } else if let Some(change @ (Change::LeadUp | Change::ChoicesMissed(_))) = change {
+        } else if !self.report(record, &origin, outcome)?
+            && let Some(change @ (Change::LeadUp | Change::ChoicesMissed(_))) = change
+        {
             outcome.notes.push(format!("the saved case at {place} has lapsed. It {change}, and its finding is not near it; you can delete it"));
         }
         Ok(())

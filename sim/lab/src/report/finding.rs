@@ -3,7 +3,7 @@ use std::path::Path;
 
 use lastorders_format::report;
 use lastorders_format::text::{clipped, counted, grouped, printable, time};
-use lastorders_format::token::Token;
+use lastorders_format::token::{self, Token};
 
 use super::text::{WIDTH, width, wrapped, write_fact};
 use super::{Identity, json, tasks, timeline, wait_sites};
@@ -36,6 +36,7 @@ pub(crate) enum Origin {
 
 pub(crate) fn token_for(identity: &Identity, record: &Record, kind: Option<Kind>) -> Token {
     Token {
+        version: token::VERSION,
         scenario: identity.code,
         digest: record.digest as u16,
         finding: kind.map_or(0, |kind| kind as u8 + 1),

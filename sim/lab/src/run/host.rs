@@ -38,13 +38,6 @@ impl Member {
         on_a_lock: bool,
     ) -> Option<bool> {
         let timeout = timeout.map(millis);
-        let run = &self.run;
-        if let Some(time) = timeout.filter(|_| run.mode.first_release && self.is_carrier) {
-            // The first release let nothing else run while a task blocked.
-            run.locked(|state| state.world.scheduler.advance_to(state.world.now() + time));
-            run.clock.fetch_add(time, Relaxed);
-            return Some(false);
-        }
         self.note_blocked();
         let timed_out = self.pause(|state, actor| {
             address
@@ -124,9 +117,6 @@ impl Host for Member {
     }
 
     fn yield_now(&self) {
-        if self.is_carrier && self.run.mode.first_release {
-            return;
-        }
         self.note_blocked();
         if self.pause(|_, _| Pause::Yielded).is_none() {
             self.park_for_ever();

@@ -35,8 +35,7 @@ impl Member {
     }
 
     pub(super) fn end_redirect(&self) {
-        if !self.run.mode.first_release
-            && self.poll.get().redirected.is_none()
+        if self.poll.get().redirected.is_none()
             && let Ok(mut entered) = self.entered.try_borrow_mut()
         {
             entered.end_redirect();

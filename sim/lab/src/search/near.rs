@@ -24,9 +24,7 @@ pub(crate) fn search_near(
     passed: &Record,
     is_it: impl Fn(&Record) -> bool,
 ) -> Result<Option<Record>, String> {
-    let mut old = old.clone();
-    old.mode.first_release = false;
-    let renamed = renamings(&old, passed);
+    let renamed = renamings(old, passed);
     let reseeded = |plan: &Plan| {
         Vec::from_iter((0..ENTROPIES).map(|entropy| Plan {
             entropy,

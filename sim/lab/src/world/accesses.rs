@@ -13,7 +13,7 @@ const FIRST_NODE: usize = 2;
 impl World {
     /// Whether `actor` loses its turn here (E4).
     pub(crate) fn switches_at(&mut self, actor: ActorId, place: u32) -> bool {
-        if self.is_tearing_down() || self.mode().first_release {
+        if self.is_tearing_down() {
             return false;
         }
         // Tasks from one spawn site share their other checkpoints, as they do those of atomics.

@@ -203,9 +203,7 @@ impl World {
         lane.is_out = true;
         lane.needs_service &= visit != Visit::Serve;
         // Whatever a timer's waker does happens on its lane's node.
-        if self.record.tasks[self.tasks.current].node != self.scheduler.actors[id].node
-            && !self.mode().first_release
-        {
+        if self.record.tasks[self.tasks.current].node != self.scheduler.actors[id].node {
             self.tasks.current = self.record.nodes[self.scheduler.actors[id].node].root;
         }
         Some(Next::Visit(id, visit))

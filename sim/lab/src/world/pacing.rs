@@ -175,13 +175,7 @@ impl World {
         };
         let steps = match self.rules.is_test {
             true if due < OVERTIME => TEST_OVERTIME_STEPS,
-            false
-                if is_last_deadline
-                    && !self.mode().first_release
-                    && record.tasks.iter().any(is_awaited) =>
-            {
-                OVERTIME_STEPS
-            }
+            false if is_last_deadline && record.tasks.iter().any(is_awaited) => OVERTIME_STEPS,
             _ => return false,
         };
         record.step_count - *self.pacing.overtime_from.get_or_insert(record.step_count) < steps
@@ -240,25 +234,21 @@ impl World {
             return Some(next);
         }
         let spin = &mut self.pacing.spin;
-        if is_exhausted
-            && (mode.first_release || spin.jumps >= MAX_JUMPS || spin.time > self.rules.horizon)
-        {
+        if is_exhausted && (spin.jumps >= MAX_JUMPS || spin.time > self.rules.horizon) {
             self.record.ends_search = Some("tasks spin".into());
             return Some(Next::Finish(Ending::Spin));
         }
-        if !mode.first_release {
-            let jumps = is_exhausted || mode.impatient;
-            let until = due
-                .min(now + if jumps { spin.time.max(1) } else { 1 })
-                .max(now);
-            (spin.time, spin.jumps) = (
-                spin.time + until - now,
-                spin.jumps + u32::from(is_exhausted),
-            );
-            // No deadline is charged for it, as the cost of a poll is the lab's own guess.
-            self.scheduler.clock.stall_until(until);
-            self.scheduler.advance_to(until);
-        }
+        let jumps = is_exhausted || mode.impatient;
+        let until = due
+            .min(now + if jumps { spin.time.max(1) } else { 1 })
+            .max(now);
+        (spin.time, spin.jumps) = (
+            spin.time + until - now,
+            spin.jumps + u32::from(is_exhausted),
+        );
+        // No deadline is charged for it, as the cost of a poll is the lab's own guess.
+        self.scheduler.clock.stall_until(until);
+        self.scheduler.advance_to(until);
         self.offer_signals(Some(now))
     }
 }

@@ -120,12 +120,6 @@ impl World {
 
     pub(crate) fn wake(&mut self, address: usize, count: u32) -> u32 {
         self.touch_word(address);
-        // The first release woke every waiter whose word had changed.
-        let count = if self.mode().first_release {
-            u32::MAX
-        } else {
-            count
-        };
         let woken = self.in_kernel(|kernel, caller| kernel.futexes.wake(caller, address, count));
         self.turns.unblocked.extend(&woken);
         woken.len() as u32
@@ -204,7 +198,7 @@ impl World {
         } else {
             0
         };
-        let is_spinning = *yields > PATIENT_YIELDS && !self.mode().first_release;
+        let is_spinning = *yields > PATIENT_YIELDS;
         match pause {
             Pause::Yielded if is_spinning || self.scheduler.explores => {
                 self.scheduler.enqueue_plainly(id, true)

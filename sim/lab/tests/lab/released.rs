@@ -1,4 +1,4 @@
-//! Tokens that the first release wrote go on replaying to the very same run.
+//! Tokens that earlier releases wrote still lead to their findings, mostly by the very same run.
 //!
 //! Each scenario fails in every run, so the files in `released/` can hold unshrunk runs, with
 //! every kind of choice in them.
@@ -27,7 +27,7 @@ where
 }
 
 #[test]
-#[ignore = "run by `replay_as_they_did`"]
+#[ignore = "run by `lead_to_their_findings`"]
 fn tasks() {
     explore(Profile::Ci, |sim| async move {
         let workers = sim.draw(1..4_u64);
@@ -56,7 +56,7 @@ fn tasks() {
 }
 
 #[test]
-#[ignore = "run by `replay_as_they_did`"]
+#[ignore = "run by `lead_to_their_findings`"]
 fn pipes() {
     explore(Profile::Jitter, |sim| async move {
         let (mut near, far) = sim.pipe(8);
@@ -83,7 +83,7 @@ fn pipes() {
 }
 
 #[test]
-#[ignore = "run by `replay_as_they_did`"]
+#[ignore = "run by `lead_to_their_findings`"]
 fn tcp() {
     explore(Profile::Jitter, |sim| async move {
         let own = sim.clone();
@@ -122,7 +122,7 @@ fn tcp() {
 }
 
 #[test]
-#[ignore = "run by `replay_as_they_did`"]
+#[ignore = "run by `lead_to_their_findings`"]
 fn closures() {
     explore(Profile::Jitter, |sim| async move {
         sim.server("server", |stop| async move {
@@ -150,26 +150,27 @@ fn closures() {
     });
 }
 
+/// How many of the scenario's tokens of that version take another course. Each must still fail.
+fn changed(version: &str, scenario: &str) -> usize {
+    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/lab/released");
+    let file = format!("{folder}/{version}/{scenario}.txt");
+    let output = Command::new(std::env::current_exe().unwrap())
+        .args([&format!("released::{scenario}"), "--ignored", "--nocapture"])
+        .env("LASTORDERS_REPLAY", &file)
+        .output()
+        .unwrap();
+    let text = String::from_utf8(output.stdout).unwrap();
+    let tokens = std::fs::read_to_string(file).unwrap().lines().count();
+    // The first release woke every waiter of a condition variable, which hid a hang in `closures`.
+    let count = |kind| text.matches(&format!("\n{kind}: ")).count();
+    assert_eq!(count("broken-promise") + count("hang"), tokens, "{text}");
+    text.matches("no longer fits").count() + text.matches("has a fresh token").count()
+}
+
 #[test]
-fn replay_as_they_did() {
-    // That release followed a reset with a FIN. Without it, two of the TCP runs end a little sooner.
-    for (scenario, changed) in [("tasks", 0), ("pipes", 0), ("tcp", 2), ("closures", 0)] {
-        let file = format!(
-            "{}/tests/lab/released/{scenario}.txt",
-            env!("CARGO_MANIFEST_DIR")
-        );
-        let output = Command::new(std::env::current_exe().unwrap())
-            .args([&format!("released::{scenario}"), "--ignored", "--nocapture"])
-            .env("LASTORDERS_REPLAY", &file)
-            .output()
-            .unwrap();
-        let text = String::from_utf8(output.stdout).unwrap();
-        let tokens = std::fs::read_to_string(file).unwrap().lines().count();
-        assert_eq!(
-            text.matches("no longer fits").count(),
-            changed,
-            "{scenario}"
-        );
-        assert_eq!(text.matches("\nbroken-promise: ").count(), tokens, "{text}");
-    }
+fn lead_to_their_findings() {
+    let scenarios = ["tasks", "pipes", "tcp", "closures"];
+    let counts = ["v1", "v2"].map(|version| scenarios.map(|scenario| changed(version, scenario)));
+    // Where no thread or socket takes part, the last release's runs repeat step for step.
+    assert_eq!(counts[1][..2], [0, 0], "{counts:?}");
 }
