@@ -10,6 +10,7 @@ use tokio::runtime::Builder;
 
 use super::Lab;
 use super::env::{Env, Hunt};
+use crate::model::Genre;
 use crate::report::Outcome;
 use crate::run::{Subject, Test, TestFuture, outcome_of};
 
@@ -43,7 +44,7 @@ pub fn scenario_lab() -> Lab {
 /// The settings of a test that has no `Sim`.
 pub fn test_lab() -> Lab {
     let mut lab = scenario_lab().horizon(TEST_HORIZON).runs(TEST_RUNS);
-    lab.rules.is_test = true;
+    lab.rules.genre = Genre::Test;
     lab
 }
 
@@ -78,7 +79,7 @@ pub fn explore_test<F>(mut lab: Lab, body: fn() -> F) -> Outcome
 where
     F: Future<Output: Termination> + 'static,
 {
-    lab.rules.is_test = true;
+    lab.rules.genre = Genre::Test;
     let (lab, test) = prepare(lab, Runtime::default(), Builder::new_current_thread, body);
     lab.conduct(
         Subject::Test(Arc::new(test)),

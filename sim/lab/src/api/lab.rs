@@ -11,7 +11,7 @@ use super::env::{Env, Hunt};
 use super::session::Session;
 use super::sim::erase;
 use super::{Finish, Sim};
-use crate::model::{Kind, Mode, Profile, Rules, Site, millis};
+use crate::model::{Genre, Kind, Mode, Profile, Rules, Site, millis};
 use crate::report::{Context, Identity, Outcome, count_passed_check};
 use crate::run::{Member, Setup, Subject, ensure_control, is_instrumented};
 use crate::search::{Budget, Exhaustive, Nursery, UNLIMITED, Workers, serve_parent};
@@ -273,7 +273,7 @@ impl Lab {
         let env = Env::read()?;
         let identity = &Identity::new(env.package.clone(), self.name.as_deref(), type_name);
         // A hunt is for tests with no `Sim`, and must save no case in the user's files.
-        if env.hunt.is_some() && !self.rules.is_test {
+        if env.hunt.is_some() && self.rules.genre == Genre::Scenario {
             let mut outcome = Outcome::new(identity);
             outcome.skipped = true;
             return Ok(outcome);
@@ -347,7 +347,7 @@ impl Lab {
             .parallel
             .or(self.parallel)
             .unwrap_or(self.is_multi_thread);
-        let is_test = self.rules.is_test;
+        let is_test = self.rules.genre == Genre::Test;
         Mode {
             isolated: self.isolate.unwrap_or(is_test),
             parallel,

@@ -3,7 +3,7 @@
 use lastorders_format::text::counted;
 
 use super::env::Env;
-use crate::model::{Fault, FaultId, Kind};
+use crate::model::{Fault, FaultId, Genre, Kind};
 use crate::report::{Context, Finding, LiveReport, Origin, Outcome};
 use crate::run::is_instrumented;
 use crate::search::{Budget, Case, Suspect, Tally, Workers, investigate, probe, search};
@@ -101,7 +101,8 @@ impl Session<'_> {
             return Ok(tally.needs_process);
         }
         (outcome.seed, outcome.cut_short) = (Some(self.budget.seed), tally.cut_short.clone());
-        outcome.is_isolated = self.workers.mode.isolated && !self.workers.setup.rules.is_test;
+        outcome.is_isolated =
+            self.workers.mode.isolated && self.workers.setup.rules.genre == Genre::Scenario;
         self.report_suspects(&mut tally, None, true, outcome)?;
         self.report_labels(&mut tally, outcome);
         let has = |kind| {
@@ -134,12 +135,14 @@ impl Session<'_> {
             self.workers.mode,
         );
         let places = match (mode.parallel, mode.instrumented) {
-            _ if self.workers.setup.rules.is_test => "between the threads of the test's runtime",
+            _ if self.workers.setup.rules.genre == Genre::Test => {
+                "between the threads of the test's runtime"
+            }
             (true, true) => "at any atomic operation",
             (true, false) => "at awaits, spawns, wakes and system calls",
             (false, _) => "at awaits",
         };
-        let selects = match self.workers.setup.rules.is_test {
+        let selects = match self.workers.setup.rules.genre == Genre::Test {
             true => "one order of each select!",
             false => {
                 "every landing of the stop, and every start of a task's select! of up to 6 branches"

@@ -3,12 +3,12 @@
 use lastorders_format::text::clipped;
 
 use super::has_settled;
-use crate::model::{CaveatKind, NodeState, Record, Role, Rules};
+use crate::model::{CaveatKind, NodeState, Record, Role};
 
 /// A task that has set this many timers is a heartbeat, which has shown what its next beat does.
 const HEARTBEAT_TIMERS: u32 = 3;
 
-pub(super) fn add(record: &mut Record, rules: &Rules) {
+pub(super) fn add(record: &mut Record) {
     if !has_settled(record) {
         return;
     }
@@ -29,7 +29,7 @@ pub(super) fn add(record: &mut Record, rules: &Rules) {
             _ => {}
         }
     }
-    let Some(horizon) = record.met_horizon_at.filter(|_| !rules.is_test) else {
+    let Some(horizon) = record.met_horizon_at.filter(|_| record.policy.has_stop()) else {
         return;
     };
     for id in 0..record.tasks.len() {

@@ -3,7 +3,9 @@
 use lastorders_format::text::{grouped, time};
 
 use super::mishaps::with_earlier_panics;
-use crate::model::{Ending, Fault, Kind, Node, NodeId, NodeState, Record, Role, Rules, TaskId};
+use crate::model::{
+    Ending, Fault, Kind, Node, NodeId, NodeState, Panics, Record, Role, Rules, TaskId,
+};
 
 pub(super) fn hang(record: &Record, rules: &Rules) -> Option<Fault> {
     let is_stuck = |node: &Node| match node.role {
@@ -13,8 +15,8 @@ pub(super) fn hang(record: &Record, rules: &Rules) -> Option<Fault> {
     let node = record.nodes.iter().position(is_stuck);
     let mut hang = match (record.ending, node) {
         (Ending::Spin, _) => spinning(record, rules),
-        (Ending::Quiet, Some(_)) if rules.is_test => stuck(record, 0, "never returns"),
-        (Ending::Deadline | Ending::KnownHang, Some(_)) if rules.is_test => stuck(
+        (Ending::Quiet, Some(_)) if !record.policy.has_stop() => stuck(record, 0, "never returns"),
+        (Ending::Deadline | Ending::KnownHang, Some(_)) if !record.policy.has_stop() => stuck(
             record,
             0,
             &format!("has not returned after {}", time(record.ended_at)),
@@ -41,7 +43,7 @@ pub(super) fn hang(record: &Record, rules: &Rules) -> Option<Fault> {
         hang = hang.fact("advice", advice);
     }
     hang.waiting_at = Some(record.step_count);
-    Some(if rules.is_test {
+    Some(if record.policy.panics == Panics::Roots {
         with_earlier_panics(hang, record)
     } else {
         hang

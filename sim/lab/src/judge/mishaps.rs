@@ -1,7 +1,7 @@
 //! Panics, errors, deaths and escapes.
 
 use super::Stacks;
-use crate::model::{Fault, Kind, Mishap, Panicked, Record, Rules, TaskId};
+use crate::model::{Fault, Kind, Mishap, Panicked, Panics, Record, Rules, TaskId};
 
 /// A message with one of these only passes on an earlier panic.
 const ECHOES: [&str; 6] = [
@@ -58,7 +58,9 @@ pub(super) fn panics(record: &Record, rules: &Rules, stacks: &Stacks) -> Vec<Fau
     for mishap in &record.mishaps {
         let (fault, message) = match mishap {
             // As under `#[tokio::test]`, a test fails only by its own panic.
-            Mishap::Panic(task, _) if rules.is_test && *task != 0 => continue,
+            Mishap::Panic(task, _) if record.policy.panics == Panics::Roots && *task != 0 => {
+                continue;
+            }
             Mishap::Panic(
                 _,
                 Panicked {
@@ -92,7 +94,7 @@ pub(super) fn panics(record: &Record, rules: &Rules, stacks: &Stacks) -> Vec<Fau
             faults.push(fault.fact("message", message));
         }
     }
-    if rules.is_test {
+    if record.policy.panics == Panics::Roots {
         faults = faults
             .into_iter()
             .map(|fault| with_earlier_panics(fault, record))

@@ -13,7 +13,9 @@ mod tests;
 use std::collections::BTreeMap;
 
 pub(crate) use self::mishaps::has_reportable_panic;
-use crate::model::{Ending, Fault, Form, Mishap, NodeState, Record, Role, Rules, Stack, StackId};
+use crate::model::{
+    Ending, Fault, Form, Mishap, NodeState, Panics, Record, Role, Rules, Stack, StackId,
+};
 
 pub(crate) type Stacks = BTreeMap<StackId, Stack>;
 
@@ -27,7 +29,7 @@ pub(crate) fn judge(record: &mut Record, rules: &Rules, stacks: &Stacks) {
         }
     }
     record.faults = faults(record, rules, stacks);
-    caveats::add(record, rules);
+    caveats::add(record);
 }
 
 pub(crate) fn faults(record: &Record, rules: &Rules, stacks: &Stacks) -> Vec<Fault> {
@@ -66,7 +68,7 @@ pub(crate) fn stacks_needed(record: &Record, rules: &Rules) -> Vec<StackId> {
         .filter_map(|(id, task)| match task.form {
             Form::Thread(stack)
                 if survivors::offence(record, rules, id).is_some()
-                    || task.panicked && !rules.is_test =>
+                    || task.panicked && record.policy.panics == Panics::Anyones =>
             {
                 Some(stack)
             }
@@ -74,7 +76,7 @@ pub(crate) fn stacks_needed(record: &Record, rules: &Rules) -> Vec<StackId> {
         });
     let calls = record.mishaps.iter().filter_map(|mishap| match mishap {
         Mishap::Escape { stack, .. } => *stack,
-        Mishap::Panic(_, panic) if !rules.is_test => panic.stack,
+        Mishap::Panic(_, panic) if record.policy.panics == Panics::Anyones => panic.stack,
         _ => None,
     });
     threads.chain(calls).collect()

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use lastorders_format::text::time;
 
 use crate::model::{
-    Fault, Form, Kind, NodeState, Record, Role, Rules, Task, TaskId, dependency_path,
+    Fault, Form, Kind, Lifespan, NodeState, Record, Role, Rules, Task, TaskId, dependency_path,
 };
 
 /// How `id` did wrong by its server or test, if it did.
@@ -23,7 +23,7 @@ pub(super) fn offence(record: &Record, rules: &Rules, id: TaskId) -> Option<Kind
             .is_some_and(is_too_late)
             .then_some(Kind::Outlived),
         // The test's runtime drops its tasks and joins its own threads as it goes.
-        Role::Test if record.plan.mode.leaks => {
+        Role::Test if record.policy.lifespan == Lifespan::UntilRootSettles => {
             let was_dropped = task.late_by.is_some() && !matches!(task.form, Form::Thread(_));
             (task.ended_at.is_none() || was_dropped).then_some(Kind::Leak)
         }

@@ -222,7 +222,7 @@ impl Kernel {
         let Some(file) = self.listener_for(caller, end.peer()) else {
             if let Address::Inet(to) = self.side(end).address
                 && !self.names.ever_bound.contains(&to.port())
-                && caller.record.plan.mode.hunted
+                && caller.record.policy.notes_refusals
             {
                 caller.caveat(CaveatKind::NothingListens, to);
             }

@@ -5,9 +5,7 @@ use std::net::SocketAddr;
 use lastorders_os::{Address, Call, Errno, Family, Fd, Reply, Sink, SocketKind, SocketOption};
 
 use super::{Caller, Kernel, Outcome};
-use crate::model::{
-    CaveatKind, Form, Key, Node, NodeId, NodeState, Profile, Record, Role, Site, Task,
-};
+use crate::model::{CaveatKind, Form, Key, Node, NodeId, NodeState, Record, Role, Site, Task};
 use crate::sched::{Due, Scheduler, Script};
 
 const APP: NodeId = 0;
@@ -61,7 +59,7 @@ impl Machines {
             let task = Task::new(key, id, None, Site::caller(), Form::Task, 0);
             record.tasks.push(task);
         }
-        let scheduler = Scheduler::new(Box::<Script>::default(), Profile::Calm);
+        let scheduler = Scheduler::new(Box::<Script>::default(), Default::default());
         Self {
             kernel,
             scheduler,

@@ -3,6 +3,7 @@
 mod event;
 mod fault;
 mod kind;
+mod policy;
 mod proven;
 mod record;
 mod rng;
@@ -16,6 +17,9 @@ pub(crate) use lastorders_format::plan::{Choice, Decision, Key, Mode, Plan, Poin
 pub(crate) use self::event::{Event, EventKind};
 pub(crate) use self::fault::{Caveat, CaveatKind, Fault, FaultId, Mishap, Panicked};
 pub use self::kind::Kind;
+pub(crate) use self::policy::{
+    Delays, Executor, Genre, Lifespan, Network, Panics, Policy, Switching,
+};
 pub(crate) use self::proven::Proven;
 pub(crate) use self::record::{
     Ending, Fate, Fork, Form, Input, Node, NodeState, Owed, Race, Record, Role, Step, Task, Waits,

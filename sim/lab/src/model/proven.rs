@@ -28,7 +28,7 @@ impl Proven {
     }
 
     pub(crate) fn learn(&mut self, record: &Record, rules: &Rules) {
-        if rules.is_test && record.tasks[0].ended_at.is_some() {
+        if !record.policy.has_stop() && record.tasks[0].ended_at.is_some() {
             self.longest_test = self.longest_test.max(record.step_count);
         }
         if record.ending != Ending::Deadline {
@@ -39,7 +39,7 @@ impl Proven {
         for fault in faults.filter(|fault| !record.is_allowed(fault, rules)) {
             let (sites, least_timers) = match fault.id.kind {
                 Kind::Leak => (&mut self.leaks, 0),
-                Kind::Hang if rules.is_test => (self.hang.get_or_insert_default(), 2),
+                Kind::Hang if !record.policy.has_stop() => (self.hang.get_or_insert_default(), 2),
                 _ => continue,
             };
             let tasks = fault.tasks.iter().map(|&task| &record.tasks[task]);

@@ -5,14 +5,15 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Caveat, CaveatKind, Choice, Event, Fault, FaultId, Key, Millis, Mishap, NodeId, Plan, Position,
-    Rules, Site, Stack, StackId, TaskId,
+    Caveat, CaveatKind, Choice, Event, Fault, FaultId, Key, Millis, Mishap, NodeId, Plan, Policy,
+    Position, Rules, Site, Stack, StackId, TaskId,
 };
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Record {
     /// The choices that took effect. Replaying this plan repeats the run (E5).
     pub(crate) plan: Plan,
+    pub(crate) policy: Policy,
     pub(crate) tasks: Vec<Task>,
     pub(crate) nodes: Vec<Node>,
     /// Every turn in order, up to `MAX_STEPS`.

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::{Kind, Mode, Site};
+use super::{Genre, Kind, Mode, Policy, Site};
 
 /// Virtual time. tokio's timers tick in milliseconds, so the lab's clock does too.
 pub(crate) type Millis = u64;
@@ -27,30 +27,6 @@ pub enum Profile {
     Ci,
 }
 
-impl Profile {
-    pub(crate) fn max_latency(self) -> u32 {
-        match self {
-            Self::Calm => 0,
-            Self::Jitter | Self::Ci => 10,
-        }
-    }
-
-    pub(crate) fn max_stall(self) -> u32 {
-        match self {
-            Self::Calm => 0,
-            Self::Jitter => 100,
-            Self::Ci => 30_000,
-        }
-    }
-
-    pub(crate) fn stall_budget(self) -> u32 {
-        match self {
-            Self::Jitter => 1_000,
-            Self::Calm | Self::Ci => self.max_stall(),
-        }
-    }
-}
-
 #[derive(Clone, Debug)]
 pub(crate) struct Rules {
     pub(crate) profile: Profile,
@@ -62,8 +38,7 @@ pub(crate) struct Rules {
     pub(crate) allowed: Vec<(Kind, Option<String>)>,
     pub(crate) spin_limit: u64,
     pub(crate) watchdog: Duration,
-    /// The subject is a test with no `Sim`: one machine, no stop, and only its own failure counts.
-    pub(crate) is_test: bool,
+    pub(crate) genre: Genre,
     pub(crate) workspace: PathBuf,
 }
 
@@ -79,19 +54,15 @@ impl Default for Rules {
             allowed: Vec::new(),
             spin_limit: 250_000,
             watchdog: Duration::from_secs(10),
-            is_test: false,
+            genre: Genre::default(),
             workspace: PathBuf::new(),
         }
     }
 }
 
 impl Rules {
-    pub(crate) fn profile_in(&self, mode: Mode) -> Profile {
-        if mode.overloaded {
-            Profile::Ci
-        } else {
-            self.profile
-        }
+    pub(crate) fn policy(&self, mode: Mode) -> Policy {
+        Policy::resolve(self.genre, self.profile, mode)
     }
 
     pub(crate) fn allows(&self, kind: Kind, site: Option<Site>) -> bool {

@@ -88,7 +88,7 @@ impl Host for Member {
         let run = &self.run;
         self.clock_reads.set(self.clock_reads.get().wrapping_add(1));
         self.end_redirect();
-        if run.is_test && !run.mode.any_order {
+        if run.policy.clock_drifts {
             run.drift.fetch_add(DRIFT_NANOS, Relaxed);
         }
         run.elapsed()

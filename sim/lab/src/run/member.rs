@@ -12,7 +12,7 @@ use tracing::dispatcher::{self, DefaultGuard};
 use super::atomics::Recent;
 use super::observer::PollState;
 use super::state::{Run, State};
-use crate::model::{ActorId, Panicked, TaskId};
+use crate::model::{ActorId, Executor, Panicked, Switching, TaskId};
 use crate::sched::Checkpoint;
 use crate::tokio_rt::Entered;
 use crate::world::{Next, Pause};
@@ -208,9 +208,13 @@ impl Member {
 
     /// Lets the search take the turn away here, in a run whose actors are truly parallel.
     pub(super) fn checkpoint(&self, place: u32) {
-        let is_enabled = self.run.mode.parallel
-            || self.run.is_test && !self.run.mode.any_order
-            || place == Checkpoint::ACQUIRE && !self.run.is_test;
+        let policy = &self.run.policy;
+        let is_enabled = policy.executor == Executor::Own
+            || match policy.switching {
+                Switching::AtWaits => false,
+                Switching::AtAwaits => place == Checkpoint::ACQUIRE,
+                Switching::Anywhere => true,
+            };
         if is_enabled
             && self.may_switch.get()
             && self

@@ -7,7 +7,7 @@ use tokio::task::Id;
 
 use super::member::{Member, Starting};
 use crate::model::{
-    ActorId, CaveatKind, Choice, Decision, EventKind, Form, Millis, Site, TaskId, fold,
+    ActorId, CaveatKind, Choice, Decision, EventKind, Executor, Form, Millis, Site, TaskId, fold,
 };
 use crate::sched::{Body, Checkpoint};
 use crate::tokio_rt::{
@@ -136,7 +136,7 @@ impl Observer for Member {
             }
             let task = self.run.locked(|state| {
                 let world = &mut state.world;
-                if kind == SpawnKind::Local && !self.run.is_test {
+                if kind == SpawnKind::Local && self.run.policy.executor == Executor::Lanes {
                     world.record.caveat(CaveatKind::LocalSet, current, "");
                 }
                 let task = root.unwrap_or_else(|| {
@@ -160,7 +160,7 @@ impl Observer for Member {
                 let task = world.add_child(site, Form::Task, false);
                 let advice = "The lab steers tasks through tokio's tracing spans. Set your subscriber \
                     globally or before the search starts, and its events will still reach it.";
-                if !self.run.is_test {
+                if self.run.policy.executor == Executor::Lanes {
                     world.escaped(task, "another tracing subscriber hid a spawn from the lab", advice, None);
                 }
                 task
@@ -363,7 +363,7 @@ impl Observer for Member {
             .ok()
             .and_then(|entered| entered.lane());
         // A closure's timers go to the lane that it was spawned from, which is not known here.
-        let lane = lane.or((!self.run.is_test).then(|| self.actor.get()));
+        let lane = lane.or((self.run.policy.executor == Executor::Lanes).then(|| self.actor.get()));
         self.run
             .locked(|state| state.world.timer_set(lane, duration));
     }

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use lastorders_os::unhosted;
 
 use super::member::Member;
-use crate::model::{Panicked, Site, lock};
+use crate::model::{Panicked, Panics, Site, lock};
 
 /// A thread that catches panic after panic must not fill the memory with them.
 const PANICS_KEPT: usize = 16;
@@ -52,8 +52,9 @@ pub(super) fn message_of(payload: &dyn Any) -> Option<&str> {
 
 impl Member {
     fn heard(&self, info: &PanicHookInfo<'_>) {
-        let is_on_a_bare_thread =
-            !self.is_carrier && !self.run.is_test && self.spans.borrow().is_empty();
+        let is_on_a_bare_thread = !self.is_carrier
+            && self.run.policy.panics == Panics::Anyones
+            && self.spans.borrow().is_empty();
         let panic = Panicked {
             site: info
                 .location()

@@ -10,6 +10,7 @@ use lastorders_os::hosted;
 use tokio::runtime::Handle;
 
 use super::member::Member;
+use crate::model::Executor;
 
 impl Member {
     /// Whether the current runtime's clock is paused, which shows in its not asking the system.
@@ -21,7 +22,10 @@ impl Member {
 
     /// A test that pauses the clock asserts exact times, so the search must know.
     pub(super) fn look_for_a_pause(&self) {
-        if self.run.is_test && !self.run.is_paused.load(Relaxed) && self.clock_is_paused() {
+        if self.run.policy.executor != Executor::Lanes
+            && !self.run.is_paused.load(Relaxed)
+            && self.clock_is_paused()
+        {
             self.run.is_paused.store(true, Relaxed);
             self.run
                 .locked(|state| state.world.record.pauses_clock = true);
@@ -40,7 +44,7 @@ impl Member {
             let _entered = lane.enter();
             hosted(|| tokio::time::Instant::now().into_std() != std::time::Instant::now())
         };
-        if !self.run.is_test
+        if self.run.policy.executor == Executor::Lanes
             && self
                 .run
                 .locked(handles)
@@ -58,7 +62,10 @@ impl Member {
     /// Call when a lane has been made current.
     pub(super) fn pause_lane(&self) {
         #[cfg(feature = "hunt")]
-        if self.run.mode.any_order && self.run.is_paused.load(Relaxed) && !self.clock_is_paused() {
+        if self.run.policy.executor == Executor::OwnOnLanes
+            && self.run.is_paused.load(Relaxed)
+            && !self.clock_is_paused()
+        {
             let may_switch = self.may_switch.replace(false);
             hosted(tokio::time::pause);
             self.may_switch.set(may_switch);
@@ -68,7 +75,7 @@ impl Member {
     /// Call at the end of a poll, while its home lane is still entered.
     pub(super) fn resume_lanes(&self) {
         #[cfg(feature = "hunt")]
-        if self.run.mode.any_order {
+        if self.run.policy.executor == Executor::OwnOnLanes {
             self.end_redirect();
             self.run.is_paused.store(false, Relaxed);
             self.look_for_a_pause();

@@ -103,7 +103,7 @@ impl Setup {
             mode: plan.mode,
             entropy: plan.entropy,
             is_detailed: care.is_detailed,
-            is_test: self.rules.is_test,
+            policy: self.rules.policy(plan.mode),
             explores: care.explores,
             keeps_output: care.keeps_output,
             has_own_process,
@@ -159,7 +159,7 @@ impl Setup {
     }
 
     fn add_first_node(&self, world: &mut World) {
-        let (name, role) = if self.rules.is_test {
+        let (name, role) = if !world.record.policy.has_stop() {
             ("test", Role::Test)
         } else {
             ("scenario", Role::Scenario)

@@ -12,7 +12,7 @@ use tracing::Dispatch;
 use super::latch::Latch;
 use super::waits::{Evidence, Stacks};
 use crate::kernel::Wakeup;
-use crate::model::{ActorId, Millis, Mode, MomentId, Record, Site, TaskId, lock};
+use crate::model::{ActorId, Millis, Mode, MomentId, Policy, Record, Site, TaskId, lock};
 use crate::tokio_rt::{Context, EventLoop, LaneFactory, Outsider, UserSpans};
 use crate::world::{Next, World};
 
@@ -67,7 +67,7 @@ pub(crate) struct Run {
     pub(super) mode: Mode,
     pub(super) entropy: u64,
     pub(crate) is_detailed: bool,
-    pub(super) is_test: bool,
+    pub(super) policy: Policy,
     pub(super) explores: bool,
     pub(super) keeps_output: bool,
     /// Nothing else lives in this process.

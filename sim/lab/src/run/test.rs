@@ -15,7 +15,7 @@ use tokio::runtime::Builder;
 
 use super::member::Member;
 use super::panics::message_of;
-use crate::model::{Mishap, Panicked};
+use crate::model::{Executor, Lifespan, Mishap, Panicked};
 use crate::tokio_rt::seed_runtime;
 use crate::world::Purpose;
 
@@ -132,7 +132,7 @@ impl Member {
     fn drive(&self, test: &Test) -> Result<(), String> {
         let mut body = Box::pin(async {
             let result = (test.body)().await;
-            if self.run.mode.leaks {
+            if self.run.policy.lifespan == Lifespan::UntilRootSettles {
                 self.settle().await;
             }
             self.run.node_returned(0, Ok(()));
@@ -147,7 +147,7 @@ impl Member {
                 watched.as_ref().unwrap_or(cx.waker()),
             ))
         };
-        if self.run.mode.any_order && !test.is_local {
+        if self.run.policy.executor == Executor::OwnOnLanes && !test.is_local {
             return self.drive_on_lanes(test, &mut poll);
         }
         let mut builder = (test.builder)();

@@ -4,7 +4,7 @@ use lastorders_format::text::time;
 use rustc_hash::FxHashMap;
 
 use crate::model::{
-    Choice, Decision, EventKind, Key, Millis, Plan, Point, Position, Profile, Record, TaskId,
+    Choice, Decision, Delays, EventKind, Key, Millis, Plan, Point, Position, Record, TaskId,
 };
 
 /// When a moment fires. One with no trigger fires when all is quiet.
@@ -85,16 +85,16 @@ impl Chooser for Script {
 /// Holds any chooser to the profile's limits.
 pub(crate) struct Choices {
     pub(crate) chooser: Box<dyn Chooser>,
-    profile: Profile,
+    delays: Delays,
     stall_left: u32,
 }
 
 impl Choices {
-    pub(crate) fn new(chooser: Box<dyn Chooser>, profile: Profile) -> Self {
-        let stall_left = profile.stall_budget();
+    pub(crate) fn new(chooser: Box<dyn Chooser>, delays: Delays) -> Self {
+        let stall_left = delays.budget;
         Self {
             chooser,
-            profile,
+            delays,
             stall_left,
         }
     }
@@ -110,10 +110,10 @@ impl Choices {
     ) -> u32 {
         let limit = match point.decision {
             Decision::Hold | Decision::Preempt | Decision::Select | Decision::Switch => u32::MAX,
-            Decision::Freeze if self.profile != Profile::Ci => 0,
-            Decision::Stall | Decision::Freeze => self.profile.max_stall().min(self.stall_left),
-            Decision::Latency => self.profile.max_latency(),
-            Decision::Loss => self.profile.max_latency().min(2),
+            Decision::Freeze if !self.delays.freezes => 0,
+            Decision::Stall | Decision::Freeze => self.delays.stall.min(self.stall_left),
+            Decision::Latency => self.delays.latency,
+            Decision::Loss => self.delays.latency.min(2),
             Decision::Short | Decision::Wake | Decision::Pick => hint.saturating_sub(1),
         };
         if limit == 0 {

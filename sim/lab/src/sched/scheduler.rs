@@ -6,8 +6,7 @@ use super::clock::Clock;
 use super::moments::Moments;
 use super::sharing::Sharing;
 use crate::model::{
-    ActorId, Choice, Decision, Fork, Key, Millis, NodeId, Point, Profile, Record, Step, TaskId,
-    fold,
+    ActorId, Choice, Decision, Delays, Fork, Key, Millis, NodeId, Point, Record, Step, TaskId, fold,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,13 +76,13 @@ pub(crate) struct Scheduler {
 }
 
 impl Scheduler {
-    pub(crate) fn new(chooser: Box<dyn Chooser>, profile: Profile) -> Self {
+    pub(crate) fn new(chooser: Box<dyn Chooser>, delays: Delays) -> Self {
         Self {
             clock: Clock::default(),
             actors: Vec::with_capacity(16),
             agenda: Agenda::default(),
             moments: Moments::default(),
-            choices: Choices::new(chooser, profile),
+            choices: Choices::new(chooser, delays),
             sharing: Sharing::default(),
             explores: false,
             stalled: Vec::new(),
@@ -323,7 +322,7 @@ impl Scheduler {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::Plan;
+    use crate::model::{Plan, Rules};
     use crate::sched::Script;
 
     /// Three ready actors, in the order of their turns, each with the time of it.
@@ -334,7 +333,10 @@ mod tests {
             nth: 0,
         };
         let plan = Plan::default().with_choices(vec![Choice::Depart { point, amount }]);
-        let mut scheduler = Scheduler::new(Box::new(Script::new(&plan)), Profile::Jitter);
+        let mut scheduler = Scheduler::new(
+            Box::new(Script::new(&plan)),
+            Rules::default().policy(plan.mode).delays,
+        );
         let mut record = Record::default();
         for key in 1..=3 {
             let actor = scheduler.add(0, Body::Thread);

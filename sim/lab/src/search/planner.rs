@@ -13,7 +13,7 @@ use super::reversals::Reversals;
 use super::varied::Recipe;
 use super::worker::Order;
 use super::{Budget, Workers};
-use crate::model::{Choice, Plan, Record, Rng, fold};
+use crate::model::{Choice, Executor, Plan, Record, Rng, fold};
 use crate::run::Care;
 
 /// The first runs are all blind, as those overturn the plain order fastest.
@@ -106,8 +106,8 @@ impl<'a> Planner<'a> {
     fn follow_up(&mut self) -> Option<Plan> {
         let (rules, mode) = (&self.workers.setup.rules, self.workers.mode);
         let freedom = Freedom {
-            max_stall: rules.profile_in(mode).max_stall() * u32::from(!self.lessons.pauses_clock),
-            may_preempt: !rules.is_test,
+            max_stall: rules.policy(mode).delays.stall * u32::from(!self.lessons.pauses_clock),
+            may_preempt: rules.policy(mode).executor == Executor::Lanes,
             plain_steps: self.guide.steps,
         };
         let mut rng = Rng::new(fold(!self.budget.seed, self.budget.index(self.planned)));

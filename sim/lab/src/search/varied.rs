@@ -6,7 +6,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::guide::{Guide, Spot};
-use crate::model::{Decision, Key, Millis, Mode, Point, Position, Profile, Rng, Rules, fold};
+use crate::model::{
+    Decision, Delays, Executor, Key, Millis, Mode, Point, Position, Rng, Rules, fold,
+};
 use crate::sched::{Checkpoint, Chooser, Trigger};
 
 /// A race seldom needs more, and each costs a change of thread.
@@ -48,7 +50,7 @@ const NEWEST_FIRST: Order = Order::NewestFirst { rank: 1 << 14 };
 pub(super) struct Varied {
     rng: Rng,
     guide: Arc<Guide>,
-    profile: Profile,
+    delays: Delays,
     salt: u64,
     order: Order,
     /// The share of tasks that may be preempted or stalled. A race often needs its rival left alone.
@@ -78,7 +80,7 @@ pub(super) struct Varied {
 
 impl Varied {
     pub(super) fn new(recipe: &Recipe, guide: Arc<Guide>, rules: &Rules, mode: Mode) -> Self {
-        let mut varied = Self::everything(recipe.seed, guide, rules.profile_in(mode));
+        let mut varied = Self::everything(recipe.seed, guide, rules.policy(mode).delays);
         varied.aims = recipe.aims.clone();
         varied = recipe.opening.into_iter().fold(varied, Self::opening);
         varied = recipe
@@ -88,7 +90,7 @@ impl Varied {
                 varied.landing(moment, spot)
             });
         // Real tokio never spends the budget of a short test, which may poll by hand.
-        varied.preempt *= f64::from(!rules.is_test);
+        varied.preempt *= f64::from(rules.policy(mode).executor == Executor::Lanes);
         if recipe.is_focused {
             (varied.preempt, varied.short, varied.stalls) =
                 (0.0, 0.0, varied.rng.pick(&[0.0, 0.0, 0.01]));
@@ -100,14 +102,14 @@ impl Varied {
         varied
     }
 
-    fn everything(seed: u64, guide: Arc<Guide>, profile: Profile) -> Self {
+    fn everything(seed: u64, guide: Arc<Guide>, delays: Delays) -> Self {
         let mut rng = Rng::new(seed);
         let polls = rng.pick(&[u32::MAX, u32::MAX, 2, 8]);
         let per_task = Order::PriorityPerTask { polls };
         // A stall beats a rival that is any number of polls behind, so most runs have some. More
-        // than these would spend the profile's budget before the run's last polls.
-        let stalls: f64 = match profile {
-            Profile::Ci => rng.pick(&[0.0, 1.0, 2.0, 4.0]),
+        // than these would spend the delays's budget before the run's last polls.
+        let stalls: f64 = match delays.freezes {
+            true => rng.pick(&[0.0, 1.0, 2.0, 4.0]),
             _ => rng.pick(&[0.0, 2.0, 4.0, 8.0]),
         };
         Self {
@@ -138,7 +140,7 @@ impl Varied {
             split: None,
             rng,
             guide,
-            profile,
+            delays,
         }
     }
 
@@ -194,7 +196,7 @@ impl Varied {
     fn latency(&mut self, stream: Key) -> u32 {
         // A short write shows nothing unless the rest comes later, so that a reader waits mid-message.
         let split = self.split.take_if(|(key, _)| *key == stream);
-        let longest = self.profile.max_latency();
+        let longest = self.delays.latency;
         match split {
             Some((_, false)) => {
                 self.split = Some((stream, true));
@@ -227,10 +229,10 @@ impl Varied {
         if !(self.rng.chance(probability) && self.rng.chance(weight())) {
             return 0;
         }
-        let longest = u64::from(self.profile.max_stall());
+        let longest = u64::from(self.delays.stall);
         let (even, heavy) = (1 + self.rng.below(longest), self.rng.heavy_tailed(longest));
-        match self.profile {
-            Profile::Ci => self.rng.pick(&[even, heavy, heavy]) as u32,
+        match self.delays.freezes {
+            true => self.rng.pick(&[even, heavy, heavy]) as u32,
             _ => self.rng.pick(&[even, even, heavy, longest, longest]) as u32,
         }
     }
@@ -294,7 +296,7 @@ impl Chooser for Varied {
         let to_the_end = moment != Key::STOP && rng.chance(0.3);
         let spot = self.guide.draw(moment, to_the_end, rng);
         let soon = Trigger::Step(step + rng.heavy_tailed(4 * self.guide.activity as u64) - 1);
-        let delay = rng.heavy_tailed(u64::from(self.profile.max_stall()).max(1_000)) - 1;
+        let delay = rng.heavy_tailed(u64::from(self.delays.stall).max(1_000)) - 1;
         let idle = |at| Trigger::At(Position::Idle(at));
         // With a fast heartbeat, a run that waits for the horizon costs as much as hundreds.
         let is_affordable = rng.chance(10_000.0 / self.guide.steps as f64);

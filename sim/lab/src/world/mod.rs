@@ -28,8 +28,8 @@ pub(crate) use self::turns::Pause;
 use self::turns::Turns;
 use crate::kernel::{Caller, Kernel};
 use crate::model::{
-    Event, EventKind, Key, Millis, Mishap, Mode, Owed, Plan, Record, Rules, Site, StackId, TaskId,
-    fold,
+    Event, EventKind, Executor, Key, Millis, Mishap, Mode, Network, Owed, Plan, Record, Rules,
+    Site, StackId, TaskId, fold,
 };
 use crate::sched::{Chooser, Scheduler};
 
@@ -64,12 +64,13 @@ impl World {
         chooser: Box<dyn Chooser>,
         serial: u8,
     ) -> Self {
-        let mut scheduler = Scheduler::new(chooser, rules.profile_in(seeds.mode));
+        let policy = rules.policy(seeds.mode);
+        let mut scheduler = Scheduler::new(chooser, policy.delays);
         scheduler.moments.stop_held = !rules.stop_after.is_empty();
-        scheduler.sharing.is_on = seeds.mode.parallel || rules.is_test;
+        scheduler.sharing.is_on = seeds.mode.parallel || policy.executor != Executor::Lanes;
         let mut world = Self {
             scheduler,
-            kernel: Kernel::new(serial, rules.is_test),
+            kernel: Kernel::new(serial, policy.network == Network::Loopback),
             tasks: Tasks::default(),
             lanes: Lanes::default(),
             turns: Turns::default(),
@@ -78,12 +79,13 @@ impl World {
             promises: BTreeMap::new(),
             record: Record {
                 plan: seeds,
+                policy,
                 steps: Vec::with_capacity(64),
                 ..Record::default()
             },
             rules,
         };
-        if !world.rules.is_test {
+        if policy.has_stop() {
             world.add_moment(Key::STOP, "");
         }
         world

@@ -5,7 +5,7 @@ use lastorders_os::Signal;
 use super::World;
 use super::turns::Pause;
 use crate::kernel::Wakeup;
-use crate::model::{ActorId, Ending, Millis, MomentId, NodeId, NodeState, Profile, Role};
+use crate::model::{ActorId, Ending, Millis, MomentId, NodeId, NodeState, Role};
 use crate::sched::{Body, Choices, Due, Script, Standing};
 
 /// Work that must be done with the world unlocked.
@@ -288,7 +288,7 @@ impl World {
     /// From here on no choice is made. Returns the lanes to drop.
     pub(crate) fn begin_teardown(&mut self, turns: u32) -> Vec<ActorId> {
         self.turns.teardown = Some(turns);
-        self.scheduler.choices = Choices::new(Box::<Script>::default(), Profile::Calm);
+        self.scheduler.choices = Choices::new(Box::<Script>::default(), Default::default());
         (self.scheduler.explores, self.scheduler.sharing.is_on) = (false, false);
         for id in 0..self.scheduler.actors.len() {
             if self.scheduler.actors[id].body == Body::Thread && self.scheduler.actors[id].is_seated

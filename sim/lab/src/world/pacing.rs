@@ -1,7 +1,9 @@
 //! Moves the clock when nothing is ready or tasks only spin, and decides when a run is over.
 
 use super::{Next, World};
-use crate::model::{CaveatKind, Ending, Millis, NodeState, Position, Proven, Record, Role, STOP};
+use crate::model::{
+    CaveatKind, Ending, Lifespan, Millis, NodeState, Position, Proven, Record, Role, STOP,
+};
 
 /// How many steps may pass at one instant before the lab suspects a busy wait. They take 1 ms.
 const RELIEF_STEPS: u64 = 1_024;
@@ -60,7 +62,8 @@ impl Pacing {
 
 impl World {
     pub(super) fn test_is_over(&self) -> bool {
-        self.rules.is_test && !self.mode().leaks && self.record.tasks[0].ended_at.is_some()
+        self.record.policy.lifespan == Lifespan::UntilRootEnds
+            && self.record.tasks[0].ended_at.is_some()
     }
 
     pub(super) fn idle(&mut self) -> Option<Next> {
@@ -84,7 +87,7 @@ impl World {
         if std::mem::take(&mut self.pacing.may_linger) {
             return Some(Next::Linger);
         }
-        let is_settled = self.rules.is_test
+        let is_settled = !self.record.policy.has_stop()
             && self.record.tasks[0].ended_at.is_some()
             && self.scheduler.clock.delayed_until <= now;
         let Some(due) = due.filter(|_| !is_settled) else {
@@ -173,7 +176,7 @@ impl World {
                 && task.ended_at.is_none()
                 && (due..OVERTIME).contains(&task.timers.1)
         };
-        let steps = match self.rules.is_test {
+        let steps = match !self.record.policy.has_stop() {
             true if due < OVERTIME => TEST_OVERTIME_STEPS,
             false if is_last_deadline && record.tasks.iter().any(is_awaited) => OVERTIME_STEPS,
             _ => return false,
@@ -196,7 +199,7 @@ impl World {
             .oldest()
             .filter(|_| self.pacing.moments_forced < MAX_FORCED_MOMENTS);
         let can_stop = self.pacing.stopped_at.is_none()
-            && !self.rules.is_test
+            && self.record.policy.has_stop()
             && (even_if_held || !moments.stop_held);
         let moment = other.or(can_stop.then_some(STOP))?;
         self.pacing.moments_forced += 1;

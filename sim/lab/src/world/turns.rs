@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::World;
 use crate::kernel::{Sleeper, Wakeup};
-use crate::model::{ActorId, Millis, NodeId};
+use crate::model::{ActorId, Executor, Millis, NodeId};
 use crate::sched::{Body, Standing};
 
 /// After this many yields in a row, a thread is spinning, and goes behind everyone else.
@@ -148,7 +148,7 @@ impl World {
     /// Ends the turn of `id`, or holds up its errand.
     pub(crate) fn pause(&mut self, id: ActorId, pause: Pause) {
         let (now, step) = (self.now(), self.record.step_count);
-        let is_parallel = self.mode().parallel || self.rules.is_test;
+        let is_parallel = self.mode().parallel || self.record.policy.executor != Executor::Lanes;
         self.turns.epoch += 1;
         self.turns.waits_begun += 1;
         self.turns.wait(id).since = (now, self.turns.waits_begun);
