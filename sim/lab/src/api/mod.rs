@@ -15,7 +15,6 @@ mod promise;
 mod saved;
 mod session;
 mod sim;
-mod stream;
 mod tcp;
 
 #[cfg(feature = "hyper")]

@@ -1,111 +1,87 @@
-use std::future::poll_fn;
+//! tokio's own TCP types, addressed by the names of nodes.
+
 use std::net::SocketAddr;
 use std::pin::Pin;
-use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 use std::{fmt, io};
 
-use lastorders_os::{Address, Call, Errno, Fd, Readiness};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::{self, TcpSocket};
 
-use super::stream::{Descriptor, byte_stream, inet};
 use crate::run::Run;
+
+/// Linux's `somaxconn`.
+const BACKLOG: u32 = 4_096;
 
 /// A simulated TCP listener, from [`Sim::listen`](crate::Sim::listen).
 ///
 /// Dropping it resets the connections that it has not accepted.
-pub struct TcpListener {
-    listener: Descriptor,
-    local: SocketAddr,
-}
+pub struct TcpListener(net::TcpListener);
 
 /// A simulated TCP connection, with 64 KiB buffers.
 ///
 /// `shutdown` half-closes it. Dropping it with unread bytes resets the connection, and so does a
 /// write that reaches it after it was dropped.
 pub struct TcpStream {
-    stream: Descriptor,
+    stream: net::TcpStream,
+    /// A socket forgets these once it is reset.
     local: SocketAddr,
     peer: SocketAddr,
 }
 
+/// A socket, and the address of `node` or else of the calling task's own node.
+#[cfg(unix)]
+fn socket(run: &Run, node: Option<&str>, port: u16) -> io::Result<(TcpSocket, SocketAddr)> {
+    use std::os::fd::AsRawFd;
+
+    let ip = run.address_of(node)?;
+    let socket = TcpSocket::new_v4()?;
+    run.address_by_name(lastorders_os::Fd(socket.as_raw_fd()))?;
+    Ok((socket, SocketAddr::new(ip, port)))
+}
+
+#[cfg(not(unix))]
+fn socket(_: &Run, _: Option<&str>, _: u16) -> io::Result<(TcpSocket, SocketAddr)> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
 impl TcpListener {
-    pub(super) fn bind(run: &Arc<Run>, port: u16) -> io::Result<Self> {
-        let fd = run.with_world(|world| {
-            world.touch_kernel();
-            world.in_kernel(|kernel, caller| kernel.listen_on_node(caller, port))
-        });
-        let listener = Descriptor {
-            run: run.clone(),
-            fd: Some(fd.unwrap_or(Err(Errno::NetworkDown))?),
-        };
-        Ok(Self {
-            local: listener.local_address()?,
-            listener,
-        })
+    pub(super) fn bind(run: &Run, port: u16) -> io::Result<Self> {
+        let (socket, address) = socket(run, None, port)?;
+        socket.bind(address)?;
+        socket.listen(BACKLOG).map(Self)
     }
 
     /// Waits for a connection. It is cancel safe.
     pub async fn accept(&self) -> io::Result<(TcpStream, SocketAddr)> {
-        poll_fn(|cx| self.poll_accept(cx)).await
+        let (stream, peer) = self.0.accept().await?;
+        Ok((TcpStream::new(stream, peer)?, peer))
     }
 
     /// The polling form of [`accept`](Self::accept).
     pub fn poll_accept(&self, cx: &mut Context<'_>) -> Poll<io::Result<(TcpStream, SocketAddr)>> {
-        let reply = ready!(self.listener.poll(cx, Readiness::READ, |fd| Call::Accept {
-            fd,
-            nonblocking: true
-        }))?;
-        let stream = Descriptor {
-            run: self.listener.run.clone(),
-            fd: Some(Fd(reply.number() as i32)),
-        };
-        let peer = inet(reply)?;
-        Poll::Ready(Ok((
-            TcpStream {
-                local: stream.local_address()?,
-                peer,
-                stream,
-            },
-            peer,
-        )))
+        let (stream, peer) = std::task::ready!(self.0.poll_accept(cx))?;
+        Poll::Ready(Ok((TcpStream::new(stream, peer)?, peer)))
     }
 
     /// The node's address, and the port.
     pub fn local_addr(&self) -> io::Result<SocketAddr> {
-        Ok(self.local)
+        self.0.local_addr()
     }
 }
 
 impl TcpStream {
-    pub(super) async fn connect(run: &Arc<Run>, node: &str, port: u16) -> io::Result<Self> {
-        let dialed = run.with_world(|world| {
-            let host = *world.kernel.names.hosts.get(node)?;
-            let keys = [world.fresh_key(), world.fresh_key()];
-            world.touch_kernel();
-            Some(world.in_kernel(|kernel, caller| kernel.dial_node(caller, host, port, keys)))
-        });
-        let unknown = || {
-            io::Error::new(
-                io::ErrorKind::NotFound,
-                format!("there is no node named {node:?}"),
-            )
-        };
-        let (fd, peer) = dialed.flatten().ok_or_else(unknown)??;
-        let stream = Descriptor {
-            run: run.clone(),
-            fd: Some(fd),
-        };
-        poll_fn(|cx| {
-            stream.poll(cx, Readiness::WRITE, |fd| {
-                Call::Connect(fd, Address::Inet(peer))
-            })
-        })
-        .await?;
+    fn new(stream: net::TcpStream, peer: SocketAddr) -> io::Result<Self> {
         Ok(Self {
-            local: stream.local_address()?,
+            local: stream.local_addr()?,
             peer,
             stream,
         })
+    }
+
+    pub(super) async fn connect(run: &Run, node: &str, port: u16) -> io::Result<Self> {
+        let (socket, peer) = socket(run, Some(node), port)?;
+        Self::new(socket.connect(peer).await?, peer)
     }
 
     /// The address of this end.
@@ -119,11 +95,41 @@ impl TcpStream {
     }
 }
 
-byte_stream!(TcpStream);
+impl AsyncRead for TcpStream {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_read(cx, buf)
+    }
+}
+
+impl AsyncWrite for TcpStream {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write(cx, buf)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        // It fails only on a connection that is over, which is shut down already.
+        Pin::new(&mut self.stream).poll_shutdown(cx).map(|_| Ok(()))
+    }
+}
 
 impl fmt::Debug for TcpListener {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "TcpListener({})", self.local)
+        match self.local_addr() {
+            Ok(local) => write!(f, "TcpListener({local})"),
+            Err(_) => f.write_str("TcpListener"),
+        }
     }
 }
 

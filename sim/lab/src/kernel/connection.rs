@@ -5,7 +5,6 @@ use std::collections::VecDeque;
 use lastorders_os::{Address, Errno, Readiness};
 
 use super::files::FileId;
-use super::socket::Origin;
 use super::wire::Wire;
 use super::{Caller, Kernel};
 use crate::model::{Key, Millis, NodeId, TaskId};
@@ -30,8 +29,8 @@ impl End {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Transport {
-    /// With the interface that dialled.
-    Tcp(Origin),
+    /// With whether it was dialled by a node's name.
+    Tcp(bool),
     Unix,
     /// With how many bytes it holds each way.
     Pipe(usize),

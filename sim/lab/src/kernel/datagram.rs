@@ -7,7 +7,7 @@ use lastorders_os::{Address, Errno, Family, Readiness, Sink, SocketKind};
 
 use super::files::FileId;
 use super::names::{route, seen_by};
-use super::socket::{Origin, State};
+use super::socket::State;
 use super::wire::Wire;
 use super::{Caller, Kernel};
 use crate::model::Key;
@@ -177,7 +177,7 @@ impl Kernel {
             Address::Inet(to) => to,
         };
         let [from, to] = self.aim(caller, file, to)?;
-        let receiver = self.receiver(caller.record, SocketKind::Datagram, to, Origin::Libc);
+        let receiver = self.receiver(caller.record, SocketKind::Datagram, to, false);
         let (node, may_lose) = (
             receiver.map(|file| self.files.all[file].node),
             !self.network.is_one_machine,
@@ -251,7 +251,7 @@ impl Kernel {
             sender,
         }: Datagram,
     ) {
-        let receiver = self.receiver(caller.record, SocketKind::Datagram, to, Origin::Libc);
+        let receiver = self.receiver(caller.record, SocketKind::Datagram, to, false);
         let nodes = [Some(sender), receiver].map(|file| Some(self.files.all[file?].node));
         if self.network.is_cut(caller.record, nodes, true) {
             return;

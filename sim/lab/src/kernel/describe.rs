@@ -6,7 +6,7 @@ use lastorders_os::Address;
 use super::connection::{End, Transport};
 use super::listener::Listener;
 use super::names::address_of;
-use super::socket::{Origin, State};
+use super::socket::State;
 use super::{Caller, Kernel};
 use crate::model::{EventKind, Record, TaskId};
 
@@ -112,8 +112,7 @@ impl Kernel {
     /// The listeners and datagram sockets of `task` that have nothing for it.
     fn ports_of(&self, record: &Record, task: TaskId) -> impl Iterator<Item = String> {
         let sockets = (0..self.files.all.len()).filter_map(|file| self.socket(file).ok());
-        let own = sockets
-            .filter(move |socket| socket.user == Some(task) && socket.origin == Origin::Libc);
+        let own = sockets.filter(move |socket| socket.user == Some(task));
         own.filter_map(|socket| {
             let at = place(record, socket.local.as_ref()?);
             match &socket.state {

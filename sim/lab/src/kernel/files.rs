@@ -146,18 +146,14 @@ impl Kernel {
         sleepers.push(sleeper);
     }
 
-    /// Wakes `waker` when one of the lab's own streams or listeners is ready. Only a listener can
-    /// have several tasks waiting for the same thing.
+    /// Wakes `waker` when a pipe is ready.
     pub(crate) fn wake_when(&mut self, fd: Fd, interest: Readiness, waker: Waker) {
         let file = self.files.find(fd).ok();
         let Some(file) = file.filter(|&file| !self.readiness(file).meets(interest)) else {
             return self.wakeups.push(Wakeup::Wake(waker));
         };
-        let File { body, wakers, .. } = &mut self.files.all[file];
-        let is_shared = matches!(body, Body::Socket(socket) if socket.is_listening());
-        let replaced = wakers.extract_if(.., |(of, old)| {
-            *of == interest && (!is_shared || old.will_wake(&waker))
-        });
+        let wakers = &mut self.files.all[file].wakers;
+        let replaced = wakers.extract_if(.., |(of, _)| *of == interest);
         self.wakeups
             .extend(replaced.map(|(_, old)| Wakeup::Discard(old)));
         wakers.push((interest, waker));

@@ -8,8 +8,8 @@ use lastorders_os::{Address, Errno, Family, Fd, Readiness, SocketKind, SocketOpt
 use super::connection::{End, Packet, Side, Transport};
 use super::describe::place;
 use super::files::FileId;
-use super::names::{address_of, node_at, route, seen_by};
-use super::socket::{Origin, Socket, State};
+use super::names::{node_at, route, seen_by};
+use super::socket::{Socket, State};
 use super::{Caller, Kernel};
 use crate::model::{CaveatKind, EventKind, Key, NodeId};
 
@@ -50,36 +50,6 @@ impl Kernel {
             State::Datagrams(_) => Err(Errno::NotSupported),
             State::Fresh | State::Stream(_) => Err(Errno::Invalid),
         }
-    }
-
-    /// `Sim::listen`, on the caller's own address.
-    pub(crate) fn listen_on_node(
-        &mut self,
-        caller: &mut Caller<'_>,
-        port: u16,
-    ) -> Result<Fd, Errno> {
-        let socket = Socket::new(Family::Ipv4, SocketKind::Stream, Origin::Sim, State::Fresh);
-        let (fd, file) = self.add_socket(caller, socket, true)?;
-        let address = Address::Inet(SocketAddr::new(address_of(caller.host()), port));
-        self.bind(caller, file, address)?;
-        self.listen(caller, file, 0)?;
-        self.listener(file)?.limit = usize::MAX;
-        Ok(fd)
-    }
-
-    /// `Sim::connect`. The socket becomes writable when the handshake is over.
-    pub(crate) fn dial_node(
-        &mut self,
-        caller: &mut Caller<'_>,
-        host: usize,
-        port: u16,
-        keys: [Key; 2],
-    ) -> Result<(Fd, SocketAddr), Errno> {
-        let socket = Socket::new(Family::Ipv4, SocketKind::Stream, Origin::Sim, State::Fresh);
-        let (fd, file) = self.add_socket(caller, socket, true)?;
-        let to = SocketAddr::new(address_of(host), port);
-        self.dial(caller, file, Address::Inet(to), keys)?;
-        Ok((fd, to))
     }
 
     pub(super) fn listen(
@@ -129,7 +99,7 @@ impl Kernel {
         {
             return Err(Errno::NetworkUnreachable);
         }
-        let (bound, origin, family) = (socket.local.clone(), socket.origin, socket.family);
+        let (bound, is_by_name, family) = (socket.local.clone(), socket.is_by_name, socket.family);
         let (transport, from, to, listener) = match to {
             Address::Inet(to) => {
                 let (to, ip) = route(caller, to)?;
@@ -141,7 +111,7 @@ impl Kernel {
                     _ => SocketAddr::new(ip, self.names.dialing_port()),
                 };
                 (
-                    Transport::Tcp(origin),
+                    Transport::Tcp(is_by_name),
                     Address::Inet(from),
                     Address::Inet(to),
                     None,
@@ -211,8 +181,8 @@ impl Kernel {
 
     fn listener_for(&self, caller: &Caller<'_>, dialer: End) -> Option<FileId> {
         match (&self.side(dialer.peer()).address, self.transport(dialer)) {
-            (Address::Inet(to), Transport::Tcp(origin)) => {
-                self.receiver(caller.record, SocketKind::Stream, *to, origin)
+            (Address::Inet(to), Transport::Tcp(is_by_name)) => {
+                self.receiver(caller.record, SocketKind::Stream, *to, is_by_name)
             }
             _ => None,
         }
@@ -299,9 +269,7 @@ impl Kernel {
         let (fd, accepted) = self.add_socket(caller, socket, nonblocking)?;
         let side = self.side_mut(end);
         (side.file, side.users) = (Some(accepted), [Some(caller.task), None]);
-        if origin == Origin::Libc {
-            side.node = Some(caller.node());
-        }
+        side.node = Some(caller.node());
         self.log_link(caller, end, "accepts");
         self.offer_room(file);
         next.into_iter()

@@ -30,6 +30,7 @@ use self::datagram::Datagram;
 use self::files::Files;
 use self::futex::Futexes;
 use self::names::Names;
+pub(crate) use self::names::address_of;
 pub(crate) use self::network::Misconduct;
 use self::network::Network;
 use crate::model::{ActorId, CaveatKind, Event, EventKind, Millis, NodeId, Point, Record, TaskId};

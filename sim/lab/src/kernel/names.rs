@@ -7,7 +7,6 @@ use lastorders_os::{Address, Errno, Family, SocketKind, SocketOption};
 use rustc_hash::FxHashMap;
 
 use super::files::FileId;
-use super::socket::Origin;
 use super::{Caller, Kernel};
 use crate::model::{CaveatKind, NodeId};
 
@@ -27,7 +26,7 @@ pub(crate) struct Names {
     dials: u16,
 }
 
-pub(super) fn address_of(host: NodeId) -> IpAddr {
+pub(crate) fn address_of(host: NodeId) -> IpAddr {
     Ipv4Addr::from(FIRST_HOST + host as u32).into()
 }
 
@@ -154,7 +153,7 @@ impl Kernel {
     ) -> Result<(), Errno> {
         let socket = self.socket(file)?;
         socket.check_family(&address)?;
-        let (kind, origin) = (socket.kind, socket.origin);
+        let kind = socket.kind;
         let mut at = match address {
             _ if socket.local.is_some() => return Err(Errno::Invalid),
             Address::Inet(at) => at,
@@ -175,7 +174,7 @@ impl Kernel {
         }
         self.socket_mut(file)?.local = Some(Address::Inet(at));
         let port = match at.port() {
-            0 => self.free_port(file, kind, origin),
+            0 => self.free_port(kind),
             port => Some(port).filter(|&port| !self.is_taken(file, port)),
         };
         at.set_port(port.unwrap_or(0));
@@ -188,22 +187,17 @@ impl Kernel {
         Ok(())
     }
 
-    /// `Sim::listen` takes the lowest port. A real kernel seldom gives the same one twice.
-    fn free_port(&mut self, file: FileId, kind: SocketKind, origin: Origin) -> Option<u16> {
-        let start = if origin == Origin::Libc {
-            self.names.ports_given
-        } else {
-            0
-        };
+    /// A real kernel seldom gives the same port twice.
+    fn free_port(&mut self, kind: SocketKind) -> Option<u16> {
+        let start = self.names.ports_given;
         let mut ports = (0..PORTS_EACH).map(|nth| FIRST_FREE_PORT + (start + nth) % PORTS_EACH);
-        let port = ports.find(|&port| match origin {
-            Origin::Libc => self
-                .names
+        let is_free = |port: &u16| {
+            self.names
                 .ports
-                .get(&(kind, port))
-                .is_none_or(Vec::is_empty),
-            Origin::Sim | Origin::Pipe => !self.is_taken(file, port),
-        })?;
+                .get(&(kind, *port))
+                .is_none_or(Vec::is_empty)
+        };
+        let port = ports.find(is_free)?;
         self.names.ports_given = (port - FIRST_FREE_PORT + 1) % PORTS_EACH;
         Some(port)
     }
@@ -222,13 +216,13 @@ impl Kernel {
         }
     }
 
-    /// The socket that takes what is sent to `to` by a socket of that origin.
+    /// The socket that takes what is sent to `to`.
     pub(super) fn receiver(
         &self,
         record: &crate::model::Record,
         kind: SocketKind,
         to: SocketAddr,
-        from: Origin,
+        is_by_name: bool,
     ) -> Option<FileId> {
         let fit = |file: FileId| {
             let socket = self
@@ -240,8 +234,8 @@ impl Kernel {
                 ip if ip == to.ip() => Some(0),
                 _ if self.covers(file, to.ip()) => Some(1),
                 // `Sim`'s two calls name a node and no interface, so loopback is among them.
-                ip if from == Origin::Sim && ip.is_loopback() && is_its_node => Some(2),
-                _ => (socket.origin == Origin::Sim && to.ip().is_loopback()).then_some(2),
+                ip if is_by_name && ip.is_loopback() && is_its_node => Some(2),
+                _ => (socket.is_by_name && to.ip().is_loopback()).then_some(2),
             }
         };
         let bound = self.names.ports.get(&(kind, to.port()))?.iter();

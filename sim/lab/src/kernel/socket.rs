@@ -17,8 +17,6 @@ use crate::model::TaskId;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Origin {
     Libc,
-    /// `Sim::listen` or `Sim::connect`.
-    Sim,
     Pipe,
 }
 
@@ -34,6 +32,8 @@ pub(super) struct Socket {
     pub(super) family: Family,
     pub(super) kind: SocketKind,
     pub(super) origin: Origin,
+    /// Its address stands for its whole node, loopback included.
+    pub(super) is_by_name: bool,
     pub(super) local: Option<Address>,
     /// What `bind` gave it, which it goes back to if a connection fails.
     pub(super) bound: Option<Address>,
@@ -53,6 +53,7 @@ impl Socket {
             family,
             kind,
             origin,
+            is_by_name: false,
             local: None,
             state,
             options: Vec::new(),
@@ -125,6 +126,11 @@ impl Kernel {
             Body::Gone => Err(Errno::NetworkDown),
             _ => Err(Errno::NotASocket),
         }
+    }
+
+    pub(crate) fn address_by_name(&mut self, fd: Fd) -> Result<(), Errno> {
+        self.socket_mut(self.files.find(fd)?)?.is_by_name = true;
+        Ok(())
     }
 
     pub(super) fn add_socket(

@@ -89,7 +89,12 @@ impl Finding {
             .iter()
             .filter(|(task, _)| fault.tasks.contains(task));
         let sites: Vec<_> = waits
-            .map(|(&task, waits)| (task, wait_sites::of(waits, context.workspace)))
+            .map(|(&task, waits)| {
+                (
+                    task,
+                    wait_sites::of(waits, record.stop_step.is_some(), context.workspace),
+                )
+            })
             .collect();
         let events = timeline::worded(record, context.workspace);
         let (table, named) =

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use crate::model::{Frame, Stack, Waits};
 
+const MOMENT: &str = "the stop or a moment";
 /// A part of a plumbing frame's path, and what that means the task is waiting on.
 const PRIMITIVES: [(&str, &str); 30] = [
     ("/sync/cancellation_token", "a CancellationToken"),
@@ -26,10 +27,10 @@ const PRIMITIVES: [(&str, &str); 30] = [
     ("/sync/once", "a Once"),
     ("/task/yield_now.rs", "a yield"),
     ("/io/util/mem.rs", "a pipe"),
-    ("/api/stream.rs", "a socket"),
+    ("/api/pipe.rs", "a pipe"),
     ("/src/net/", "a socket"),
     ("/os/unix/net/", "a socket"),
-    ("/api/moment.rs", "the stop or a moment"),
+    ("/api/moment.rs", MOMENT),
     ("/linux/threads.rs", "a join"),
     ("/thread/scoped.rs", "a scope's threads"),
     ("/linux/time.rs", "a sleep or yield"),
@@ -113,7 +114,7 @@ fn is_over(old: &Stack, newest: &Stack) -> bool {
 
 /// Where the task waits, newest first: as many distinct places as it has wakers out, or else the
 /// last place at which it did wait.
-pub(super) fn of(waits: &Waits, workspace: &Path) -> Vec<String> {
+pub(super) fn of(waits: &Waits, has_stopped: bool, workspace: &Path) -> Vec<String> {
     let mut sites = Vec::new();
     let stacks = match &waits.stacks[..] {
         // A test's thread waits in its runtime, for whatever the test's own future waits for.
@@ -129,15 +130,13 @@ pub(super) fn of(waits: &Waits, workspace: &Path) -> Vec<String> {
         .iter()
         .rev()
         .filter(|old| stacks.last().is_some_and(|newest| !is_over(old, newest)));
-    for site in live.filter_map(|stack| describe(stack, workspace)) {
-        // The lab's own pipes and sockets share their code, but the kernel knows which this is.
-        let is_a_pipe =
-            !waits.sockets.is_empty() && waits.sockets.iter().all(|state| state.contains(" pipe"));
-        let site = if is_a_pipe {
-            site.replace("on a socket", "on a pipe")
-        } else {
-            site
-        };
+    let mut live = Vec::from_iter(live);
+    // A socket that is polled again keeps its old waker, while that of a stop that came is spent.
+    live.sort_by_key(|stack| has_stopped && primitive(stack) == Some(MOMENT));
+    for site in live
+        .into_iter()
+        .filter_map(|stack| describe(stack, workspace))
+    {
         if sites.len() < waits.live_wakers.clamp(1, 4) && !sites.contains(&site) {
             sites.push(site);
         }

@@ -11,6 +11,7 @@ mod host;
 mod latch;
 mod member;
 mod neighbours;
+mod network;
 mod nodes;
 mod observer;
 mod panics;
