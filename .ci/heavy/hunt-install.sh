@@ -6,7 +6,7 @@ source "$(dirname "$0")/../trials/hunt/common.sh"
 export CARGO_TARGET_DIR=$target/tmp/hunt-heavy
 root=$PWD
 version=$(sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
-needed=(lastorders lastorders-os lastorders-macros lastorders-format lastorders-lifetime lastorders-mcp lastorders-sim-mcp lastorders-check lastorders-cli)
+needed=(lastorders lastorders-engine lastorders-os lastorders-macros lastorders-format lastorders-lifetime lastorders-mcp lastorders-sim-mcp lastorders-check lastorders-cli)
 
 cargo package --quiet --locked --allow-dirty --no-verify "${needed[@]/#/--package=}"
 mkdir "$work/packages"

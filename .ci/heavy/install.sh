@@ -7,7 +7,7 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 unset CI RUSTFLAGS CARGO_ENCODED_RUSTFLAGS
 export CARGO_PROFILE_DEV_DEBUG=line-tables-only
-published=(lastorders lastorders-os lastorders-format lastorders-macros lastorders-lifetime lastorders-mcp lastorders-sim-mcp lastorders-check lastorders-cli)
+published=(lastorders lastorders-engine lastorders-os lastorders-format lastorders-macros lastorders-lifetime lastorders-mcp lastorders-sim-mcp lastorders-check lastorders-cli)
 
 fail() {
     echo "install trial: $*" >&2

@@ -43,26 +43,8 @@
     allow(dead_code)
 )]
 
-// Each of these imports only those above it, and `tests/lab/layout.rs` holds them to that.
-mod model;
-
-mod sched;
-
-mod kernel;
-
-mod world;
-
-mod judge;
-
-mod tokio_rt;
-
-mod run;
-
-mod search;
-
-mod report;
-
 mod api;
+mod lanes;
 
 #[cfg(feature = "hyper")]
 pub use api::Connector;
@@ -72,9 +54,8 @@ pub use api::{
     Finish, Lab, Moment, Node, PeerFault, Pipe, Promise, Sim, Stop, TcpListener, TcpStream,
     Unreliable,
 };
+pub use lastorders_engine::{Finding, Kind, Outcome, Profile};
 pub use lastorders_macros::test;
-pub use model::{Kind, Profile};
-pub use report::{Finding, Outcome};
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/testing.md")]

@@ -49,6 +49,3 @@ pub use platform::{
     spawn_thread, stack_id, thread_id, trap_raw_system_calls,
 };
 pub use waker::watching_clones;
-
-/// Where this crate was built from, to tell its frames in a backtrace.
-pub const FOLDER: &str = env!("CARGO_MANIFEST_DIR");

@@ -5,14 +5,12 @@ use std::process::Termination;
 use std::sync::Arc;
 use std::time::Duration;
 
+use lastorders_engine::{Genre, Outcome, enforce, is_native_hunt};
 pub use tokio;
 use tokio::runtime::Builder;
 
 use super::Lab;
-use super::env::{Env, Hunt};
-use crate::model::Genre;
-use crate::report::Outcome;
-use crate::run::{Subject, Test, TestFuture, outcome_of};
+use crate::lanes::{Subject, Test, TestFuture, outcome_of};
 
 /// A test may wait this long as a matter of course. Past it, it must be all but idle.
 const TEST_HORIZON: Duration = Duration::from_secs(600);
@@ -37,20 +35,21 @@ pub struct Runtime {
 /// The settings of a test that is one scenario.
 pub fn scenario_lab() -> Lab {
     let mut lab = Lab::new();
-    lab.is_whole_test = true;
+    lab.0.is_whole_test = true;
     lab
 }
 
 /// The settings of a test that has no `Sim`.
 pub fn test_lab() -> Lab {
     let mut lab = scenario_lab().horizon(TEST_HORIZON).runs(TEST_RUNS);
-    lab.rules.genre = Genre::Test;
+    lab.0.rules.genre = Genre::Test;
     lab
 }
 
 /// For the lab's own check of its partial-order reduction.
 pub fn without_reduction(mut lab: Lab) -> Lab {
-    lab.exhaustive
+    lab.0
+        .exhaustive
         .iter_mut()
         .for_each(|bound| bound.reduces = false);
     lab
@@ -63,10 +62,10 @@ where
     F: Future<Output: Termination> + 'static,
 {
     let (lab, test) = prepare(lab, runtime, builder, body);
-    if Env::read().is_ok_and(|env| env.hunt == Some(Hunt::Native)) {
+    if is_native_hunt() {
         return test.run_natively();
     }
-    Lab::enforce(&lab.conduct(
+    enforce(&lab.conduct(
         Subject::Test(Arc::new(test)),
         std::any::type_name::<F>(),
         true,
@@ -79,7 +78,7 @@ pub fn explore_test<F>(mut lab: Lab, body: fn() -> F) -> Outcome
 where
     F: Future<Output: Termination> + 'static,
 {
-    lab.rules.genre = Genre::Test;
+    lab.0.rules.genre = Genre::Test;
     let (lab, test) = prepare(lab, Runtime::default(), Builder::new_current_thread, body);
     lab.conduct(
         Subject::Test(Arc::new(test)),
@@ -107,7 +106,8 @@ where
     let name = std::thread::current().name().map(str::to_owned);
     let body =
         Box::new(move || -> TestFuture { Box::pin(async move { outcome_of(body().await) }) });
-    (lab.is_multi_thread, lab.leaks) = (is_multi_thread, leaks);
+    lab.0.is_multi_thread = is_multi_thread;
+    lab.0.leaks = leaks;
     (
         lab,
         Test {

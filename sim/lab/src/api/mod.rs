@@ -3,7 +3,6 @@
 #[cfg(feature = "hyper")]
 mod adapters;
 mod draw;
-mod env;
 mod finish;
 pub mod for_macros;
 mod lab;
@@ -12,8 +11,6 @@ mod node;
 mod peer;
 mod pipe;
 mod promise;
-mod saved;
-mod session;
 mod sim;
 mod tcp;
 

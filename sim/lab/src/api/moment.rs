@@ -4,22 +4,28 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use crate::model::{Key, MomentId};
-use crate::run::{Latch, Member, Run, Waiter, waker_that};
+use lastorders_engine::{Latch, MomentId, Run, Thread, Waiter, waker_that};
+use lastorders_format::plan::Key;
 
 /// Resolves when a server should shut down. It fires in every run, at a moment the lab chooses.
 #[derive(Debug)]
 #[must_use = "a stop does nothing unless it is awaited or asked"]
 pub struct Stop(Waiter);
 
+fn watch_the_stop() {
+    if let Some(thread) = Thread::current() {
+        thread.run().watches_stop();
+    }
+}
+
 impl Stop {
     pub(super) fn new(run: &Run) -> Self {
-        Self(Waiter::new(run.stop.clone()))
+        Self(Waiter::new(run.stop().clone()))
     }
 
     /// Whether the stop has fired.
     pub fn is_set(&self) -> bool {
-        Member::watches_stop();
+        watch_the_stop();
         self.0.latch.is_set()
     }
 }
@@ -34,7 +40,7 @@ impl Future for Stop {
     type Output = ();
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        Member::watches_stop();
+        watch_the_stop();
         self.0.poll(cx)
     }
 }
@@ -53,8 +59,8 @@ impl Moment {
     pub(super) fn new(run: &Arc<Run>, label: &str) -> Self {
         let latch = Arc::<Latch>::default();
         let id = run
-            .with_world(|world| world.fresh_key())
-            .and_then(|key| add(run, key, label, &latch));
+            .fresh_key()
+            .and_then(|key| run.add_moment(key, label, &latch));
         Self {
             run: run.clone(),
             id,
@@ -81,15 +87,7 @@ pub(super) fn at_some_moment(
 ) {
     let latch = Arc::<Latch>::default();
     latch.on_fire(waker_that(action));
-    add(run, key, label, &latch);
-}
-
-fn add(run: &Run, key: Key, label: &str, latch: &Arc<Latch>) -> Option<MomentId> {
-    run.with_state(|state| {
-        let id = state.world.add_moment(key, label);
-        state.latches.insert(id, latch.clone());
-        id
-    })
+    run.add_moment(key, label, &latch);
 }
 
 impl Future for Moment {
@@ -103,10 +101,7 @@ impl Future for Moment {
 impl Drop for Moment {
     fn drop(&mut self) {
         if let Some(id) = self.id {
-            self.run.with_state(|state| {
-                state.world.withdraw_moment(id);
-                state.latches.remove(&id)
-            });
+            self.run.withdraw_moment(id);
         }
     }
 }

@@ -1,11 +1,10 @@
 use std::fmt;
 use std::sync::Arc;
 
+use lastorders_engine::{NodeId, Run};
+
 use super::PeerFault;
 use super::moment::at_some_moment;
-use crate::model::{EventKind, NodeId};
-use crate::run::Run;
-use crate::world::World;
 
 /// A server or client, for crashing it, cutting it off or making it misbehave. Dropping the handle does nothing.
 #[derive(Clone)]
@@ -26,15 +25,12 @@ impl Node {
     /// Drops all of the node's tasks, once the calling task next waits. Its threads stop, its
     /// streams close, it is not judged, and its promises stay owed.
     pub fn crash(&self) {
-        self.run.with_world(|world| world.crash(self.id));
+        self.run.crash(self.id);
     }
 
     /// Crashes the node at a moment that the lab chooses.
     pub fn crash_sometime(&self) {
-        let named = self
-            .run
-            .with_world(|world| (world.fresh_key(), self.name(world)));
-        if let Some((key, name)) = named {
+        if let Some((key, name)) = self.run.fresh_key().zip(self.run.node_name(self.id)) {
             let node = self.clone();
             at_some_moment(&self.run, key, &format!("crashes {name}"), move || {
                 node.crash()
@@ -45,25 +41,17 @@ impl Node {
     /// Holds all TCP packets, and drops all datagrams, between
     /// the two nodes until [`heal`](Self::heal). Pipes still work.
     pub fn partition(&self, other: &Self) {
-        self.run.with_world(|world| {
-            self.log_link(world, other, "is cut off from");
-            world.kernel.partition(&world.record, [self.id, other.id]);
-        });
+        self.run.partition([self.id, other.id]);
     }
 
     /// Ends a partition, and delivers what it held.
     pub fn heal(&self, other: &Self) {
-        self.run.with_world(|world| {
-            self.log_link(world, other, "can again reach");
-            world.in_kernel(|kernel, caller| kernel.heal(caller, [self.id, other.id]));
-        });
+        self.run.heal([self.id, other.id]);
     }
 
     /// Partitions the two nodes at a moment that the lab chooses, and heals them at a later one.
     pub fn partition_sometime(&self, other: &Self) {
-        let keys = self
-            .run
-            .with_world(|world| (world.fresh_key(), world.fresh_key()));
+        let keys = self.run.fresh_key().zip(self.run.fresh_key());
         let Some((cut, heal)) = keys else { return };
         let pair = (self.clone(), other.clone());
         at_some_moment(&self.run, cut, "partitions", move || {
@@ -75,47 +63,22 @@ impl Node {
 
     /// Requires a client to return before the run ends. One that does not is a hang.
     pub fn must_finish(&self) {
-        self.run
-            .with_world(|world| world.record.nodes[self.id].must_finish = true);
+        self.run.must_finish(self.id);
     }
 
     /// Commits `fault` on every socket of the node, even those that a library owns.
     pub fn misbehave(&self, fault: PeerFault) {
-        self.run.with_world(|world| {
-            world.log(
-                world.record.nodes[self.id].root,
-                EventKind::Partition,
-                |_| fault.verb().into(),
-            );
-            world.touch_kernel();
-            world.in_kernel(|kernel, caller| kernel.misbehave(caller, self.id, fault.misconduct()));
-        });
+        self.run.misbehave(self.id, fault.misconduct());
     }
 
     /// Makes the node [`misbehave`](Self::misbehave) at a moment that the lab chooses.
     pub fn misbehave_sometime(&self, fault: PeerFault) {
-        if let Some((key, name)) = self
-            .run
-            .with_world(|world| (world.fresh_key(), self.name(world)))
-        {
+        if let Some((key, name)) = self.run.fresh_key().zip(self.run.node_name(self.id)) {
             let node = self.clone();
             at_some_moment(&self.run, key, &format!("{name} misbehaves"), move || {
                 node.misbehave(fault)
             });
         }
-    }
-
-    fn name(&self, world: &World) -> String {
-        world.record.nodes[self.id].name.clone()
-    }
-
-    fn log_link(&self, world: &mut World, other: &Self, verb: &str) {
-        world.touch_kernel();
-        world.log(
-            world.record.nodes[self.id].root,
-            EventKind::Partition,
-            |record| format!("{verb} {}", record.nodes[other.id].name),
-        );
     }
 }
 

@@ -3,12 +3,10 @@ use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
 use std::{fmt, io};
 
+use lastorders_engine::{Misconduct, Run, lock};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::moment::Moment;
-use crate::kernel::Misconduct;
-use crate::model::lock;
-use crate::run::Run;
 
 /// How a peer misbehaves. See [`Sim::unreliable`](crate::Sim::unreliable) for one stream, and
 /// [`Node::misbehave`](crate::Node::misbehave) for all of a node's sockets.
@@ -24,14 +22,6 @@ pub enum PeerFault {
 }
 
 impl PeerFault {
-    pub(super) fn verb(self) -> &'static str {
-        match self {
-            Self::HalfClose => "half-closes",
-            Self::StopReading => "stops reading",
-            Self::Vanish => "vanishes",
-        }
-    }
-
     pub(super) fn misconduct(self) -> Misconduct {
         match self {
             Self::HalfClose => Misconduct::HalfClose,
@@ -52,7 +42,7 @@ pub struct Unreliable<S: Send + 'static> {
 impl<S: AsyncRead + AsyncWrite + Send + Unpin + 'static> Unreliable<S> {
     pub(super) fn new(run: &Arc<Run>, stream: S, fault: PeerFault) -> Self {
         let stream = Arc::new(Mutex::new(stream));
-        let moment = Moment::new(run, &format!("a peer {}", fault.verb()));
+        let moment = Moment::new(run, &format!("a peer {}", fault.misconduct().verb()));
         if fault == PeerFault::HalfClose {
             let stream = Arc::downgrade(&stream);
             moment.on_fire(move || {
@@ -121,8 +111,7 @@ impl<S: AsyncRead + AsyncWrite + Send + Unpin + 'static> AsyncWrite for Unreliab
 impl<S: Send + 'static> Drop for Unreliable<S> {
     fn drop(&mut self) {
         if self.has_struck() && self.fault == PeerFault::Vanish {
-            self.run
-                .with_state(|state| state.kept.push(Box::new(self.stream.clone())));
+            self.run.keep(Box::new(self.stream.clone()));
         }
     }
 }

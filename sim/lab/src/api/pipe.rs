@@ -6,11 +6,10 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::{fmt, io};
 
+use lastorders_engine::Run;
 use lastorders_os::{Call, Errno, Fd, Readiness, Reply, Sink};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::task::coop::poll_proceed;
-
-use crate::run::Run;
 
 /// One end of a two-way byte stream, from [`Sim::pipe`](crate::Sim::pipe).
 ///

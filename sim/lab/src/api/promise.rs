@@ -1,8 +1,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::model::{EventKind, Fate, Owed, Site};
-use crate::run::Run;
+use lastorders_engine::{Promised, Run, Site};
 
 /// Something that must happen before the run ends. From [`Sim::promise`](crate::Sim::promise).
 ///
@@ -10,16 +9,15 @@ use crate::run::Run;
 #[must_use = "a promise that is neither kept nor waived is broken"]
 pub struct Promise {
     run: Arc<Run>,
-    /// `None` once it is settled, as its number may then be used again.
-    number: Option<u64>,
+    /// `None` once it is settled.
+    owed: Option<Promised>,
 }
 
 impl Promise {
     pub(super) fn new(run: &Arc<Run>, label: &str, site: Site) -> Self {
-        let number = run.with_world(|world| world.promise(label, site));
         Self {
             run: run.clone(),
-            number,
+            owed: run.promise(label, site),
         }
     }
 
@@ -34,41 +32,22 @@ impl Promise {
     }
 
     fn settle(&mut self, verb: &str) {
-        let Some(number) = self.number.take() else {
-            return;
-        };
-        self.run.with_world(|world| {
-            if let Some(Owed { label, .. }) = world.promises.remove(&number) {
-                world.log(world.tasks.current, EventKind::Promise, |_| {
-                    format!("{verb} {label:?}")
-                });
-            }
-        });
+        if let Some(owed) = self.owed.take() {
+            self.run.settle(owed, verb);
+        }
     }
 }
 
 impl Drop for Promise {
     fn drop(&mut self) {
-        let Some(number) = self.number else { return };
-        self.run.with_world(|world| {
-            let now = world.now();
-            let Some(owed) = world.promises.get_mut(&number) else {
-                return;
-            };
-            owed.fate = match std::thread::panicking() {
-                true => Fate::DroppedByPanic,
-                false => Fate::Dropped(now),
-            };
-            let label = owed.label.clone();
-            world.log(world.tasks.current, EventKind::Broken, |_| {
-                format!("drops {label:?}")
-            });
-        });
+        if let Some(owed) = self.owed.take() {
+            self.run.break_promise(owed);
+        }
     }
 }
 
 impl fmt::Debug for Promise {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Promise").field(&self.number).finish()
+        f.debug_tuple("Promise").field(&self.owed).finish()
     }
 }

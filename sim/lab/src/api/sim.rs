@@ -7,14 +7,14 @@ use std::task::Poll;
 use std::time::Duration;
 use std::{fmt, io};
 
+use lastorders_engine::{Role, Run, Site};
 use proptest::strategy::Strategy;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use super::{
     Finish, Moment, Node, PeerFault, Pipe, Promise, Stop, TcpListener, TcpStream, Unreliable, draw,
 };
-use crate::model::{EventKind, Role, Site};
-use crate::run::{Run, ScenarioFuture};
+use crate::lanes::{ScenarioFuture, start_node};
 
 /// A scenario's handle on one run. It works from any task or thread of that run.
 #[derive(Clone)]
@@ -48,9 +48,13 @@ impl Sim {
         F: Future<Output: Finish> + Send + 'static,
     {
         let start = || erase(server(self.stop()));
-        let id = self
-            .run
-            .start_node(name.as_ref(), Role::Server, Site::caller(), start);
+        let id = start_node(
+            &self.run,
+            name.as_ref(),
+            Role::Server,
+            Site::caller(),
+            start,
+        );
         Node::new(&self.run, id)
     }
 
@@ -63,9 +67,13 @@ impl Sim {
         F: Future<Output: Finish> + Send + 'static,
     {
         let start = || erase(client);
-        let id = self
-            .run
-            .start_node(name.as_ref(), Role::Client, Site::caller(), start);
+        let id = start_node(
+            &self.run,
+            name.as_ref(),
+            Role::Client,
+            Site::caller(),
+            start,
+        );
         Node::new(&self.run, id)
     }
 
@@ -107,33 +115,24 @@ impl Sim {
     /// hangs or has panicked.
     #[track_caller]
     pub fn at_end(&self, check: impl FnOnce() + Send + 'static) {
-        let check = (Site::caller(), Box::new(check) as Box<_>);
-        let mut unused = Some(check);
-        self.run
-            .with_state(|state| state.at_end.extend(unused.take()));
+        self.run.at_end(Site::caller(), Box::new(check));
     }
 
     /// Notes that the run got to a state that matters. See [`Lab::must_reach`](crate::Lab::must_reach)
     /// and [`Lab::stop_after`](crate::Lab::stop_after).
     pub fn reached(&self, label: impl AsRef<str>) {
-        let label = label.as_ref();
-        self.run.with_world(|world| world.reach(label));
+        self.run.reach(label.as_ref());
     }
 
     /// The same as [`Lab::must_reach`](crate::Lab::must_reach), from inside the scenario.
     pub fn must_reach(&self, label: impl AsRef<str>) {
-        let label = label.as_ref().to_owned();
-        self.run
-            .with_world(|world| world.record.must_reach.push(label));
+        self.run.must_reach(label.as_ref());
     }
 
     /// Adds a line to the timeline. `text` is formatted only for a report.
     pub fn note(&self, text: impl fmt::Display) {
-        if self.run.is_detailed {
-            let text = text.to_string();
-            self.run.with_world(|world| {
-                world.log(world.tasks.current, EventKind::Note, |_| text);
-            });
+        if self.run.is_detailed() {
+            self.run.note(text.to_string());
         }
     }
 

@@ -5,10 +5,9 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::{fmt, io};
 
+use lastorders_engine::Run;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{self, TcpSocket};
-
-use crate::run::Run;
 
 /// Linux's `somaxconn`.
 const BACKLOG: u32 = 4_096;

@@ -8,7 +8,6 @@ mod escapes;
 mod faults;
 mod isolation;
 mod kinds;
-mod layout;
 mod pipes;
 mod planted;
 mod processes;

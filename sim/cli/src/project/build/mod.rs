@@ -21,7 +21,8 @@ use super::options::EnvOptions;
 use super::text::printable;
 
 /// A search spends most of its time in these.
-const OPTIMISED: &str = "lastorders lastorders-os lastorders-format tokio tracing tracing-core";
+const OPTIMISED: &str =
+    "lastorders lastorders-engine lastorders-os lastorders-format tokio tracing tracing-core";
 
 #[derive(Default)]
 pub(super) struct Build {

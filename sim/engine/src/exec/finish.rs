@@ -1,0 +1,261 @@
+//! The end of a run: its last checks, its record, and its teardown.
+
+use std::io::Write;
+use std::mem;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
+
+use lastorders_os::{Death, hosted, unhosted};
+
+use super::run::{Run, State, Verdict};
+use super::thread::Thread;
+use crate::judge::{faults, has_reportable_panic, has_settled};
+use crate::sched::Body;
+use crate::trace::{Ending, EventKind, Form, Mishap, Panicked, Record, lock};
+use crate::world::World;
+
+/// How many turns a run's threads get to finish after it. A process that is about to end only
+/// needs their destructors to run.
+const TEARDOWN_TURNS: u32 = 1_000;
+const ISOLATED_TEARDOWN_TURNS: u32 = 50;
+
+fn conclude(state: &mut State) -> Verdict {
+    let mut record = state.world.take_record();
+    let stacks = mem::take(&mut state.evidence).into_stacks(&mut record, &state.world);
+    Ok((record, stacks))
+}
+
+fn mark_wedged_tasks(world: &mut World) {
+    for actor in world.kernel.futexes.waiters() {
+        let actor = &world.scheduler.actors[actor];
+        let task = &mut world.record.tasks[actor.task];
+        task.is_wedged |= actor.body == Body::Lane && task.form == Form::Task;
+    }
+}
+
+impl Thread {
+    pub(super) fn finish(&self, ending: Ending) -> Option<()> {
+        let run = &self.run;
+        let checks = run.locked(|state| {
+            let world = &mut state.world;
+            (world.record.ending, world.tasks.current) = (ending, 0);
+            if mem::replace(&mut state.is_finishing, true) {
+                world.escaped(
+                    0,
+                    "an at_end check blocks for ever",
+                    "It waits for a lock or thread that nothing will release.",
+                    None,
+                );
+            } else if ending == Ending::Quiet {
+                mark_wedged_tasks(world);
+            }
+            // After a panic, the state that they would check means nothing.
+            let is_wanted = !state.at_end.is_empty()
+                && !world.turns.is_spoiled
+                && has_settled(&world.record)
+                && !has_reportable_panic(
+                    &faults(&world.record, &world.rules, &Default::default()),
+                    &world.rules,
+                );
+            if is_wanted {
+                mem::take(&mut state.at_end)
+            } else {
+                Vec::new()
+            }
+        })?;
+        for (added_at, check) in checks {
+            if self.run_foreign(check).is_err() {
+                run.locked(|state| {
+                    state
+                        .world
+                        .log(0, EventKind::Panic, |_| "at_end FAILS".into());
+                    state
+                        .world
+                        .record
+                        .mishaps
+                        .push(Mishap::Check(added_at, self.last_panic()));
+                })?;
+            }
+        }
+        run.program.audit(self);
+        // std holds back a line that has no end, and would hand it to the next run.
+        let _ = hosted(|| std::io::stdout().flush());
+        self.flush_line();
+        self.tear_down()
+    }
+
+    /// Runs code under test outside any task.
+    fn run_foreign(&self, work: impl FnOnce()) -> std::thread::Result<()> {
+        let mut work = Some(work);
+        let mut result = Ok(());
+        self.run.program.within_runtime(self, &mut || {
+            if let Some(work) = work.take() {
+                result = hosted(|| catch_unwind(AssertUnwindSafe(work)));
+            }
+        });
+        result
+    }
+
+    fn tear_down(&self) -> Option<()> {
+        let run = &self.run;
+        let turns = if run.has_own_process {
+            ISOLATED_TEARDOWN_TURNS
+        } else {
+            TEARDOWN_TURNS
+        };
+        let taken = run.locked(|state| {
+            if state.world.is_tearing_down() {
+                return None;
+            }
+            let verdict = conclude(state);
+            lock(&run.verdict).get_or_insert(verdict);
+            let lanes = state
+                .world
+                .begin_teardown(turns + state.world.scheduler.actors.len() as u32);
+            let held = (
+                mem::take(&mut state.at_end),
+                mem::take(&mut state.kept),
+                mem::take(&mut state.latches),
+            );
+            Some((lanes, held, state.world.kernel.take_wakers()))
+        });
+        let Some((lanes, held, wakers)) = taken? else {
+            return Some(());
+        };
+        self.close(lanes, None)?;
+        // A destructor's panic at this point says nothing of how the code shuts down.
+        let _ = self.run_foreign(|| drop((held, wakers)));
+        Some(())
+    }
+
+    /// Lets every thread go, and tells the watchdog that the run is over.
+    pub(super) fn wind_up(&self) -> Option<()> {
+        let mut state = lock(&self.run.state).take()?;
+        let world = &state.world;
+        let is_lost = |id: &usize| {
+            state.slots[*id].seat.is_some() && world.scheduler.actors[*id].body != Body::Closed
+        };
+        let lost: Vec<_> = (0..state.slots.len())
+            .filter(is_lost)
+            .map(|id| &world.scheduler.actors[id])
+            .collect();
+        if let Some(Ok((record, _))) = &mut *lock(&self.run.verdict) {
+            record.lost_threads = lost.len() as u64;
+            if lost
+                .iter()
+                .any(|actor| matches!(world.record.tasks[actor.task].form, Form::Thread(_)))
+            {
+                record
+                    .needs_process
+                    .get_or_insert("a thread lives on after its run".into());
+            }
+        }
+        self.run.done.open();
+        if !self.run.has_own_process {
+            let seats = state.slots.iter_mut().filter_map(|slot| slot.seat.take());
+            seats
+                .chain(state.idle_carriers.drain(..))
+                .for_each(|gate| gate.open());
+        }
+        // A lane that is left was opened by a destructor, or is held by a thread that is lost.
+        state
+            .slots
+            .into_iter()
+            .for_each(|slot| mem::forget(slot.lane));
+        None
+    }
+}
+
+impl Run {
+    /// An error of the lab's own.
+    pub(super) fn fail(&self, why: String) {
+        *lock(&self.verdict) = Some(Err(why));
+        self.done.open();
+    }
+
+    /// The code has done what would end a real process. `panics` are those of a double panic.
+    pub(super) fn died(&self, death: Death, mut panics: Option<Vec<Panicked>>) {
+        // The last is std's own, about the panic that cannot unwind.
+        panics
+            .iter_mut()
+            .for_each(|panics| panics.truncate(panics.len().saturating_sub(1).max(1)));
+        let how = match death {
+            _ if panics.is_some() => {
+                "panics while panicking, which aborts a real process".to_owned()
+            }
+            Death::Abort => "aborts the process".to_owned(),
+            Death::Exit(status) => format!("ends the process with exit({status})"),
+            Death::StackOverflow => "overflows its stack".to_owned(),
+            Death::Signal(signal) => format!("ends the process with signal {signal}"),
+        };
+        let ends_search =
+            (!self.mode.isolated && panics.is_some()).then_some("a double panic took its thread");
+        self.abandon(ends_search, |world| {
+            let task = world.tasks.current;
+            world.log(task, EventKind::Panic, |record| {
+                format!("{} {how}", record.task_name(task))
+            });
+            world.record.mishaps.push(Mishap::Death(
+                task,
+                how.clone(),
+                panics.clone().unwrap_or_default(),
+            ));
+            world.record.lost_threads += 1;
+            world.record.needs_process = panics.is_none().then(|| format!("a run {how}"));
+        });
+    }
+
+    /// Judges a run whose own threads never will, and gives up on them. It only ever tries the
+    /// run's lock, since one of them may hold it for good (E6).
+    pub(super) fn abandon(&self, ends_search: Option<&str>, blame: impl Fn(&mut World)) {
+        const TRIES: u32 = 100;
+        let take = |_| {
+            let state = self.state.try_lock().ok().map(|mut state| state.take());
+            state.or_else(|| (std::thread::sleep(Duration::from_millis(1)), None).1)
+        };
+        let state = unhosted(|| (0..TRIES).find_map(take));
+        let mut verdict = lock(&self.verdict);
+        match state {
+            Some(Some(mut state)) => {
+                blame(&mut state.world);
+                state.world.record.ending = Ending::CutShort;
+                match &mut *verdict {
+                    // It was torn down, and a destructor is to blame.
+                    Some(Ok((record, _))) if ends_search.is_some() => {
+                        blame_teardown(record, &mut state.world)
+                    }
+                    Some(_) => {}
+                    None => *verdict = Some(conclude(&mut state)),
+                }
+                // Its tasks' destructors could block, or touch what the stuck thread is using.
+                mem::forget(state);
+            }
+            Some(None) => {}
+            None => {
+                verdict.get_or_insert(Err("a run stopped inside the lab's own code".into()));
+            }
+        }
+        if let (Some(Ok((record, _))), Some(why)) = (&mut *verdict, ends_search) {
+            record.ends_search = Some(why.into());
+        }
+        drop(verdict);
+        self.done.open();
+    }
+}
+
+fn blame_teardown(record: &mut Record, world: &mut World) {
+    for mishap in world.record.mishaps.drain(..) {
+        if let Mishap::Escape {
+            headline, advice, ..
+        } = mishap
+        {
+            let headline = format!("after the run, {headline}");
+            record.mishaps.push(Mishap::Escape {
+                task: 0,
+                headline,
+                advice,
+                stack: None,
+            });
+        }
+    }
+}

@@ -1,0 +1,336 @@
+//! How a run answers its threads' calls to libc.
+
+use std::io::Write;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use lastorders_os::{
+    self as os, Access, Call, Clock, Death, Errno, Futex, Gate, Host, Reply, Signal, ThreadStart,
+};
+
+use super::thread::{Starting, Thread};
+use crate::sched::{Body, Checkpoint};
+use crate::trace::{EventKind, Form, fold, millis};
+use crate::world::Pause;
+
+/// Far from zero, so that code can subtract from an `Instant`.
+const BOOT_TIME: Duration = Duration::from_secs(1 << 28);
+/// 1 January 2026. A run starts at some second of that day.
+const EPOCH_SECONDS: u64 = 1_767_225_600;
+const OUTPUT_BYTES: usize = 1 << 20;
+const DRIFT_NANOS: u64 = 100;
+/// A contended lock may be held by a thread outside the run, which lets go in real time. That is
+/// all but certain if no other actor of the run is part-way through its work.
+const LOCK_PATIENCE: Duration = Duration::from_millis(50);
+const SHORT_LOCK_PATIENCE: Duration = Duration::from_micros(100);
+/// How long a thread outside the run gets to answer, once the run has woken it.
+const STRANGER_PATIENCE: Duration = Duration::from_millis(250);
+/// Joins wait at addresses that no memory has.
+const FIRST_JOIN: usize = usize::MAX / 2;
+
+impl Thread {
+    /// Returns false if `timeout` passed first, and `None` if the run ended.
+    pub(super) fn block(
+        &self,
+        address: Option<usize>,
+        timeout: Option<Duration>,
+        on_a_lock: bool,
+    ) -> Option<bool> {
+        let timeout = timeout.map(millis);
+        self.note_blocked();
+        let timed_out = self.pause(|state, actor| {
+            address
+                .into_iter()
+                .for_each(|address| state.world.wait_on(address, actor));
+            Pause::Blocked { timeout, on_a_lock }
+        })?;
+        self.note_unblocked();
+        Some(!timed_out)
+    }
+
+    /// How long to wait for real first, in case the one to wake this thread is outside the run.
+    fn patience(&self, futex: &Futex<'_>) -> Option<Duration> {
+        if self.run.has_own_process {
+            return None;
+        }
+        if !futex.may_be_a_lock() {
+            return self.woke_a_stranger.take().then_some(STRANGER_PATIENCE);
+        }
+        let is_alone = !self
+            .run
+            .locked(|state| state.world.has_other_seats(self.actor.get()))?;
+        Some(if is_alone {
+            LOCK_PATIENCE
+        } else {
+            SHORT_LOCK_PATIENCE
+        })
+    }
+
+    pub(super) fn flush_line(&self) {
+        if self.run.is_detailed && !self.line.borrow().is_empty() {
+            let text = String::from_utf8_lossy(&self.line.take()).into_owned();
+            self.run.locked(|state| {
+                for line in text.lines() {
+                    state
+                        .world
+                        .log(state.world.tasks.current, EventKind::Print, |_| {
+                            line.to_owned()
+                        });
+                }
+            });
+        }
+    }
+}
+
+impl Host for Thread {
+    fn now(&self, clock: Clock) -> Duration {
+        let run = &self.run;
+        self.clock_reads.set(self.clock_reads.get().wrapping_add(1));
+        run.program.before_call(self);
+        if run.policy.clock_drifts {
+            run.drift.fetch_add(DRIFT_NANOS, Relaxed);
+        }
+        run.elapsed()
+            + match clock {
+                Clock::Monotonic => BOOT_TIME,
+                Clock::Wall => Duration::from_secs(EPOCH_SECONDS + run.entropy % 86_400),
+            }
+    }
+
+    fn fill_random(&self, bytes: &mut [u8]) {
+        for chunk in bytes.chunks_mut(8) {
+            let word = fold(
+                self.run.entropy,
+                self.run.random_words.fetch_add(1, Relaxed),
+            );
+            chunk.copy_from_slice(&word.to_le_bytes()[..chunk.len()]);
+        }
+    }
+
+    fn sleep(&self, time: Duration) {
+        if time.is_zero() {
+            self.yield_now();
+        } else if self.block(None, Some(time), false).is_none() {
+            self.park_for_ever();
+        }
+    }
+
+    fn yield_now(&self) {
+        self.note_blocked();
+        if self.pause(|_, _| Pause::Yielded).is_none() {
+            self.park_for_ever();
+        }
+        self.note_unblocked();
+    }
+
+    fn wait(&self, address: usize, futex: Option<&Futex<'_>>, timeout: Option<Duration>) -> bool {
+        if timeout == Some(Duration::ZERO) {
+            return false;
+        }
+        let Some(futex) = futex else {
+            return self
+                .block(Some(address), timeout, false)
+                .unwrap_or_else(|| self.park_for_ever());
+        };
+        if self
+            .patience(futex)
+            .is_some_and(|patience| futex.wait_for_real(Some(patience)))
+        {
+            return true;
+        }
+        let block = || {
+            self.block(
+                Some(address),
+                timeout,
+                futex.may_be_a_lock() && timeout.is_none(),
+            )
+        };
+        let was_woken = if self.run.has_own_process {
+            block()
+        } else {
+            futex.watched(&self.run.unblocked_from_outside, block)
+        };
+        was_woken.unwrap_or_else(|| {
+            if self.is_carrier {
+                self.park_for_ever();
+            }
+            // It may belong to a pool that lives as long as the process, which other tests need.
+            self.leave();
+            os::on_any_processor();
+            futex.wait_for_real(None)
+        })
+    }
+
+    fn wake(&self, address: usize, count: u32) -> u32 {
+        let woken = self
+            .run
+            .locked(|state| state.world.wake(address, count))
+            .unwrap_or(0);
+        if woken > 0 {
+            self.locate_wake();
+            self.checkpoint(Checkpoint::WAKE);
+        }
+        woken
+    }
+
+    fn woke_a_stranger(&self) {
+        self.woke_a_stranger.set(true);
+        self.run
+            .locked(|state| state.world.pacing.may_linger |= state.evidence.is_patient);
+    }
+
+    fn starting_thread(&self) -> ThreadStart {
+        let (run, gate) = (self.run.clone(), Arc::<Gate>::default());
+        let is_for_a_pool = matches!(self.starting.get(), Starting::PoolThread);
+        let stack = (!is_for_a_pool).then(|| self.stack());
+        let actor = run.locked(|state| {
+            let world = &mut state.world;
+            let actor = match (stack, world.tasks.next_root.take()) {
+                (None, _) => world.add_errand(true),
+                (_, Some(root)) => world.add_thread(root),
+                (Some(stack), None) => {
+                    let task = world.add_child(
+                        world.record.tasks[world.tasks.current].site,
+                        Form::Thread(stack),
+                        true,
+                    );
+                    world.add_thread(task)
+                }
+            };
+            world.scheduler.actors[actor].is_seated = true;
+            state.slot(actor).seat = Some(gate.clone());
+            actor
+        });
+        self.starting
+            .set(actor.map_or(Starting::Nothing, Starting::Actor));
+        Box::new(move || {
+            let Some(actor) = actor else { return };
+            gate.pass(None);
+            let thread = Thread::join(run, gate, actor, false);
+            thread.may_switch.set(!is_for_a_pool);
+            if thread.resumed(actor, None).is_none() {
+                thread.park_for_ever();
+            }
+        })
+    }
+
+    fn started_thread(&self, thread: Option<usize>) {
+        let Starting::Actor(id) = self.starting.take() else {
+            return;
+        };
+        let is_a_thread = self.run.locked(|state| {
+            let actor = &state.world.scheduler.actors[id];
+            let (is_a_thread, task) = (actor.body == Body::Thread, actor.task);
+            match thread {
+                Some(thread) => drop(state.by_pthread.insert(thread, id)),
+                None => state.world.escaped(
+                    task,
+                    "the system has no more threads to give",
+                    "Start fewer at once, or raise `ulimit -u`.",
+                    None,
+                ),
+            }
+            if thread.is_none() {
+                state.world.abandon_actor(id);
+            }
+            is_a_thread
+        });
+        if is_a_thread == Some(true) {
+            self.checkpoint(Checkpoint::SPAWN);
+        }
+    }
+
+    fn join(&self, thread: usize) {
+        while let Some(Some(actor)) = self
+            .run
+            .locked(|state| state.by_pthread.get(&thread).copied())
+        {
+            self.note_joining(actor);
+            self.block(Some(FIRST_JOIN + actor), None, false)
+                .unwrap_or_else(|| self.park_for_ever());
+        }
+    }
+
+    fn thread_ended(&self) {
+        self.flush_line();
+        let (actor, panic) = (self.actor.get(), self.panics.take().pop());
+        self.run.locked(|state| {
+            let world = &mut state.world;
+            if let Some(panic) =
+                panic.filter(|_| world.scheduler.actors[actor].body == Body::Thread)
+            {
+                world.task_panicked(world.scheduler.actors[actor].task, panic);
+            }
+            if let Some(first) = state.by_pthread.remove(&os::own_pthread()) {
+                world.wake(FIRST_JOIN + first, u32::MAX);
+            }
+            world.pause(actor, Pause::Finished);
+        });
+        self.leave();
+        self.pass_turn(None);
+    }
+
+    fn call(&self, call: Call<'_>) -> Result<Reply, Errno> {
+        self.call_kernel(call)
+    }
+
+    fn printed(&self, bytes: &[u8]) -> bool {
+        if self.run.keeps_output {
+            self.run.locked(|state| {
+                let output = &mut state.world.record.output;
+                output.extend(bytes.iter().take(OUTPUT_BYTES.saturating_sub(output.len())));
+            });
+        }
+        if self.keeps_line.get() {
+            self.line.borrow_mut().extend(bytes);
+        } else if self.run.is_detailed && !self.is_quiet.get() {
+            self.line.borrow_mut().extend(bytes);
+            if bytes.ends_with(b"\n") {
+                self.flush_line();
+            }
+        }
+        true
+    }
+
+    fn uses_signal(&self, signal: Signal) {
+        self.needs_process("the code listens for a signal");
+        self.run.locked(|state| state.world.listens_for(signal));
+    }
+
+    fn refused(&self, call: &str) {
+        let stack = Some(self.stack());
+        let advice = "The lab cannot simulate this, so it made the call fail. Give the code a stand-in for it under test.";
+        self.run.locked(|state| {
+            let (task, headline) = (state.world.tasks.current, format!("the code uses {call}"));
+            state.world.escaped(task, &headline, advice, stack);
+        });
+    }
+
+    fn dying(&self, death: Death) {
+        match death {
+            Death::Exit(status) if !self.run.has_own_process => {
+                // std lets only one thread ever call `exit`, so the tests could never end after this.
+                let _ = writeln!(
+                    std::io::stderr(),
+                    "lastorders: a run calls exit({status}). Set `isolate(true)` to search on past that."
+                );
+                os::exit_at_once(101);
+            }
+            Death::Abort if std::thread::panicking() => {
+                self.run.died(death, Some(self.panics.take()))
+            }
+            _ => {
+                self.run.crash.get_or_init(|| death);
+                self.run.done.open();
+            }
+        }
+        self.park_for_ever();
+    }
+
+    fn atomic(&self, code: usize, stack: usize, operate: &mut dyn FnMut() -> Access) {
+        if self.is_tracked.get() {
+            self.watch_atomic(code, stack, operate);
+        }
+    }
+}

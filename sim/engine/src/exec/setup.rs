@@ -1,0 +1,178 @@
+//! Starts each run on a fresh thread, and gives up on one that stops moving.
+//!
+//! The thread must be fresh because std and `rand` seed their thread-local state only once.
+
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use lastorders_format::text::time;
+use lastorders_os as os;
+use serde::{Deserialize, Serialize};
+
+use super::run::{Run, State};
+use super::{Latch, Program, Thread, panics};
+use crate::sched::{Chooser, Script};
+use crate::trace::{
+    Choice, Decision, Mishap, Plan, Proven, Record, Role, Rules, STOP, Site, lock, millis,
+};
+use crate::world::World;
+
+const WATCHDOG_TICK: Duration = Duration::from_millis(100);
+
+/// Everything that stays the same from run to run.
+#[derive(Clone)]
+pub(crate) struct Setup {
+    pub(crate) rules: Arc<Rules>,
+    pub(crate) program: Arc<dyn Program>,
+    pub(crate) site: Site,
+}
+
+/// What a run does besides running. Each costs something.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Options {
+    /// It keeps a timeline, and where its tasks wait.
+    pub(crate) is_detailed: bool,
+    /// It waits in real time to see whether a thread outside it would have changed the verdict.
+    pub(crate) is_patient: bool,
+    /// It keeps what it prints.
+    pub(crate) keeps_output: bool,
+    /// It lists every other way that it could have gone.
+    pub(crate) explores: bool,
+    /// It ends early if one of these is all that is left.
+    pub(crate) proven: Proven,
+}
+
+impl Setup {
+    /// Makes one run, and returns its record unjudged. An error is the lab's own.
+    pub(crate) fn run(
+        &self,
+        plan: &Plan,
+        chooser: Box<dyn Chooser>,
+        options: &Options,
+        has_own_process: bool,
+    ) -> Result<Record, String> {
+        static SERIAL: AtomicU8 = AtomicU8::new(0);
+        panics::install_hook();
+        let (serial, stop) = (SERIAL.fetch_add(1, Relaxed), Arc::<Latch>::default());
+        let mut world = World::new(
+            self.rules.clone(),
+            plan.with_choices(Vec::new()),
+            chooser,
+            serial,
+        );
+        let is_pick = |choice: &Choice| matches!(choice, Choice::Depart { point, .. } if point.decision == Decision::Pick);
+        (world.record.is_detailed, world.scheduler.explores) =
+            (options.is_detailed, options.explores);
+        world.scheduler.sharing.is_on |= options.explores;
+        (world.pacing.has_picks, world.pacing.proven) =
+            (plan.choices.iter().any(is_pick), options.proven.clone());
+        let mut state = State {
+            world,
+            at_end: Vec::new(),
+            kept: Vec::new(),
+            latches: [(STOP, stop.clone())].into_iter().collect(),
+            slots: Vec::with_capacity(16),
+
+            by_pthread: Default::default(),
+            idle_carriers: Vec::new(),
+            pending: None,
+            is_finishing: false,
+            program: self.program.run_state(),
+            evidence: Default::default(),
+        };
+        state.evidence.is_patient = options.is_patient;
+        self.add_first_node(&mut state.world);
+        let run = Arc::new(Run {
+            state: Mutex::new(Some(state)),
+            stop,
+            serial,
+            mode: plan.mode,
+            entropy: plan.entropy,
+            is_detailed: options.is_detailed,
+            policy: self.rules.policy(plan.mode),
+            explores: options.explores,
+            keeps_output: options.keeps_output,
+            has_own_process,
+            program: self.program.clone(),
+            clock: Default::default(),
+            drift: Default::default(),
+            random_words: Default::default(),
+
+            woken_from_outside: Default::default(),
+            unblocked_from_outside: Default::default(),
+            awaits_neighbours: Default::default(),
+            progress: Default::default(),
+            thread: Default::default(),
+            crash: Default::default(),
+            verdict: Default::default(),
+            done: Default::default(),
+        });
+        let begin = |thread: &Thread| thread.run.program.start(thread);
+        run.among_neighbours(|| {
+            os::on_one_processor(|| {
+                run.start_carrier(begin);
+                self.watch(&run);
+            })
+        });
+        run.crash.get().inspect(|&&death| run.died(death, None));
+        let (mut record, stacks) = lock(&run.verdict)
+            .take()
+            .unwrap_or(Err("the run ended without a verdict".into()))?;
+        stacks.read_into(&mut record);
+        Ok(record)
+    }
+
+    /// For a run whose process ended before it could say anything.
+    pub(crate) fn record_of_death(&self, plan: &Plan, how: String) -> Record {
+        let mut world = World::new(
+            self.rules.clone(),
+            plan.clone(),
+            Box::<Script>::default(),
+            0,
+        );
+        self.add_first_node(&mut world);
+        world.record.needs_process = Some(format!("a run {how}"));
+        world.record.mishaps.push(Mishap::Death(0, how, Vec::new()));
+        world.take_record()
+    }
+
+    fn add_first_node(&self, world: &mut World) {
+        let (name, role) = if !world.record.policy.has_stop() {
+            ("test", Role::Test)
+        } else {
+            ("scenario", Role::Scenario)
+        };
+        world.add_node(name, role, self.site);
+    }
+
+    fn watch(&self, run: &Run) {
+        let tick = WATCHDOG_TICK.min(self.rules.watchdog);
+        // Counted in ticks, so that time in which the whole process was suspended is forgiven.
+        let (mut progress, mut still_for) = (0, Duration::ZERO);
+        while !run.done.pass(Some(tick)) {
+            let before = std::mem::replace(&mut progress, run.progress.load(Relaxed));
+            still_for = if before == progress {
+                still_for + tick
+            } else {
+                Duration::ZERO
+            };
+            if still_for >= self.rules.watchdog && run.thread.load(Relaxed) != 0 {
+                os::deprioritise(run.thread.load(Relaxed));
+                let limit = time(millis(self.rules.watchdog));
+                let advice = "Look for a loop with no await or yield, or a read of a real pipe or terminal. \
+                    If it is only slow, or in a debugger, raise LASTORDERS_WATCHDOG.";
+                run.abandon(Some("a run blocked its thread"), |world| {
+                    let who = world.record.task_name(world.tasks.current);
+                    world.turns.is_spoiled = false;
+                    world.escaped(
+                        world.tasks.current,
+                        &format!("{who} blocks its thread for {limit} of real time"),
+                        advice,
+                        None,
+                    );
+                });
+            }
+        }
+    }
+}

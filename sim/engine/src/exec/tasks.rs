@@ -1,0 +1,203 @@
+//! What any async runtime tells a run of its tasks, whether it polls them on lanes or by itself.
+
+use super::thread::{Span, Starting, Thread};
+use crate::sched::Checkpoint;
+use crate::trace::{
+    ActorId, CaveatKind, EventKind, Executor, Form, Millis, Panicked, Site, TaskId, fold,
+};
+use crate::world::Pause;
+
+/// How a task is being spawned.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum SpawnKind {
+    /// On a runtime.
+    Task,
+    /// On a queue that the spawner's own thread polls.
+    Local,
+    /// As a closure, on a pool of threads.
+    Blocking,
+}
+
+/// A task that is being spawned.
+#[allow(missing_docs)]
+pub struct Spawn {
+    pub kind: SpawnKind,
+    pub site: Site,
+    pub name: Option<String>,
+}
+
+/// What has been done with a task's waker.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum WakerUse {
+    /// There is one more.
+    Cloned,
+    /// It was dropped, or woken by value.
+    Spent,
+}
+
+impl Thread {
+    /// The task on whose behalf code is running, and whether a node's own task is being spawned.
+    pub fn current_task(&self) -> Option<(TaskId, bool)> {
+        self.run.locked(|state| {
+            let tasks = &state.world.tasks;
+            (tasks.current, tasks.next_root.is_some())
+        })
+    }
+
+    /// A spawn has begun. Until its task is put on a lane, it counts as a guest of its thread.
+    pub fn spawning(&self, Spawn { kind, site, name }: Spawn) -> Option<TaskId> {
+        let task = self.run.locked(|state| {
+            let world = &mut state.world;
+            let is_local = kind == SpawnKind::Local;
+            if is_local && self.run.policy.executor == Executor::Lanes {
+                world
+                    .record
+                    .caveat(CaveatKind::LocalSet, world.tasks.current, "");
+            }
+            let root = world.tasks.next_root.take();
+            let task = root.unwrap_or_else(|| world.add_child(site, Form::Guest, is_local));
+            world.record.tasks[task].name = name;
+            task
+        });
+        self.announced.set(task);
+        task
+    }
+
+    /// A lane's pool is about to start a thread for the closure that is being spawned.
+    pub fn pool_thread_needed(&self) {
+        // With no closure announced, it is a thread like any other.
+        let Some(task) = self.announced.take() else {
+            return;
+        };
+        self.starting.set(Starting::PoolThread);
+        self.run.locked(|state| {
+            state.world.record.tasks[task].form = Form::Closure;
+            state.world.add_thread(task);
+        });
+    }
+
+    /// A pool thread is about to run or drop a closure, so from now on it is that actor.
+    fn become_closure(&self, closure: ActorId) {
+        let before = self.actor.replace(closure);
+        self.run.locked(|state| {
+            state.world.pause(before, Pause::Finished);
+            state.world.seat(closure);
+            state.slot(closure).seat = Some(self.gate.clone());
+        });
+        self.pass_turn(Some(closure));
+        if self.resumed(closure, None).is_none() {
+            self.park_for_ever();
+        }
+    }
+
+    /// The task's own code is about to be polled or dropped.
+    pub fn task_entered(&self, task: TaskId) {
+        let seen = self.run.locked(|state| {
+            let world = &mut state.world;
+            let (form, before) = (world.record.tasks.get(task)?.form, world.tasks.current);
+            if form == Form::Guest {
+                world.tasks.current = task;
+                world.record.digest =
+                    fold(world.record.digest, world.record.tasks[task].key.0.into());
+            }
+            Some((form, before, world.tasks.actors[task]))
+        });
+        let Some((form, mut before, actor)) = seen.flatten() else {
+            return;
+        };
+        if let Some(closure) = actor.filter(|&actor| actor != self.actor.get())
+            && form == Form::Closure
+            && !self.is_carrier
+        {
+            self.become_closure(closure);
+            before = task;
+        }
+        self.spans.borrow_mut().push(Span {
+            before,
+            may_switch: self.may_switch.get(),
+            was_unwinding: std::thread::panicking(),
+        });
+        if actor == Some(self.actor.get()) {
+            self.may_switch.set(true);
+        }
+        if form == Form::Guest && !self.is_carrier {
+            self.checkpoint(Checkpoint::POLL);
+        }
+    }
+
+    /// It has been. Returns whether this is a thread of the code's own that was not unwinding.
+    pub fn task_exited(&self, task: TaskId) -> bool {
+        let Some(span) = self.spans.borrow_mut().pop() else {
+            return false;
+        };
+        self.may_switch.set(span.may_switch);
+        self.flush_line();
+        // A panic that the code catches never unwinds this far.
+        let is_unwinding = std::thread::panicking();
+        self.run.locked(|state| {
+            let world = &mut state.world;
+            let is_guest = world.record.tasks[task].form == Form::Guest;
+            let is_its_panic = world.tasks.actors[task] == Some(self.actor.get())
+                || is_guest && !span.was_unwinding && !self.panics.borrow().is_empty();
+            if is_unwinding && is_its_panic {
+                let panic = Panicked {
+                    stack: None,
+                    ..self.last_panic()
+                };
+                world.task_panicked(task, panic);
+            }
+            if is_guest {
+                world.tasks.current = span.before;
+            }
+        });
+        // A task that is dropped by a panic of the test's own has no part in it.
+        let is_ordinary = !self.is_carrier && !span.was_unwinding;
+        if is_ordinary {
+            self.panics.borrow_mut().clear();
+        }
+        is_ordinary
+    }
+
+    /// The task's code is gone.
+    pub fn task_closed(&self, task: TaskId) {
+        self.run.locked(|state| {
+            if task < state.world.record.tasks.len() {
+                state.world.task_ended(task);
+            }
+        });
+    }
+
+    /// An async lock, semaphore or bounded channel is about to take a permit.
+    pub fn acquiring(&self) {
+        self.checkpoint(Checkpoint::ACQUIRE);
+    }
+
+    /// The current task has set a timer, on `lane` if that is known.
+    pub fn timer_set(&self, lane: Option<ActorId>, duration: Millis) {
+        // A closure's timers go to the lane that it was spawned from, which is not known here.
+        let own = (self.run.policy.executor == Executor::Lanes).then(|| self.actor.get());
+        self.run
+            .locked(|state| state.world.timer_set(lane.or(own), duration));
+    }
+
+    /// The runtime's own clock is paused, so the code may assert exact times.
+    pub fn clock_paused(&self) {
+        self.run
+            .locked(|state| state.world.record.pauses_clock = true);
+    }
+
+    /// Adds a line of the code's own log to the timeline.
+    pub fn logged(&self, line: String) {
+        self.run.locked(|state| {
+            let task = state.world.tasks.current;
+            state.world.log(task, EventKind::Log, |_| line);
+        });
+    }
+
+    /// Runs `work`, and keeps none of its prints.
+    pub fn quietly(&self, work: impl FnOnce()) {
+        let before = self.is_quiet.replace(true);
+        work();
+        self.is_quiet.set(before);
+    }
+}

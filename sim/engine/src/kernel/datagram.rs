@@ -1,0 +1,316 @@
+//! UDP, and Unix datagrams.
+
+use std::collections::VecDeque;
+use std::net::SocketAddr;
+
+use lastorders_os::{Address, Errno, Family, Readiness, Sink, SocketKind};
+
+use super::files::FileId;
+use super::names::{route, seen_by};
+use super::socket::State;
+use super::wire::Wire;
+use super::{Caller, Kernel};
+use crate::trace::Key;
+
+/// The deliveries of datagrams are numbered from here, clear of those of streams.
+pub(super) const FIRST_DELIVERY: u64 = 1 << 62;
+const LARGEST_IN_IPV4: usize = 65_507;
+const LARGEST_IN_IPV6: usize = 65_527;
+/// What fits the send buffer that Linux gives a Unix socket.
+const LARGEST_IN_UNIX: usize = 212_960;
+/// Past this many unread bytes, UDP drops what arrives and a Unix sender waits.
+const MAILBOX_BYTES: usize = 4 << 20;
+
+#[derive(Clone)]
+pub(super) struct Datagram {
+    bytes: Vec<u8>,
+    from: Address,
+    to: SocketAddr,
+    sender: FileId,
+}
+
+pub(super) struct Mailbox {
+    pub(super) peer: Option<Address>,
+    /// The other end of a pair, which has no name.
+    pub(super) partner: Option<FileId>,
+    pub(super) shut_reading: bool,
+    pub(super) shut_writing: bool,
+    wire: Wire,
+    messages: VecDeque<(Vec<u8>, Address)>,
+    unread: usize,
+}
+
+impl Mailbox {
+    pub(super) fn new(key: Key) -> Self {
+        Self {
+            peer: None,
+            partner: None,
+            shut_reading: false,
+            shut_writing: false,
+            wire: Wire::new(key),
+            messages: VecDeque::new(),
+            unread: 0,
+        }
+    }
+
+    fn is_full(&self) -> bool {
+        self.unread >= MAILBOX_BYTES
+    }
+
+    pub(super) fn next_size(&self) -> Option<usize> {
+        self.messages.front().map(|(bytes, _)| bytes.len())
+    }
+}
+
+impl Kernel {
+    pub(super) fn mailbox(&mut self, file: FileId) -> Result<&mut Mailbox, Errno> {
+        match &mut self.socket_mut(file)?.state {
+            State::Datagrams(mailbox) => Ok(mailbox),
+            _ => Err(Errno::WrongProtocol),
+        }
+    }
+
+    pub(super) fn mailbox_readiness(&self, mailbox: &Mailbox) -> Readiness {
+        let partner = mailbox.partner.and_then(|file| self.socket(file).ok());
+        let must_wait = partner.is_some_and(
+            |socket| matches!(&socket.state, State::Datagrams(theirs) if theirs.is_full()),
+        );
+        Readiness::WRITE.when(!must_wait)
+            | Readiness::READ.when(mailbox.next_size().is_some() || mailbox.shut_reading)
+            | Readiness::READ_HANG_UP.when(mailbox.shut_reading)
+            | Readiness::HANG_UP.when(mailbox.shut_reading && mailbox.shut_writing)
+    }
+
+    /// Gives an unbound UDP socket a port. Returns where it sends from, and to.
+    fn aim(
+        &mut self,
+        caller: &mut Caller<'_>,
+        file: FileId,
+        to: SocketAddr,
+    ) -> Result<[SocketAddr; 2], Errno> {
+        let (to, ip) = route(caller, to)?;
+        let socket = self.socket(file)?;
+        if socket.local.is_none() {
+            self.bind(caller, file, socket.unbound())?;
+        }
+        match self.socket(file)?.local {
+            Some(Address::Inet(at)) if at.ip().is_unspecified() => {
+                Ok([SocketAddr::new(ip, at.port()), to])
+            }
+            Some(Address::Inet(at)) => Ok([at, to]),
+            _ => Err(Errno::Invalid),
+        }
+    }
+
+    fn named_mailbox(&mut self, path: &[u8]) -> Result<FileId, Errno> {
+        let file = self
+            .names
+            .paths
+            .get(path)
+            .ok_or(Errno::NoEntry)?
+            .ok_or(Errno::ConnectionRefused)?;
+        self.mailbox(file).map(|_| file)
+    }
+
+    pub(super) fn connect_mailbox(
+        &mut self,
+        caller: &mut Caller<'_>,
+        file: FileId,
+        to: Address,
+    ) -> Result<(), Errno> {
+        let family = self.socket(file)?.family;
+        self.socket(file)?.check_family(&to)?;
+        let (peer, partner) = match to {
+            Address::Inet(to) => {
+                let [from, to] = self
+                    .aim(caller, file, to)?
+                    .map(|at| seen_by(family, &Address::Inet(at)));
+                self.socket_mut(file)?.local = Some(from);
+                (to, None)
+            }
+            Address::Unix(ref path) => (to.clone(), Some(self.named_mailbox(path)?)),
+        };
+        let mailbox = self.mailbox(file)?;
+        (mailbox.peer, mailbox.partner) = (Some(peer), partner);
+        Ok(())
+    }
+
+    pub(super) fn send_datagram(
+        &mut self,
+        caller: &mut Caller<'_>,
+        file: FileId,
+        bytes: &[u8],
+        to: Option<&Address>,
+    ) -> Result<(), Errno> {
+        let socket = self.socket_mut(file)?;
+        let (own, is_unix) = (
+            socket.local.clone().unwrap_or(socket.unbound()),
+            socket.family == Family::Unix,
+        );
+        socket.error.take().map_or(Ok(()), Err)?;
+        let mailbox = self.mailbox(file)?;
+        let partner = mailbox.partner.filter(|_| to.is_none());
+        let nobody = if is_unix {
+            Errno::NotConnected
+        } else {
+            Errno::NeedsAddress
+        };
+        let to = to.or(mailbox.peer.as_ref()).ok_or(nobody)?.clone();
+        let largest = match &to {
+            Address::Unix(_) => LARGEST_IN_UNIX,
+            Address::Inet(to) if to.ip().to_canonical().is_ipv4() => LARGEST_IN_IPV4,
+            Address::Inet(_) => LARGEST_IN_IPV6,
+        };
+        let to = match to {
+            Address::Unix(_) if !is_unix => return Err(Errno::FamilyNotSupported),
+            Address::Inet(_) if is_unix => return Err(Errno::Invalid),
+            _ if bytes.len() > largest => return Err(Errno::MessageTooLong),
+            _ if mailbox.shut_writing => return Err(Errno::BrokenPipe),
+            Address::Unix(path) => {
+                let receiver = partner.map_or_else(|| self.named_mailbox(&path), Ok)?;
+                return self.send_locally(caller, [file, receiver], bytes, own);
+            }
+            Address::Inet(to) if to.port() == 0 => return Err(Errno::Invalid),
+            Address::Inet(to) if to.is_ipv6() && self.socket(file)?.family == Family::Ipv4 => {
+                return Err(Errno::FamilyNotSupported);
+            }
+            Address::Inet(to) => to,
+        };
+        let [from, to] = self.aim(caller, file, to)?;
+        let receiver = self.receiver(caller.record, SocketKind::Datagram, to, false);
+        let (node, may_lose) = (
+            receiver.map(|file| self.files.all[file].node),
+            !self.network.is_one_machine,
+        );
+        let wire = &mut self.mailbox(file)?.wire;
+        wire.log_send(caller, bytes, node);
+        let copies = if may_lose { wire.copies(caller) } else { 1 };
+        // Loopback keeps datagrams in order. Elsewhere each takes its own time, and so may overtake.
+        let arrivals = [(); 2].map(|()| {
+            if may_lose {
+                caller.now() + wire.latency(caller)
+            } else {
+                caller.now()
+            }
+        });
+        let datagram = Datagram {
+            bytes: bytes.to_vec(),
+            from: Address::Inet(from),
+            to,
+            sender: file,
+        };
+        for &arrival in &arrivals[..copies as usize] {
+            if arrival == caller.now() {
+                self.land(caller, datagram.clone());
+            } else {
+                let number = self
+                    .datagrams
+                    .last_key_value()
+                    .map_or(FIRST_DELIVERY, |(last, _)| last + 1);
+                self.datagrams.insert(number, datagram.clone());
+                caller.scheduler.deliver_at(arrival, number);
+            }
+        }
+        Ok(())
+    }
+
+    fn send_locally(
+        &mut self,
+        caller: &mut Caller<'_>,
+        [sender, receiver]: [FileId; 2],
+        bytes: &[u8],
+        from: Address,
+    ) -> Result<(), Errno> {
+        let Ok(theirs) = self.mailbox(receiver) else {
+            let own = self.mailbox(sender)?;
+            (own.peer, own.partner) = (None, None);
+            return Err(Errno::ConnectionRefused);
+        };
+        if theirs.shut_reading {
+            return Err(Errno::BrokenPipe);
+        }
+        let posted = self.post(receiver, bytes.to_vec(), from);
+        if self.mailbox(receiver)?.is_full() {
+            self.socket_mut(receiver)?.turned_away.insert(sender);
+        }
+        posted?;
+        let node = self.files.all[receiver].node;
+        self.mailbox(sender)?
+            .wire
+            .log_send(caller, bytes, Some(node));
+        Ok(())
+    }
+
+    pub(super) fn land(
+        &mut self,
+        caller: &Caller<'_>,
+        Datagram {
+            bytes,
+            from,
+            to,
+            sender,
+        }: Datagram,
+    ) {
+        let receiver = self.receiver(caller.record, SocketKind::Datagram, to, false);
+        let nodes = [Some(sender), receiver].map(|file| Some(self.files.all[file?].node));
+        if self.network.is_cut(caller.record, nodes, true) {
+            return;
+        }
+        let is_taken = receiver.is_some_and(|file| {
+            let Ok(from) = self
+                .socket(file)
+                .map(|socket| seen_by(socket.family, &from))
+            else {
+                return false;
+            };
+            let is_wanted = self
+                .mailbox(file)
+                .is_ok_and(|mailbox| mailbox.peer.as_ref().is_none_or(|peer| *peer == from));
+            // A full mailbox drops it, and tells nobody.
+            is_wanted.then(|| self.post(file, bytes, from)).is_some()
+        });
+        if !is_taken
+            && self
+                .mailbox(sender)
+                .is_ok_and(|mailbox| mailbox.peer.is_some())
+        {
+            self.socket_mut(sender)
+                .into_iter()
+                .for_each(|socket| socket.error = Some(Errno::ConnectionRefused));
+            self.notify(sender, Readiness::ERROR);
+        }
+    }
+
+    fn post(&mut self, file: FileId, bytes: Vec<u8>, from: Address) -> Result<(), Errno> {
+        let mailbox = self.mailbox(file).map_err(|_| Errno::ConnectionRefused)?;
+        if mailbox.is_full() {
+            return Err(Errno::WouldBlock);
+        }
+        mailbox.unread += bytes.len() + 1;
+        mailbox.messages.push_back((bytes, from));
+        self.notify(file, Readiness::READ);
+        Ok(())
+    }
+
+    /// Returns the message's whole length.
+    pub(super) fn receive_datagram(
+        &mut self,
+        file: FileId,
+        sink: &mut dyn Sink,
+        peek: bool,
+    ) -> Result<(usize, Address), Errno> {
+        self.socket_mut(file)?.error.take().map_or(Ok(()), Err)?;
+        let mailbox = self.mailbox(file)?;
+        let (bytes, from) = mailbox.messages.front().ok_or(Errno::WouldBlock)?;
+        sink.put(&bytes[..bytes.len().min(sink.room())]);
+        let received = (bytes.len(), from.clone());
+        if !peek {
+            mailbox.unread -= received.0 + 1;
+            mailbox.messages.pop_front();
+            if !mailbox.is_full() {
+                self.offer_room(file);
+            }
+        }
+        Ok(received)
+    }
+}

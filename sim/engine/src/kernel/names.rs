@@ -1,0 +1,247 @@
+//! Host names, addresses, and which socket has each.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use lastorders_os::{Address, Errno, Family, SocketKind, SocketOption};
+use rustc_hash::FxHashMap;
+
+use super::files::FileId;
+use super::{Caller, Kernel};
+use crate::trace::{CaveatKind, NodeId};
+
+const FIRST_HOST: u32 = 0x0A00_0001;
+const FIRST_FREE_PORT: u16 = 32_768;
+const FIRST_DIALING_PORT: u16 = 49_152;
+const PORTS_EACH: u16 = 16_384;
+
+#[derive(Default)]
+pub(crate) struct Names {
+    pub(crate) hosts: FxHashMap<String, NodeId>,
+    ports: BTreeMap<(SocketKind, u16), Vec<FileId>>,
+    /// As on disk, a path stays taken after its socket has closed, until it is unlinked.
+    pub(super) paths: BTreeMap<Vec<u8>, Option<FileId>>,
+    pub(super) ever_bound: BTreeSet<u16>,
+    ports_given: u16,
+    dials: u16,
+}
+
+pub(crate) fn address_of(host: NodeId) -> IpAddr {
+    Ipv4Addr::from(FIRST_HOST + host as u32).into()
+}
+
+/// `ip` as a socket of that family sees it.
+pub(super) fn seen_by(family: Family, address: &Address) -> Address {
+    let Address::Inet(at) = address else {
+        return address.clone();
+    };
+    let ip = match (family, at.ip().to_canonical()) {
+        (Family::Ipv6, IpAddr::V4(ip)) => ip.to_ipv6_mapped().into(),
+        (_, ip) => ip,
+    };
+    Address::Inet(SocketAddr::new(ip, at.port()))
+}
+
+impl Names {
+    pub(super) fn resolve(
+        &self,
+        caller: &mut Caller<'_>,
+        name: &str,
+    ) -> Result<Vec<IpAddr>, Errno> {
+        let plain = name.trim_end_matches('.').to_ascii_lowercase();
+        if plain == "localhost" || plain.ends_with(".localhost") {
+            return Ok(vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()]);
+        }
+        let alike = || {
+            self.hosts
+                .iter()
+                .filter(|(known, _)| known.eq_ignore_ascii_case(&plain))
+                .map(|(_, host)| host)
+                .min()
+        };
+        let host = self.hosts.get(name).or_else(alike);
+        host.map(|&host| vec![address_of(host)]).ok_or_else(|| {
+            caller.caveat(CaveatKind::UnknownHost, name);
+            Errno::NoEntry
+        })
+    }
+
+    pub(super) fn dialing_port(&mut self) -> u16 {
+        self.dials = self.dials.wrapping_add(1);
+        FIRST_DIALING_PORT + self.dials.wrapping_sub(1) % PORTS_EACH
+    }
+}
+
+pub(super) fn node_at(caller: &Caller<'_>, ip: IpAddr) -> Option<NodeId> {
+    let IpAddr::V4(ip) = ip.to_canonical() else {
+        return None;
+    };
+    Some(u32::from(ip).wrapping_sub(FIRST_HOST) as usize)
+        .filter(|&node| node < caller.record.nodes.len())
+}
+
+/// Whether `ip` is loopback, unspecified or some node's.
+pub(super) fn is_local(caller: &Caller<'_>, ip: IpAddr) -> bool {
+    let ip = ip.to_canonical();
+    ip.is_loopback() || ip.is_unspecified() || node_at(caller, ip).is_some()
+}
+
+/// Where something sent to `to` really goes, and the address that it comes from.
+pub(super) fn route(
+    caller: &mut Caller<'_>,
+    to: SocketAddr,
+) -> Result<(SocketAddr, IpAddr), Errno> {
+    if !is_local(caller, to.ip()) {
+        caller.caveat(CaveatKind::NoRoute, to);
+        return Err(Errno::NetworkUnreachable);
+    }
+    let ip = to.ip().to_canonical();
+    let loopback = if ip.is_ipv4() {
+        Ipv4Addr::LOCALHOST.into()
+    } else {
+        Ipv6Addr::LOCALHOST.into()
+    };
+    let ip = if ip.is_unspecified() { loopback } else { ip };
+    let from = if ip.is_loopback() {
+        loopback
+    } else {
+        address_of(caller.host())
+    };
+    Ok((SocketAddr::new(ip, to.port()), from))
+}
+
+impl Kernel {
+    /// Whether what is sent to `ip` can reach the socket.
+    fn covers(&self, file: FileId, ip: IpAddr) -> bool {
+        let Ok(socket) = self.socket(file) else {
+            return false;
+        };
+        let Some(own) = socket.ip() else { return false };
+        let takes_both = own.is_ipv6() && socket.option(SocketOption::Ipv6Only) == 0;
+        own == ip || own.is_unspecified() && (takes_both || own.is_ipv4() == ip.is_ipv4())
+    }
+
+    /// Whether another socket stands in the way of this one's port.
+    pub(super) fn is_taken(&self, file: FileId, port: u16) -> bool {
+        let Ok(own) = self.socket(file) else {
+            return false;
+        };
+        let others = self
+            .names
+            .ports
+            .get(&(own.kind, port))
+            .into_iter()
+            .flatten();
+        others.filter(|&&other| other != file).any(|&id| {
+            let Ok(other) = self.socket(id) else {
+                return false;
+            };
+            let both = |option| own.option(option) != 0 && other.option(option) != 0;
+            let may_share = both(SocketOption::ReusePort)
+                || both(SocketOption::ReuseAddress) && !other.is_listening();
+            let overlaps = own.ip().is_some_and(|ip| self.covers(id, ip))
+                || other.ip().is_some_and(|ip| self.covers(file, ip));
+            overlaps && !may_share
+        })
+    }
+
+    pub(super) fn bind(
+        &mut self,
+        caller: &mut Caller<'_>,
+        file: FileId,
+        address: Address,
+    ) -> Result<(), Errno> {
+        let socket = self.socket(file)?;
+        socket.check_family(&address)?;
+        let kind = socket.kind;
+        let mut at = match address {
+            _ if socket.local.is_some() => return Err(Errno::Invalid),
+            Address::Inet(at) => at,
+            Address::Unix(path) if self.names.paths.contains_key(&path) => {
+                return Err(Errno::AddressInUse);
+            }
+            Address::Unix(path) => {
+                self.names
+                    .paths
+                    .extend((!path.is_empty()).then(|| (path.clone(), Some(file))));
+                self.socket_mut(file)?.local = Some(Address::Unix(path));
+                return Ok(());
+            }
+        };
+        if !is_local(caller, at.ip()) {
+            caller.caveat(CaveatKind::NoRoute, at);
+            return Err(Errno::AddressNotAvailable);
+        }
+        self.socket_mut(file)?.local = Some(Address::Inet(at));
+        let port = match at.port() {
+            0 => self.free_port(kind),
+            port => Some(port).filter(|&port| !self.is_taken(file, port)),
+        };
+        at.set_port(port.unwrap_or(0));
+        let socket = self.socket_mut(file)?;
+        socket.local = port.map(|_| Address::Inet(at));
+        socket.bound = socket.local.clone();
+        let port = port.ok_or(Errno::AddressInUse)?;
+        self.names.ports.entry((kind, port)).or_default().push(file);
+        self.names.ever_bound.insert(port);
+        Ok(())
+    }
+
+    /// A real kernel seldom gives the same port twice.
+    fn free_port(&mut self, kind: SocketKind) -> Option<u16> {
+        let start = self.names.ports_given;
+        let mut ports = (0..PORTS_EACH).map(|nth| FIRST_FREE_PORT + (start + nth) % PORTS_EACH);
+        let is_free = |port: &u16| {
+            self.names
+                .ports
+                .get(&(kind, *port))
+                .is_none_or(Vec::is_empty)
+        };
+        let port = ports.find(is_free)?;
+        self.names.ports_given = (port - FIRST_FREE_PORT + 1) % PORTS_EACH;
+        Some(port)
+    }
+
+    pub(super) fn unbind(&mut self, file: FileId, kind: SocketKind, address: &Address) {
+        match address {
+            Address::Inet(at) => {
+                let users = self.names.ports.get_mut(&(kind, at.port()));
+                users
+                    .into_iter()
+                    .for_each(|users| users.retain(|&user| user != file));
+            }
+            Address::Unix(path) if self.names.paths.get(path) != Some(&Some(file)) => {}
+            Address::Unix(path) if path[0] == 0 => drop(self.names.paths.remove(path)),
+            Address::Unix(path) => drop(self.names.paths.insert(path.clone(), None)),
+        }
+    }
+
+    /// The socket that takes what is sent to `to`.
+    pub(super) fn receiver(
+        &self,
+        record: &crate::trace::Record,
+        kind: SocketKind,
+        to: SocketAddr,
+        is_by_name: bool,
+    ) -> Option<FileId> {
+        let fit = |file: FileId| {
+            let socket = self
+                .socket(file)
+                .ok()
+                .filter(|socket| kind == SocketKind::Datagram || socket.is_listening())?;
+            let is_its_node = address_of(record.nodes[self.files.all[file].node].host) == to.ip();
+            match socket.ip()? {
+                ip if ip == to.ip() => Some(0),
+                _ if self.covers(file, to.ip()) => Some(1),
+                // `Sim`'s two calls name a node and no interface, so loopback is among them.
+                ip if is_by_name && ip.is_loopback() && is_its_node => Some(2),
+                _ => (socket.is_by_name && to.ip().is_loopback()).then_some(2),
+            }
+        };
+        let bound = self.names.ports.get(&(kind, to.port()))?.iter();
+        bound
+            .filter_map(|&file| Some((fit(file)?, file)))
+            .min()
+            .map(|(_, file)| file)
+    }
+}

@@ -1,0 +1,291 @@
+//! The timeline of a report: the few events that tell the story, in a column for each node.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Write;
+use std::path::Path;
+
+use lastorders_format::text::{clipped, counted, printable, time};
+
+use super::text::{WIDTH, width, wrapped};
+use super::wait_sites::{lines_of, primitive};
+use crate::trace::{Event, EventKind, Fault, NodeId, Record, Role, TaskId};
+
+const SHORT_ROWS: usize = 12;
+/// So few more are shown rather than counted.
+const SPARE_ROWS: usize = 6;
+/// A heartbeat would fill a short timeline with one line, so it shows this many of each.
+const REPEATS_SHOWN: u32 = 2;
+const FULL_ROWS: usize = 200;
+/// A short timeline also has this many of the run's prints and logs.
+const OUTPUT_ROWS: usize = 40;
+const MAX_COLUMNS: usize = 4;
+const CELL_WIDTH: usize = 44;
+/// A log line or an error wraps, up to this length.
+const LONG_CELL_WIDTH: usize = 400;
+/// The time, and the space on each side of it.
+const MARGIN: usize = 14;
+
+/// The run's events, each with the place or the writer that its line needs.
+pub(super) fn worded(record: &Record, workspace: &Path) -> Vec<Event> {
+    let sends = record
+        .events
+        .iter()
+        .filter(|event| event.kind == EventKind::Send);
+    let senders = BTreeSet::from_iter(sends.map(|event| (event.node, event.task)));
+    let word = |event: &Event| {
+        let mut text = event.text.clone();
+        let is_root = record.nodes[event.node].root == event.task;
+        let mut own_senders = senders.range((event.node, 0)..(event.node + 1, 0));
+        // A test has both ends of its sockets in one column.
+        let is_test = record.nodes[event.node].role == Role::Test;
+        let is_ambiguous = match event.kind {
+            EventKind::Send => is_test || own_senders.nth(1).is_some(),
+            kind => is_test && kind == EventKind::Link,
+        };
+        if is_ambiguous && !is_root {
+            text = format!("{} {text}", record.task_name(event.task));
+        }
+        if let Some(stack) = event.stack.and_then(|id| record.stacks.get(&id)) {
+            if matches!(primitive(stack), Some("a Mutex" | "an RwLock")) {
+                text = text.replace("an atomic operation", "a lock");
+            }
+            text += &lines_of(stack, "", workspace)
+                .map(|lines| format!(" at {lines}"))
+                .unwrap_or_default();
+        }
+        if is_output(event) && !is_root {
+            text = format!("{}: {text}", record.task_name(event.task));
+        }
+        Event {
+            text,
+            ..event.clone()
+        }
+    };
+    record.events.iter().map(word).collect()
+}
+
+fn is_output(event: &Event) -> bool {
+    matches!(event.kind, EventKind::Log | EventKind::Print)
+}
+
+fn subject(event: &Event) -> TaskId {
+    event
+        .target
+        .filter(|_| event.kind == EventKind::Spawn)
+        .unwrap_or(event.task)
+}
+
+/// How much the story needs `event`: 0 is essential, and `None` is noise.
+fn rank(
+    event: &Event,
+    record: &Record,
+    culprits: &[TaskId],
+    cast: &BTreeSet<TaskId>,
+    is_full: bool,
+) -> Option<u8> {
+    let is_culprit = culprits.contains(&subject(event));
+    match event.kind {
+        EventKind::Stop | EventKind::Signal | EventKind::Crash | EventKind::Panic => Some(0),
+        EventKind::Return if record.nodes[event.node].role != Role::Client => Some(0),
+        EventKind::Spawn | EventKind::End if is_culprit => Some(0),
+        _ if event.choice => Some(1),
+        EventKind::Access | EventKind::Backlog => Some(1),
+        EventKind::Spawn
+            if culprits
+                .iter()
+                .any(|&task| record.tasks[task].parent == Some(subject(event))) =>
+        {
+            Some(1)
+        }
+        EventKind::Moment | EventKind::Partition | EventKind::Broken => Some(2),
+        EventKind::Promise if is_culprit => Some(2),
+        EventKind::Spawn | EventKind::End if cast.contains(&subject(event)) => Some(2),
+        EventKind::Spawn | EventKind::End => {
+            (is_full || record.tasks.len() <= SHORT_ROWS / 2).then_some(5)
+        }
+        EventKind::Link => Some(4),
+        _ => Some(3),
+    }
+}
+
+/// The events to show, in order, and how many others tell something. Among equals, those nearest the essential ones win.
+fn select<'a>(
+    events: &'a [Event],
+    record: &Record,
+    fault: &Fault,
+    is_full: bool,
+) -> (Vec<&'a Event>, usize) {
+    let culprits = &fault.tasks[..fault.tasks.len().min(3)];
+    let cast = events
+        .iter()
+        .filter(|event| event.choice || event.kind == EventKind::Broken)
+        .map(|event| event.task)
+        .collect();
+    let (mut seen, mut telling) = (BTreeMap::new(), 0);
+    let ranks = events.iter().map(|event| {
+        let rank = rank(event, record, culprits, &cast, is_full);
+        telling += usize::from(is_full || rank.is_some());
+        let times = seen
+            .entry((record.nodes[event.node].host, &event.text))
+            .or_insert(0);
+        *times += 1;
+        let is_repeat = !is_full && rank > Some(2) && !is_output(event) && *times > REPEATS_SHOWN;
+        rank.filter(|_| !is_repeat)
+    });
+    let mut ranked: Vec<(u8, usize)> = ranks
+        .zip(0..)
+        .filter_map(|(rank, index)| Some((rank?, index)))
+        .collect();
+    let anchors: Vec<usize> = ranked
+        .iter()
+        .filter(|(rank, _)| *rank <= 1)
+        .map(|&(_, index)| index)
+        .take(32)
+        .collect();
+    ranked.sort_by_cached_key(|&(rank, index)| {
+        (
+            rank,
+            anchors.iter().map(|anchor| anchor.abs_diff(index)).min(),
+        )
+    });
+    let mut room = if is_full {
+        [FULL_ROWS; 2]
+    } else if ranked.len() <= SHORT_ROWS + SPARE_ROWS {
+        [ranked.len(); 2]
+    } else {
+        [SHORT_ROWS.max(anchors.len()), OUTPUT_ROWS]
+    };
+    ranked.retain(|&(_, index)| {
+        let room = &mut room[usize::from(is_output(&events[index]))];
+        std::mem::replace(room, room.saturating_sub(1)) > 0
+    });
+    ranked.sort_by_key(|&(_, index)| index);
+    let shown = Vec::from_iter(ranked.iter().map(|&(_, index)| &events[index]));
+    (shown, telling - ranked.len())
+}
+
+/// The table, and the tasks that it names.
+pub(super) fn render(
+    all: &[Event],
+    record: &Record,
+    fault: &Fault,
+    is_full: bool,
+) -> (String, BTreeSet<TaskId>) {
+    let (events, hidden) = select(all, record, fault, is_full);
+    if events.is_empty() {
+        return Default::default();
+    }
+    // A restarted node shares its predecessor's column. Servers go on the right.
+    let host = |node: NodeId| record.nodes[node].host;
+    let mut hosts: Vec<NodeId> = events.iter().map(|event| host(event.node)).collect();
+    hosts.sort_by_key(|&host| (record.nodes[host].role == Role::Server, host));
+    hosts.dedup();
+    let shared = hosts.len().saturating_sub(MAX_COLUMNS);
+    let column = |node| {
+        Some(
+            hosts
+                .iter()
+                .position(|&own| own == host(node))?
+                .saturating_sub(shared),
+        )
+    };
+    let last = hosts.len() - shared - 1;
+    let widest = CELL_WIDTH.min((WIDTH - MARGIN - CELL_WIDTH) / last.max(1) - 3);
+    let name = |node: NodeId| clipped(&printable(&record.nodes[node].name), widest);
+    let mut headings: Vec<String> = hosts[shared..].iter().map(|&host| name(host)).collect();
+    if shared > 0 {
+        headings[0] = "others".into();
+    }
+
+    let mut widths: Vec<usize> = headings.iter().map(|heading| width(heading)).collect();
+    let mut cells = Vec::new();
+    for repeats in events
+        .chunk_by(|a, b| (host(a.node), &a.text, a.choice) == (host(b.node), &b.text, b.choice))
+    {
+        let (event, own) = (repeats[0], column(repeats[0].node).unwrap_or(0));
+        let mut text = clipped(
+            &printable(&event.text),
+            if event.kind == EventKind::Send {
+                CELL_WIDTH
+            } else {
+                LONG_CELL_WIDTH
+            },
+        );
+        if shared > 0 && own == 0 {
+            text = format!("{}: {text}", name(event.node));
+        }
+        if repeats.len() > 1 {
+            let _ = write!(text, " ({})", counted(repeats.len() as u64, "time"));
+        }
+        match event
+            .target
+            .filter(|_| event.kind == EventKind::Send)
+            .and_then(column)
+        {
+            Some(other) if other > own => text += "  -->",
+            Some(other) if other < own => text.insert_str(0, "<--  "),
+            _ => {}
+        }
+        widths[own] =
+            widths[own].max(width(&text).min(if own == last { CELL_WIDTH } else { widest }));
+        cells.push((event, own, text));
+    }
+
+    let indent = |column: usize| {
+        MARGIN
+            + widths[..column]
+                .iter()
+                .map(|width| width + 3)
+                .sum::<usize>()
+    };
+    let headings = headings
+        .iter()
+        .zip(&widths)
+        .fold(String::new(), |line, (heading, &width)| {
+            line + &format!("   {heading:width$}")
+        });
+    let mut table = format!("  {:>9}{}\n", "time", headings.trim_end());
+    let remark = if record.plan.choices.len() == 1 {
+        "<- the one choice that matters"
+    } else {
+        "<- a choice that matters"
+    };
+    let remarks_at = indent(last + 1).min(WIDTH - width(remark));
+    for (event, own, text) in cells {
+        let mut lines = wrapped(&text, WIDTH - indent(own));
+        lines
+            .iter_mut()
+            .for_each(|line| line.insert_str(0, &" ".repeat(indent(own))));
+        lines[0].replace_range(..MARGIN - 3, &format!("  {:>9}", time(event.at)));
+        if event.choice {
+            let line = lines
+                .pop_if(|line| width(line) + 2 + width(remark) <= WIDTH)
+                .unwrap_or_default();
+            lines.push(format!("{line:<0$}  {remark}", remarks_at - 2));
+        }
+        table.extend(lines.iter().flat_map(|line| [line.trim_end(), "\n"]));
+    }
+    if hidden > 0 {
+        let more = counted(hidden as u64, "more event");
+        let hint = if is_full {
+            ""
+        } else {
+            ", which a replay shows"
+        };
+        let _ = writeln!(table, "{:MARGIN$}and {more}{hint}", "");
+    }
+    let names = |event: &&Event| {
+        [event.task, subject(event)]
+            .into_iter()
+            .filter(|&task| event.text.contains(&record.task_name(task)))
+            .collect::<Vec<_>>()
+    };
+    (
+        table,
+        events
+            .iter()
+            .flat_map(names)
+            .filter(|&task| record.tasks[task].parent.is_some())
+            .collect(),
+    )
+}

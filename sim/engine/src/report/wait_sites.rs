@@ -1,0 +1,146 @@
+//! Reads "waiting at this line, on that" out of the stacks of a detailed run.
+
+use std::path::Path;
+
+use crate::trace::{Frame, Stack, Waits};
+
+const MOMENT: &str = "the stop or a moment";
+/// A part of a plumbing frame's path, and what that means the task is waiting on.
+const PRIMITIVES: [(&str, &str); 31] = [
+    ("/sync/cancellation_token", "a CancellationToken"),
+    ("/task/task_tracker", "a TaskTracker"),
+    ("/task/join_set", "a JoinSet"),
+    ("/task/join.rs", "another task"),
+    ("/time/sleep.rs", "a timer"),
+    ("/src/signal/", "a signal"),
+    ("/sync/oneshot.rs", "a oneshot channel"),
+    ("/sync/mpsc", "a channel"),
+    ("/sync/mpmc", "a channel"),
+    ("/sync/broadcast.rs", "a broadcast channel"),
+    ("/sync/watch.rs", "a watch channel"),
+    ("/sync/notify.rs", "a Notify"),
+    ("/mutex.rs", "a Mutex"),
+    ("/rwlock.rs", "an RwLock"),
+    ("/sync/semaphore.rs", "a Semaphore"),
+    ("/sync/barrier.rs", "a Barrier"),
+    ("/condvar.rs", "a Condvar"),
+    ("/sync/once", "a Once"),
+    ("/task/yield_now.rs", "a yield"),
+    ("/io/util/mem.rs", "a pipe"),
+    ("/api/pipe.rs", "a pipe"),
+    ("/src/net/", "a socket"),
+    ("/os/unix/net/", "a socket"),
+    ("/api/moment.rs", MOMENT),
+    ("/linux/threads.rs", "a join"),
+    ("/thread/scoped.rs", "a scope's threads"),
+    ("/linux/time.rs", "a sleep or yield"),
+    ("/linux/readiness.rs", "its runtime's events"),
+    ("/runtime/io/", "a socket"),
+    ("/thread_parking/", "a park"),
+    ("/runtime/park.rs", "a future"),
+];
+/// These three lie beneath or around others, which say more.
+const LAST_RESORTS: usize = 3;
+
+fn place(frame: &Frame, workspace: &Path) -> String {
+    frame.site.map_or_else(
+        || format!("{} (no debug info)", frame.function),
+        |site| site.within(workspace).to_string(),
+    )
+}
+
+/// What the plumbing below the stack's cause is.
+pub(super) fn primitive(Stack(frames): &Stack) -> Option<&'static str> {
+    let plumbing = &frames[..frames
+        .iter()
+        .position(|frame| !frame.is_plumbing())
+        .unwrap_or(frames.len())];
+    let among = |primitives: &'static [(&str, &'static str)]| {
+        plumbing.iter().rev().find_map(|frame| {
+            primitives
+                .iter()
+                .find(|(part, _)| frame.site.is_some_and(|site| site.file.contains(part)))
+        })
+    };
+    let (telling, last_resorts) = PRIMITIVES.split_at(PRIMITIVES.len() - LAST_RESORTS);
+    among(telling)
+        .or_else(|| among(last_resorts))
+        .map(|(_, name)| *name)
+}
+
+/// The user's line, then `between`, and then the library's line if the cause lies in one.
+pub(super) fn lines_of(stack: &Stack, between: &str, workspace: &Path) -> Option<String> {
+    let cause = stack.cause()?;
+    Some(match stack.0.iter().find(|frame| frame.is_users()) {
+        Some(users) if !cause.is_users() => format!(
+            "{}{between} in {}",
+            place(users, workspace),
+            place(cause, workspace)
+        ),
+        _ => format!("{}{between}", place(cause, workspace)),
+    })
+}
+
+fn describe(stack: &Stack, workspace: &Path) -> Option<String> {
+    let primitive = primitive(stack);
+    lines_of(
+        stack,
+        &primitive
+            .map(|name| format!(" on {name}"))
+            .unwrap_or_default(),
+        workspace,
+    )
+    .or(primitive.map(|name| format!("its own future, on {name}")))
+}
+
+/// Whether the task has moved on from `old`. An async body is suspended at one line at a time,
+/// unlike a hand-written `poll`, and a channel or listener keeps the waker of a `select!` long left.
+fn is_over(old: &Stack, newest: &Stack) -> bool {
+    let outside_in = |stack: &Stack| {
+        Vec::from_iter(
+            stack
+                .0
+                .iter()
+                .rev()
+                .filter(|frame| !frame.is_plumbing())
+                .cloned(),
+        )
+    };
+    let mut pairs = outside_in(old).into_iter().zip(outside_in(newest));
+    // Symbols call such a body `{{closure}}`, and debug info `{async_block#0}` or `{async_fn#0}`.
+    pairs
+        .find(|(old, new)| old.function != new.function || old.site != new.site)
+        .is_some_and(|(old, new)| old.function == new.function && old.function.ends_with('}'))
+}
+
+/// Where the task waits, newest first: as many distinct places as it has wakers out, or else the
+/// last place at which it did wait.
+pub(super) fn of(waits: &Waits, has_stopped: bool, workspace: &Path) -> Vec<String> {
+    let mut sites = Vec::new();
+    let stacks = match &waits.stacks[..] {
+        // A test's thread waits in its runtime, for whatever the test's own future waits for.
+        [wakers @ .., blocked]
+            if waits.is_blocked && blocked.cause().is_none() && !wakers.is_empty() =>
+        {
+            wakers
+        }
+        [.., blocked] if waits.is_blocked => std::slice::from_ref(blocked),
+        wakers => wakers,
+    };
+    let live = stacks
+        .iter()
+        .rev()
+        .filter(|old| stacks.last().is_some_and(|newest| !is_over(old, newest)));
+    let mut live = Vec::from_iter(live);
+    // A socket that is polled again keeps its old waker, while that of a stop that came is spent.
+    live.sort_by_key(|stack| has_stopped && primitive(stack) == Some(MOMENT));
+    for site in live
+        .into_iter()
+        .filter_map(|stack| describe(stack, workspace))
+    {
+        if sites.len() < waits.live_wakers.clamp(1, 4) && !sites.contains(&site) {
+            sites.push(site);
+        }
+    }
+    sites
+}

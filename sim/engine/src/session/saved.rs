@@ -1,0 +1,242 @@
+//! A session's replays: of tokens that it is given, and of the cases that its test has saved.
+
+use std::path::Path;
+
+use lastorders_format::saved;
+use lastorders_format::text::printable;
+use lastorders_format::token::{Token, VERSION};
+
+use super::Session;
+use crate::exec::Options;
+use crate::report::{Origin, Outcome, token_for};
+use crate::search::{Tally, search_near};
+use crate::trace::{EventKind, Kind, Record};
+
+/// How a run differs from the one that its token recorded.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Change {
+    /// Only after its last choice, as a fix would make it.
+    Aftermath,
+    LeadUp,
+    ChoicesMissed(usize),
+}
+
+impl std::fmt::Display for Change {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("no longer fits the code: ")?;
+        match self {
+            Self::Aftermath | Self::LeadUp => f.write_str("the run takes another course"),
+            Self::ChoicesMissed(missed) => {
+                write!(f, "the run never comes to {missed} of its choices")
+            }
+        }
+    }
+}
+
+impl Session<'_> {
+    fn change(&self, token: &Token, record: &Record) -> Option<Change> {
+        let now = token_for(self.context.identity, record, None);
+        match token
+            .plan
+            .choices
+            .iter()
+            .filter(|choice| !now.plan.choices.contains(choice))
+            .count()
+        {
+            0 if now.digest == token.digest => None,
+            0 if now.lead_up == token.lead_up || token.version == 1 => Some(Change::Aftermath),
+            0 => Some(Change::LeadUp),
+            missed => Some(Change::ChoicesMissed(missed)),
+        }
+    }
+
+    fn rerun(&self, token: &Token, options: &Options) -> Result<Record, String> {
+        let record = self.workers.replay(&token.plan, options.clone())?;
+        // A process's first run initialises lazy statics, which can shift its hash order.
+        let may_be_a_first_run =
+            record.faults.is_empty() && record.ends_search.is_none() && !token.plan.mode.isolated;
+        match may_be_a_first_run && self.change(token, &record).is_some() {
+            true => self.workers.replay(&token.plan, options.clone()),
+            false => Ok(record),
+        }
+    }
+
+    /// Returns whether the run had a finding.
+    fn report(
+        &self,
+        record: Record,
+        origin: &Origin,
+        outcome: &mut Outcome,
+    ) -> Result<bool, String> {
+        let (mut tally, before) = (Tally::default(), outcome.findings.len());
+        tally.add(1, record, &self.workers);
+        self.report_suspects(&mut tally, Some(origin), false, outcome)?;
+        match origin {
+            Origin::Replay => outcome.absorb(tally),
+            _ => outcome.runs += 1,
+        }
+        Ok(outcome.findings.len() > before)
+    }
+
+    /// If the token no longer fits and its run has lost its finding, searches near it for that.
+    /// Returns whether it was found.
+    fn report_near(
+        &self,
+        token: &Token,
+        record: &Record,
+        origin: &Origin,
+        outcome: &mut Outcome,
+    ) -> Result<bool, String> {
+        let rules = &self.workers.setup.rules;
+        let is_alike = |kind: Kind| match token.finding {
+            0 => kind != Kind::Uncontrolled,
+            saved => kind as u8 + 1 == saved,
+        };
+        let is_it = |record: &Record| {
+            let mut faults = record.faults.iter();
+            faults.any(|fault| is_alike(fault.id.kind) && !record.is_allowed(fault, rules))
+        };
+        if self.change(token, record).is_none() || is_it(record) {
+            return Ok(false);
+        }
+        let found = search_near(&self.workers, &self.budget, &token.plan, record, is_it)?;
+        let Some(found) = found else {
+            return Ok(false);
+        };
+        let mut tally = Tally::default();
+        tally.add(1, found, &self.workers);
+        self.report_suspects(&mut tally, Some(origin), true, outcome)?;
+        outcome.runs += 1;
+        Ok(true)
+    }
+
+    pub(super) fn replay_tokens(
+        &self,
+        tokens: &[Token],
+        outcome: &mut Outcome,
+    ) -> Result<(), String> {
+        outcome.skipped = true;
+        for token in tokens
+            .iter()
+            .filter(|token| token.scenario == self.context.identity.code)
+        {
+            outcome.skipped = false;
+            if token.plan.mode.instrumented && !self.sight.atomics {
+                return Err("this token is from an instrumented build, and this build is not one. `lastorders replay` makes it".into());
+            }
+            let record = self.rerun(
+                token,
+                &Options {
+                    is_detailed: true,
+                    ..Options::default()
+                },
+            )?;
+            let change = self.change(token, &record);
+            if token.version < VERSION
+                && self.report_near(token, &record, &Origin::Replay, outcome)?
+            {
+                outcome.notes.push(
+                    "the token is from an earlier release. Its finding was found near it, and has a fresh token".into(),
+                );
+                continue;
+            }
+            let is_output = |kind| matches!(kind, EventKind::Print | EventKind::Log);
+            let output: Vec<_> = record
+                .events
+                .iter()
+                .filter(|event| is_output(event.kind))
+                .map(|event| printable(&event.text))
+                .collect();
+            let fails = self.report(record, &Origin::Replay, outcome)?;
+            // With no finding, there is no timeline to show it in.
+            output
+                .iter()
+                .filter(|_| !fails)
+                .for_each(|line| println!("{line}"));
+            let advice = "search again without LASTORDERS_REPLAY";
+            match change {
+                Some(change) if fails => outcome
+                    .notes
+                    .push(format!("the replay {change}, but it still fails")),
+                Some(change @ Change::ChoicesMissed(_)) => {
+                    outcome.error = Some(format!(
+                        "the replay {change}, so it proves nothing: {advice}"
+                    ))
+                }
+                Some(change) => outcome.notes.push(format!(
+                    "the replay {change}. It passes; to be sure, {advice}"
+                )),
+                None => outcome
+                    .notes
+                    .extend((!fails).then(|| "the replay passes".into())),
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn replay_saved(&self, outcome: &mut Outcome) -> Result<(), String> {
+        let identity = self.context.identity;
+        for file in identity
+            .saved_files()
+            .iter()
+            .filter(|file| self.env.workspace.join(file).exists())
+        {
+            for (line, token) in saved::read(&self.env.workspace.join(file))? {
+                if identity.claims_saved(token.scenario) && outcome.findings.is_empty() {
+                    self.replay_case(file, line, &token, outcome)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn replay_case(
+        &self,
+        file: &Path,
+        line: usize,
+        token: &Token,
+        outcome: &mut Outcome,
+    ) -> Result<(), String> {
+        let place = printable(&format!("{}:{line}", file.display()));
+        if token.plan.mode.instrumented && !self.sight.atomics {
+            outcome.notes.push(format!(
+                "the saved case at {place} was not run: it needs `lastorders test --parallel`"
+            ));
+            return Ok(());
+        }
+        let (origin, record) = (
+            Origin::Saved(place.clone()),
+            self.rerun(token, &Options::default())?,
+        );
+        let change = self.change(token, &record);
+        if self.report_near(token, &record, &origin, outcome)? {
+            outcome.notes.push(format!("the saved case at {place} no longer fitted the code, but its finding was found near it"));
+            if self.save(outcome) && !self.env.in_ci {
+                saved::remove(&self.env.workspace.join(file), &token.to_string())
+                    .map_err(|error| format!("cannot refresh {place}: {error}"))?;
+            }
+        } else if !self.report(record, &origin, outcome)?
+            && let Some(change @ (Change::LeadUp | Change::ChoicesMissed(_))) = change
+        {
+            outcome.notes.push(format!("the saved case at {place} has lapsed. It {change}, and its finding is not near it; you can delete it"));
+        }
+        Ok(())
+    }
+
+    /// Returns whether it has saved anything.
+    pub(super) fn save(&self, outcome: &mut Outcome) -> bool {
+        let [committed, from_ci] = self.context.identity.saved_files();
+        let file = if self.env.in_ci { from_ci } else { committed };
+        let path = self.env.workspace.join(&file);
+        let results: Vec<_> = outcome
+            .cases_to_save()
+            .map(|(token, comment)| saved::append(&path, token, &comment))
+            .collect();
+        let error = results.iter().find_map(|result| result.as_ref().err());
+        outcome.notes.extend(results.first().map(|_| match error {
+            None => format!("saved to {}", file.display()),
+            Some(error) => format!("cannot save to {}: {error}", file.display()),
+        }));
+        !results.is_empty() && error.is_none()
+    }
+}

@@ -1,0 +1,124 @@
+//! The settings of a search, as the code gives them and as the environment overrides them.
+
+use std::hash::{BuildHasher, RandomState};
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use super::env::{Env, Hunt};
+use crate::search::{Budget, Exhaustive, UNLIMITED};
+use crate::trace::{Genre, Mode, Profile, Rules};
+
+/// What this build lets the engine see, as a front end's self-test has found.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Sight {
+    /// Atomic operations are instrumented.
+    pub atomics: bool,
+}
+
+/// What the code asks of a search. `Lab` documents those that users set.
+#[derive(Clone, Debug)]
+#[allow(missing_docs)]
+pub struct Settings {
+    pub rules: Rules,
+    pub runs: u64,
+    pub seed: Option<u64>,
+    pub jobs: Option<usize>,
+    pub time: Option<Duration>,
+    pub name: Option<String>,
+    pub command: Option<String>,
+    pub isolate: Option<bool>,
+    pub parallel: Option<bool>,
+    pub exhaustive: Option<Exhaustive>,
+    /// Saved cases are replayed first, and new failures are saved.
+    pub keeps_cases: bool,
+    /// The test does nothing but this search, so it can be started again to serve isolated runs.
+    pub is_whole_test: bool,
+    /// For a test: its runtime has several threads.
+    pub is_multi_thread: bool,
+    /// For a test: it fails for what it leaves alive.
+    pub leaks: bool,
+    pub sight: Sight,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            rules: Rules::default(),
+            runs: 1_000,
+            seed: None,
+            jobs: None,
+            time: None,
+            name: None,
+            command: None,
+            isolate: None,
+            parallel: None,
+            exhaustive: None,
+            keeps_cases: false,
+            is_whole_test: false,
+            is_multi_thread: false,
+            leaks: false,
+            sight: Sight::default(),
+        }
+    }
+}
+
+impl Settings {
+    pub(super) fn rules_under(&self, env: &Env) -> Result<Rules, String> {
+        let mut rules = Rules {
+            workspace: env.workspace.clone(),
+            ..self.rules.clone()
+        };
+        rules.watchdog = env.watchdog.unwrap_or(rules.watchdog);
+        rules.profile = env
+            .profile
+            .filter(|_| env.replay.is_none())
+            .unwrap_or(rules.profile);
+        if rules.watchdog.is_zero() {
+            return Err("`watchdog` must be above zero".into());
+        }
+        Ok(rules)
+    }
+
+    pub(super) fn mode(&self, env: &Env) -> Mode {
+        let parallel = env
+            .parallel
+            .or(self.parallel)
+            .unwrap_or(self.is_multi_thread);
+        let is_test = self.rules.genre == Genre::Test;
+        Mode {
+            isolated: self.isolate.unwrap_or(is_test),
+            parallel,
+            instrumented: self.sight.atomics && (parallel || self.exhaustive.is_some()),
+            optimised: env.is_optimised,
+            hunted: is_test && env.hunt == Some(Hunt::Search),
+            any_order: is_test && env.any_order && !self.is_multi_thread,
+            leaks: is_test && (self.leaks || env.leaks),
+            overloaded: env.profile == Some(Profile::Ci),
+            ..Mode::default()
+        }
+    }
+
+    pub(super) fn budget(&self, env: &Env) -> Result<Budget, String> {
+        let cores = || std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        // Shards are parts of one search only if they agree on its seed.
+        let fresh_seed = || {
+            env.shard
+                .map_or(RandomState::new().hash_one(0) >> 24, |_| 0)
+        };
+        let budget = Budget {
+            seed: env.seed.or(self.seed).unwrap_or_else(fresh_seed),
+            runs: env.runs.unwrap_or(self.runs),
+            jobs: env.jobs.or(self.jobs).unwrap_or_else(cores),
+            time: env.time.or(self.time),
+            shard: env.shard.filter(|_| self.exhaustive.is_none()),
+            exhaustive: self.exhaustive,
+        };
+        if budget.runs == 0 || budget.jobs == 0 {
+            return Err("`runs` and `jobs` must be at least 1".into());
+        }
+        if budget.runs == UNLIMITED && budget.time.is_none() {
+            return Err("LASTORDERS_RUNS=unlimited needs LASTORDERS_TIME".into());
+        }
+        Ok(budget)
+    }
+}

@@ -1,0 +1,44 @@
+//! Ids, time, choices and the record of a run: plain data.
+
+mod event;
+mod fault;
+mod kind;
+mod policy;
+mod proven;
+mod record;
+mod rng;
+mod rules;
+mod site;
+mod stack;
+mod sync;
+
+pub(crate) use lastorders_format::plan::{Choice, Decision, Key, Mode, Plan, Point, Position};
+
+pub(crate) use self::event::{Event, EventKind};
+pub(crate) use self::fault::{Caveat, CaveatKind, Fault, FaultId, Mishap, Panicked};
+pub use self::kind::Kind;
+pub(crate) use self::policy::{Delays, Network, Panics, Policy, Switching};
+pub use self::policy::{Executor, Genre, Lifespan};
+pub(crate) use self::proven::Proven;
+pub use self::record::Role;
+pub(crate) use self::record::{
+    Ending, Fate, Fork, Form, Input, Node, NodeState, Owed, Race, Record, Step, Task, Waits, Window,
+};
+pub(crate) use self::rng::{Rng, fold, hash};
+pub use self::rules::{Millis, Profile, Rules, millis};
+pub use self::site::Site;
+
+pub(crate) use self::site::{dependency_path, tidy};
+pub(crate) use self::stack::{Frame, Stack, StackId};
+pub use self::sync::lock;
+
+/// Tasks and threads are numbered together, in spawn order. The scenario is task 0, on node 0.
+pub type TaskId = usize;
+/// A server, a client, or the scenario or test itself.
+pub type NodeId = usize;
+/// A lane or a thread: what takes turns.
+pub type ActorId = usize;
+/// An index into the record's windows. The stop is 0.
+pub type MomentId = usize;
+
+pub(crate) const STOP: MomentId = 0;

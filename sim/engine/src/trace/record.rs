@@ -1,0 +1,341 @@
+//! What a run leaves behind. An isolated run sends it to its parent.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Caveat, CaveatKind, Choice, Event, Fault, FaultId, Key, Millis, Mishap, NodeId, Plan, Policy,
+    Position, Rules, Site, Stack, StackId, TaskId,
+};
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Record {
+    /// The choices that took effect. Replaying this plan repeats the run (E5).
+    pub(crate) plan: Plan,
+    pub(crate) policy: Policy,
+    pub(crate) tasks: Vec<Task>,
+    pub(crate) nodes: Vec<Node>,
+    /// Every turn in order, up to `MAX_STEPS`.
+    pub(crate) steps: Vec<Step>,
+    pub(crate) step_count: u64,
+    /// A digest of the whole run, and of the run up to its last choice.
+    pub(crate) digest: u64,
+    pub(crate) lead_up: u64,
+    /// When each moment was waiting to fire. The stop is first.
+    pub(crate) windows: Vec<Window>,
+    pub(crate) reached: Vec<String>,
+    pub(crate) must_reach: Vec<String>,
+    pub(crate) inputs: Vec<Input>,
+    pub(crate) mishaps: Vec<Mishap>,
+    pub(crate) caveats: Vec<Caveat>,
+    /// Promises that were neither kept nor waived.
+    pub(crate) owed: Vec<Owed>,
+    pub(crate) ending: Ending,
+    pub(crate) ended_at: Millis,
+    /// The step before which the stop came.
+    pub(crate) stop_step: Option<u64>,
+    /// When timers had kept the run going for so long that the stop came anyway.
+    pub(crate) met_horizon_at: Option<Millis>,
+    /// The judge's verdict.
+    #[serde(skip)]
+    pub(crate) faults: Vec<Fault>,
+
+    /// Why runs like this one are too costly to repeat, if they are.
+    pub(crate) ends_search: Option<String>,
+    /// Why the run cannot share a process, if it cannot.
+    pub(crate) needs_process: Option<String>,
+    /// How many threads teardown could not bring to an end.
+    pub(crate) lost_threads: u64,
+    /// tokio's clock was paused at some point.
+    pub(crate) pauses_clock: bool,
+    /// Tasks spun for as long as they may, and only waited for the clock.
+    pub(crate) outspun_limit: bool,
+    /// The checkpoints at which losing the turn could matter, and how often each came.
+    pub(crate) contested: Vec<(u32, u32)>,
+    /// Only in an instrumented build.
+    pub(crate) races: Vec<Race>,
+    /// Only in an exhaustive search.
+    pub(crate) forks: Vec<Fork>,
+
+    /// All that the plain run printed, which a search that passes shows once.
+    pub(crate) output: Vec<u8>,
+
+    /// The rest is kept only in a detailed run.
+    pub(crate) is_detailed: bool,
+    pub(crate) events: Vec<Event>,
+    pub(crate) waits: BTreeMap<TaskId, Waits>,
+    pub(crate) stacks: BTreeMap<StackId, Stack>,
+}
+
+impl Record {
+    pub(crate) const MAX_STEPS: usize = 1 << 18;
+
+    pub(crate) fn fault(&self, id: &FaultId) -> Option<&Fault> {
+        self.faults.iter().find(|fault| fault.id == *id)
+    }
+
+    pub(crate) fn is_allowed(&self, fault: &Fault, rules: &Rules) -> bool {
+        let spawned_at = fault.tasks.first().map(|&task| self.tasks[task].site);
+        let mut sites = [Some(fault.id.site), spawned_at].into_iter();
+        sites.any(|site| rules.allows(fault.id.kind, site))
+    }
+
+    pub(crate) fn cut_step(&mut self, is_cut: bool) {
+        if let Some(step) = self.steps.last_mut() {
+            step.is_cut = is_cut;
+        }
+    }
+
+    pub(crate) fn caveat(&mut self, kind: CaveatKind, task: TaskId, about: &str) {
+        const MAX_CAVEATS: usize = 64;
+        let (site, about) = (self.tasks[task].site, about.to_owned());
+        let caveat = Caveat { kind, site, about };
+        if self.caveats.len() < MAX_CAVEATS && !self.caveats.contains(&caveat) {
+            self.caveats.push(caveat);
+        }
+    }
+
+    /// What a sentence calls the task.
+    pub(crate) fn task_name(&self, task: TaskId) -> String {
+        let node = &self.nodes[self.tasks[task].node];
+        match node.role {
+            _ if node.root != task => format!("{} {task}", self.tasks[task].form.noun()),
+            Role::Scenario => "the scenario".into(),
+            Role::Test => "the test".into(),
+            Role::Server | Role::Client => format!("{:?}", node.name),
+        }
+    }
+
+    pub(crate) fn host_of(&self, task: TaskId) -> NodeId {
+        self.nodes[self.tasks[task].node].host
+    }
+
+    /// A key for the next thread or socket of `task`. These are counted apart from its tasks, so
+    /// that code which gains one keeps the keys in its saved cases.
+    pub(crate) fn side_key(&mut self, task: TaskId) -> Key {
+        let task = &mut self.tasks[task];
+        task.side_offspring += 1;
+        task.key.child(!task.side_offspring)
+    }
+}
+
+/// Why a run is over.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Ending {
+    /// Nothing can wake.
+    Quiet,
+    /// The horizon has passed, or a server's time to stop.
+    Deadline,
+    Spin,
+    /// Only a leak that an earlier run has proven was still running.
+    KnownLeak,
+    /// The test was idle in the way that an earlier run has proven to be a hang.
+    KnownHang,
+    /// There is nothing more to judge than the mishaps.
+    #[default]
+    CutShort,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Form {
+    Task,
+    /// A task or closure on a `LocalSet`, or on a runtime that the code built. It runs in its
+    /// thread's turns.
+    Guest,
+    Closure,
+    /// With the stack that started it, from which its site is read.
+    Thread(StackId),
+}
+
+impl Form {
+    pub(crate) fn noun(self) -> &'static str {
+        match self {
+            Self::Thread(_) => "thread",
+            Self::Task | Self::Guest | Self::Closure => "task",
+        }
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Task {
+    pub(crate) key: Key,
+    pub(crate) node: NodeId,
+    pub(crate) parent: Option<TaskId>,
+    pub(crate) site: Site,
+    pub(crate) form: Form,
+    /// Its name in tokio, in a detailed run.
+    pub(crate) name: Option<String>,
+    /// How many keys have been derived from this task's own.
+    pub(crate) offspring: u32,
+    pub(crate) side_offspring: u32,
+    pub(crate) started_at: Millis,
+    pub(crate) ended_at: Option<Millis>,
+    /// By how much it outlived its server, injected stalls aside.
+    pub(crate) late_by: Option<Millis>,
+    pub(crate) panicked: bool,
+    /// The run fell quiet while it waited, inside a poll, on a lock, a std channel or the like.
+    pub(crate) is_wedged: bool,
+    /// How many timers it has set, and when the latest is due.
+    pub(crate) timers: (u32, Millis),
+}
+
+impl Task {
+    pub(crate) fn new(
+        key: Key,
+        node: NodeId,
+        parent: Option<TaskId>,
+        site: Site,
+        form: Form,
+        started_at: Millis,
+    ) -> Self {
+        Self {
+            key,
+            node,
+            parent,
+            site,
+            form,
+            name: None,
+            offspring: 0,
+            side_offspring: 0,
+            started_at,
+            ended_at: None,
+            late_by: None,
+            panicked: false,
+            is_wedged: false,
+            timers: (0, 0),
+        }
+    }
+}
+
+/// What a node is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Role {
+    /// It starts the others.
+    Scenario,
+    /// It gets the stop, and is judged by what it leaves behind.
+    Server,
+    /// A peer, which need not finish.
+    Client,
+    /// The one node of a test that has no `Sim`.
+    Test,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Node {
+    pub(crate) name: String,
+    pub(crate) role: Role,
+    pub(crate) root: TaskId,
+    /// The first node of this name. A restarted node keeps its address and its partitions.
+    pub(crate) host: NodeId,
+    pub(crate) state: NodeState,
+    pub(crate) must_finish: bool,
+    /// What a client returned, if it was an error.
+    pub(crate) error: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum NodeState {
+    Running,
+    /// `charged` is the time less injected stalls.
+    Returned {
+        charged: Millis,
+        step: u64,
+    },
+    Failed,
+    Crashed,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Step {
+    pub(crate) key: Key,
+    pub(crate) nth: u32,
+    pub(crate) task: TaskId,
+    pub(crate) at: Millis,
+    /// Two bits for each kind of thing that it did, which tell roughly where the task then waits.
+    pub(crate) deeds: u64,
+    /// How many choices had been made before it.
+    pub(crate) choices: u32,
+    /// The search cut it short, so the task's next turn only finishes it.
+    pub(crate) is_cut: bool,
+}
+
+impl Step {
+    pub(crate) fn position(&self) -> Position {
+        let Self { key, nth, .. } = *self;
+        Position::Before { key, nth }
+    }
+}
+
+/// The steps before which a moment could have landed.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Window {
+    pub(crate) moment: Key,
+    pub(crate) from: u64,
+    pub(crate) to: u64,
+}
+
+/// A checkpoint at which a switch would have let a rival get to the same memory first.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Race {
+    pub(crate) step: usize,
+    pub(crate) mark: u32,
+    /// The step in which the rival came.
+    pub(crate) rival: usize,
+    pub(crate) rivals_place: u32,
+    /// It is over a lock or a flag.
+    pub(crate) is_narrow: bool,
+}
+
+/// A place where a run could have gone another way.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Fork {
+    /// How many choices had been made before it.
+    pub(crate) made: usize,
+    /// The same for any two runs that differ so far only in the order of independent operations.
+    pub(crate) state: Option<u64>,
+    /// For a checkpoint, which one. It is worth taking only if it is contested.
+    pub(crate) checkpoint: Option<u32>,
+    /// Each other way, and whether it counts as a preemption.
+    pub(crate) ways: Vec<(Choice, bool)>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Owed {
+    pub(crate) label: String,
+    pub(crate) site: Site,
+    pub(crate) task: TaskId,
+    pub(crate) fate: Fate,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Fate {
+    Held,
+    Dropped(Millis),
+    DroppedByPanic,
+}
+
+/// Where one task was waiting when it mattered.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Waits {
+    /// Wakers that have been handed out, and neither used nor dropped.
+    pub(crate) live_wakers: usize,
+    /// Oldest first.
+    pub(crate) stacks: Vec<Stack>,
+    /// It holds its thread, at the last of the stacks.
+    pub(crate) is_blocked: bool,
+    /// The thread that it is joining, or the task that last took the lock that it wants.
+    pub(crate) waits_for: Option<TaskId>,
+    /// The state of each open socket that it used last.
+    pub(crate) sockets: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Input {
+    pub(crate) key: Key,
+    pub(crate) site: Site,
+    pub(crate) value: String,
+    /// The last move of its shrink path was one that proptest could not make.
+    pub(crate) exhausted: bool,
+}

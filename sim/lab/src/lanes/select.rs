@@ -1,0 +1,78 @@
+//! The branch that a `select!` starts from, which follows from its thread's next random number.
+
+use tokio::macros::support::thread_rng_n;
+
+use super::context::Context;
+
+/// In sixtieths. One number from each range gives every start to a `select!` of up to six branches.
+const CLASSES: [std::ops::Range<u32>; 6] = [0..10, 15..20, 24..30, 30..36, 40..45, 50..60];
+const MOST_DRAWS: usize = 4;
+const FURTHEST_SKIP: u32 = 1 << 20;
+
+pub(crate) fn skip_draws(count: u32) {
+    for _ in 0..count.min(FURTHEST_SKIP) {
+        thread_rng_n(1);
+    }
+}
+
+fn class() -> Option<usize> {
+    let draw = thread_rng_n(60);
+    CLASSES.iter().position(|class| class.contains(&draw))
+}
+
+/// The generator as it was when a poll began.
+#[derive(Clone, Copy)]
+pub(crate) struct Draws([u8; 8]);
+
+impl Draws {
+    pub(crate) fn begin(context: &Context) -> Self {
+        Self(context.random.get())
+    }
+
+    /// After the poll: the skips that between them give its draws every other combination of
+    /// classes. `None` if it drew too often for that.
+    pub(crate) fn other_orders(self, context: &Context) -> Option<Vec<u32>> {
+        let end = context.random.replace(self.0);
+        let draws = (0..=MOST_DRAWS).find(|_| context.random.get() == end || (class(), false).1)?;
+        context.random.replace(self.0);
+        let mut seen = vec![draws == 0; CLASSES.len().pow(draws as u32)];
+        let (mut left, mut skips) = (seen.len() - usize::from(draws == 0), Vec::new());
+        let mut window: Vec<_> = (0..draws).map(|_| class()).collect();
+        for skip in 0..FURTHEST_SKIP {
+            if left == 0 {
+                return Some(skips);
+            }
+            let combination = window
+                .iter()
+                .try_fold(0, |number, &class| Some(number * CLASSES.len() + class?));
+            if combination.is_some_and(|number| !std::mem::replace(&mut seen[number], true)) {
+                left -= 1;
+                skips.extend((skip > 0).then_some(skip));
+            }
+            window.rotate_left(1);
+            window[draws - 1] = class();
+        }
+        None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_classes_give_every_start() {
+        for branches in 2..=6 {
+            let start = |sixtieth: u32| sixtieth * branches / 60;
+            assert!(
+                CLASSES
+                    .iter()
+                    .all(|class| start(class.start) == start(class.end - 1))
+            );
+            assert!(
+                (0..branches)
+                    .all(|wanted| CLASSES.iter().any(|class| start(class.start) == wanted))
+            );
+        }
+    }
+}
