@@ -1,34 +1,117 @@
-//! Embeds the lab's sources, which `lastorders hunt` builds into projects that do not have them.
+//! Builds the library that `lastorders hunt` preloads, since `cargo install` installs none.
 //!
-//! `carried/` holds links to them, which `cargo package` follows. It would leave out any folder
-//! with a `Cargo.toml`, so those are linked as `manifest.toml`.
+//! `carried/` holds links to its sources, which `cargo package` follows. It would leave out any
+//! folder with a `Cargo.toml`, so those are linked as `manifest.toml`.
 
+use std::error::Error;
 use std::path::{Path, PathBuf};
-use std::{env, fs, io};
+use std::process::{Command, Stdio};
+use std::{env, fs};
 
-fn main() -> io::Result<()> {
+use toml::{Table, toml};
+
+type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+/// Their files do not travel.
+const UNWANTED: [&str; 5] = ["dev-dependencies", "test", "bench", "example", "profile"];
+const FLAGS: &str =
+    "--cfg\u{1f}tokio_unstable\u{1f}-Cforce-frame-pointers=yes\u{1f}--cap-lints=allow";
+
+fn main() -> Result<()> {
     println!("cargo::rerun-if-changed=carried");
-    let variable = |name| PathBuf::from(env::var_os(name).expect("cargo sets it"));
-    let top = variable("CARGO_MANIFEST_DIR").join("carried");
-    let entry = |path: &PathBuf| {
-        let name = path.strip_prefix(&top).expect("it was found there");
-        format!("({name:?}, include_bytes!({path:?})),\n")
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    let target = env::var("TARGET")?;
+    let library = match target.ends_with("-linux-gnu") {
+        true => build(&workshop(&out), &target)?,
+        false => Vec::new(),
     };
-    let entries: String = files_in(&top)?.iter().map(entry).collect();
-    fs::write(
-        variable("OUT_DIR").join("carried.rs"),
-        format!("&[{entries}]"),
-    )
+    Ok(fs::write(out.join("preload.so"), library)?)
 }
 
-fn files_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
-    let mut files = Vec::new();
-    for entry in fs::read_dir(folder)? {
-        match entry?.path() {
-            path if path.is_dir() => files.extend(files_in(&path)?),
-            path => files.push(path),
+/// Cargo gives `check`, `build` and each choice of packages an `OUT_DIR` of its own. They share
+/// one build of the library, beside their `build` folder.
+fn workshop(out: &Path) -> PathBuf {
+    let builds = out.ancestors().find(|folder| folder.ends_with("build"));
+    builds.and_then(Path::parent).unwrap_or(out).join("preload")
+}
+
+fn build(workshop: &Path, target: &str) -> Result<Vec<u8>> {
+    let carried = Path::new(&env::var("CARGO_MANIFEST_DIR")?).join("carried");
+    let sources = workshop.join("sources");
+    unpack(&carried, &sources)?;
+    let opt_level = match &*env::var("PROFILE")? {
+        "release" => "3",
+        _ => "1",
+    };
+    let cargo = |subcommand: &str| {
+        let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+        cargo.arg(subcommand).args(["--target", target]);
+        cargo.arg("--manifest-path").arg(sources.join("Cargo.toml"));
+        cargo.stdout(Stdio::null());
+        cargo
+    };
+    // Cargo does not tell a build script whether it may use the network.
+    let fetched = cargo("fetch").arg("--offline").output()?;
+    let mut cargo = cargo("build");
+    cargo.args(fetched.status.success().then_some("--offline"));
+    cargo.args([
+        "--profile=preload",
+        "--package=lastorders-preload",
+        "--features=preload",
+    ]);
+    cargo.env("CARGO_PROFILE_PRELOAD_OPT_LEVEL", opt_level);
+    cargo.env("CARGO_ENCODED_RUSTFLAGS", FLAGS);
+    // With the outer build's folder, it would wait for that build's lock.
+    cargo.env("CARGO_TARGET_DIR", workshop.join("target"));
+    cargo.env("CARGO_BUILD_BUILD_DIR", workshop.join("target"));
+    cargo.env_remove("RUSTC_WORKSPACE_WRAPPER");
+    if !cargo.status()?.success() {
+        return Err("cargo cannot build the library that `lastorders hunt` preloads".into());
+    }
+    let built = format!("target/{target}/preload/liblastorders_preload.so");
+    Ok(fs::read(workshop.join(built))?)
+}
+
+fn unpack(from: &Path, to: &Path) -> Result<()> {
+    fs::create_dir_all(to)?;
+    for entry in fs::read_dir(from)? {
+        let name = entry?.file_name();
+        let from = from.join(&name);
+        match name.to_str() {
+            _ if from.is_dir() => unpack(&from, &to.join(&name))?,
+            Some("manifest.toml") => update(&to.join("Cargo.toml"), manifest(&from)?.as_bytes())?,
+            Some("lock.toml") => update(&to.join("Cargo.lock"), &fs::read(&from)?)?,
+            _ => update(&to.join(&name), &fs::read(&from)?)?,
         }
     }
-    files.sort();
-    Ok(files)
+    Ok(())
+}
+
+fn manifest(file: &Path) -> Result<String> {
+    let mut table: Table = fs::read_to_string(file)?.parse()?;
+    table.retain(|key, _| !UNWANTED.contains(&key));
+    if let Some(workspace) = table.get_mut("workspace").and_then(|w| w.as_table_mut()) {
+        workspace.extend(toml! { members = ["sim/preload"] });
+        // Reports tell what a task waits on by the files of the library's own frames.
+        table.extend(toml! {
+            [profile.preload]
+            inherits = "release"
+            debug = false
+            strip = false
+            lto = false
+            panic = "unwind"
+            package.lastorders-os.debug = "line-tables-only"
+            package.lastorders-engine.debug = "line-tables-only"
+            package.lastorders-preload.debug = "line-tables-only"
+        });
+    }
+    Ok(table.to_string())
+}
+
+/// Cargo rebuilds whatever has a new date.
+fn update(file: &Path, content: &[u8]) -> Result<()> {
+    if fs::read(file).ok().as_deref() != Some(content) {
+        fs::write(file, content)?;
+    }
+    Ok(())
 }

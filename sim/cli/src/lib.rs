@@ -17,7 +17,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Find which of a project's #[tokio::test]s are flaky, with no edit
+    /// Find which of a project's tests are flaky, with no edit
     Hunt(project::HuntOptions),
     /// Run a Rust project's lab tests, with no set-up
     Test(project::TestOptions),
@@ -33,12 +33,19 @@ enum Command {
         #[arg(last = true)]
         command: Vec<OsString>,
     },
+    /// Ends a hunt's tests if the hunt itself is killed
+    #[command(hide = true)]
+    Reap,
 }
 
 /// Runs the command. `args` starts with the program's name.
 #[doc(hidden)]
 pub fn main(args: impl IntoIterator<Item = OsString>) -> ExitCode {
-    let args = project::own_arguments_first(&Cli::command(), args.into_iter().collect());
+    let args = Vec::from_iter(args);
+    if let Some(status) = project::wrap_rustc(&args) {
+        return status;
+    }
+    let args = project::own_arguments_first(&Cli::command(), args);
     match Cli::parse_from(args).command {
         Command::Hunt(options) => project::hunt(&options),
         Command::Test(options) => project::test(&options),
@@ -46,5 +53,6 @@ pub fn main(args: impl IntoIterator<Item = OsString>) -> ExitCode {
         Command::Check(options) => lastorders_check::run(options),
         Command::Env(options) => project::env(&options),
         Command::RecordBinary { command } => project::record_binary(&command),
+        Command::Reap => project::reap(),
     }
 }

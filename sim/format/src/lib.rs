@@ -5,6 +5,7 @@
 
 pub mod decode;
 pub mod hash;
+pub mod hunt;
 mod lineage;
 pub mod pasted;
 pub mod plan;

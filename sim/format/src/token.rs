@@ -17,6 +17,8 @@ pub const VERSION: u8 = 3;
 const LAND_BEFORE: u64 = 16;
 const LAND_IDLE: u64 = 17;
 const SHRUNK_INPUT: u64 = 18;
+const COMPANION: u64 = 19;
+const TEST_THREADS: u64 = 20;
 const DAMAGED: &str = "it is cut short or mistyped";
 
 /// One run of one scenario. It prints and parses as the text that reports show.
@@ -34,6 +36,17 @@ pub struct Token {
     pub lead_up: u16,
     /// The run.
     pub plan: Plan,
+    /// The other tests that `lastorders hunt` ran in the same process.
+    pub company: Company,
+}
+
+/// The tests beside which one was run. The default is none.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Company {
+    /// Each is named as a token's scenario is.
+    pub tests: Vec<u32>,
+    /// How many tests the harness ran at once.
+    pub threads: u32,
 }
 
 impl fmt::Display for Token {
@@ -64,6 +77,12 @@ impl fmt::Display for Token {
         for (key, path) in &plan.shrunk_inputs {
             numbers.extend([SHRUNK_INPUT, key.0.into(), path.len() as u64]);
             numbers.extend(path.chunks(7).map(pack));
+        }
+        for &test in &self.company.tests {
+            numbers.extend([COMPANION, test.into()]);
+        }
+        if self.company.threads > 0 {
+            numbers.extend([TEST_THREADS, self.company.threads.into()]);
         }
         let mut bytes = Vec::new();
         for mut number in numbers {
@@ -161,12 +180,14 @@ impl Numbers<'_> {
             }
             (finding, lead_up) = (self.next()?, self.next()?);
         }
+        let mut company = Company::default();
         while !self.0.is_empty() {
             let (tag, key): (u64, _) = (self.next()?, Key(self.next()?));
-            if tag == SHRUNK_INPUT {
-                plan.shrunk_inputs.push((key, self.path()?));
-            } else {
-                plan.choices.push(self.choice(tag, key)?);
+            match tag {
+                SHRUNK_INPUT => plan.shrunk_inputs.push((key, self.path()?)),
+                COMPANION => company.tests.push(key.0),
+                TEST_THREADS => company.threads = key.0,
+                _ => plan.choices.push(self.choice(tag, key)?),
             }
         }
         Some(Token {
@@ -176,6 +197,7 @@ impl Numbers<'_> {
             finding,
             lead_up,
             plan,
+            company,
         })
     }
 
@@ -237,6 +259,7 @@ mod tests {
             digest: 9,
             finding: 0,
             lead_up: 0,
+            company: Company::default(),
             plan: Plan {
                 mode: Mode::default(),
                 entropy: u64::MAX,

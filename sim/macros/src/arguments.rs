@@ -29,14 +29,14 @@ const SETTINGS: &[&str] = &[
 ];
 /// These make sense only for a test with no `Sim`.
 const OF_A_TEST: &[&str] = &["leaks", "start_paused", "unhandled_panic", "worker_threads"];
-/// tokio would take the machine's count, and a token must mean one run everywhere.
-const WORKER_THREADS: usize = 4;
 
 pub(crate) struct Arguments {
     /// The path of the `lastorders` crate.
     pub(crate) lab: TokenStream,
     /// A call of a `Lab` method for each.
     pub(crate) settings: Vec<TokenStream>,
+    /// It names the search, and a test's runtime too.
+    name: Option<TokenStream>,
     flavor: Option<LitStr>,
     of_a_test: Vec<(String, TokenStream)>,
 }
@@ -46,6 +46,7 @@ impl Arguments {
         let mut arguments = Self {
             lab: quote!(::lastorders),
             settings: Vec::new(),
+            name: None,
             flavor: None,
             of_a_test: Vec::new(),
         };
@@ -69,6 +70,9 @@ impl Arguments {
                 }
                 name if SETTINGS.contains(&name) => {
                     let value = value?;
+                    if name == "name" {
+                        arguments.name = Some(value.clone());
+                    }
                     arguments
                         .settings
                         .push(quote_spanned!(argument.span()=> .#path(#value)));
@@ -137,8 +141,7 @@ impl Arguments {
             }
             (false, None) => quote!(new_current_thread),
             (true, count) => {
-                let count = count.cloned().unwrap_or(quote!(#WORKER_THREADS));
-                steps.push(quote!(worker_threads(#count)));
+                steps.extend(count.map(|count| quote!(worker_threads(#count))));
                 quote!(new_multi_thread)
             }
         };
@@ -152,13 +155,12 @@ impl Arguments {
         {
             steps.push(quote!(unhandled_panic(#runtime::UnhandledPanic::ShutdownRuntime)));
         }
-        let [starts_paused, leaks] =
-            ["start_paused", "leaks"].map(|name| self.get(name).cloned().unwrap_or(quote!(false)));
+        steps.extend(self.name.as_ref().map(|name| quote!(name(#name))));
+        let leaks = self.get("leaks").cloned().unwrap_or(quote!(false));
         let should_panic = should_panic.map_or(quote!(None), |expected| quote!(Some(#expected)));
         let description = quote!(#lab::__private::Runtime {
             is_multi_thread: #is_multi_thread,
             is_local: #is_local,
-            starts_paused: #starts_paused,
             leaks: #leaks,
             should_panic: ::core::option::Option::#should_panic,
         });

@@ -4,7 +4,7 @@ mod arguments;
 
 use proc_macro2::TokenStream;
 use quote::{quote, quote_spanned};
-use syn::{Attribute, Error, Expr, ExprLit, ItemFn, Lit, LitStr, Meta};
+use syn::{AttrStyle, Attribute, Error, Expr, ExprLit, ItemFn, Lit, LitStr, Meta};
 
 use self::arguments::Arguments;
 
@@ -29,6 +29,9 @@ pub fn test(
 fn expand(arguments: TokenStream, item: TokenStream) -> syn::Result<TokenStream> {
     let arguments = Arguments::parse(arguments)?;
     let mut function: ItemFn = syn::parse2(item)?;
+    for attribute in &mut function.attrs {
+        attribute.style = AttrStyle::Outer;
+    }
     let signature = &function.sig;
     if signature.asyncness.is_none() {
         return Err(Error::new(
@@ -60,10 +63,10 @@ fn expand(arguments: TokenStream, item: TokenStream) -> syn::Result<TokenStream>
             .transpose()?;
         let (runtime, builder) = arguments.runtime(expected)?;
         let check = quote_spanned!(name.span()=> #lab::__private::check_test);
-        quote_spanned!(name.span()=> #check(#lab::__private::test_lab() #(#settings)*, #runtime, #builder, __scenario);)
+        quote_spanned!(name.span()=> #check(#lab::__private::test_lab() #(#settings)*, #runtime, #builder, #name);)
     } else {
         let parallel = arguments.for_a_scenario()?;
-        quote!(#lab::__private::scenario_lab() #parallel #(#settings)* .check(__scenario);)
+        quote!(#lab::__private::scenario_lab() #parallel #(#settings)* .check(#name);)
     };
     let (attributes, visibility) = (&function.attrs, &function.vis);
     // rstest and test-log may have put one there already.
@@ -80,7 +83,8 @@ fn expand(arguments: TokenStream, item: TokenStream) -> syn::Result<TokenStream>
         #(#attributes)*
         #marker
         #visibility fn #name() {
-            async fn __scenario(#input) #output #body
+            // Snapshot tools name their files after the function that they are called in.
+            async fn #name(#input) #output #body
             #search
         }
     })

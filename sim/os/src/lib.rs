@@ -43,6 +43,7 @@ pub use host::{
     watch_atomics, with_host,
 };
 pub use lend::Lent;
+pub use platform::preloaded;
 pub use platform::{
     Channel, Futex, Gate, Process, SUPPORTED, ThreadLocals, ThreadSlot, catch_crashes, deliver,
     deprioritise, exit_at_once, fork, has_handler, on_any_processor, on_one_processor, own_pthread,

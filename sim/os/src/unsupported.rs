@@ -163,3 +163,6 @@ pub fn thread_id() -> u32 {
 pub fn stack_id() -> u32 {
     0
 }
+
+/// No library can be preloaded here.
+pub mod preloaded {}

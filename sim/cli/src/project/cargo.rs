@@ -13,11 +13,10 @@ use super::flags::{self, Compiler};
 /// Under the project's target folder. It holds our files, and each build whose flags differ.
 const FOLDER: &str = "lastorders";
 /// The user's options that every call of cargo needs.
-pub(super) const SETTING: &str = "--config -Z --offline";
+const SETTING: &str = "--config -Z --offline";
 
 #[derive(Deserialize)]
-pub(super) struct Metadata {
-    pub(super) packages: Vec<Package>,
+struct Metadata {
     workspace_root: PathBuf,
     target_directory: PathBuf,
     build_directory: Option<PathBuf>,
@@ -28,33 +27,15 @@ pub(super) struct Metadata {
 
 impl Metadata {
     /// `command` is a `cargo metadata`.
-    pub(super) fn read(mut command: Command, purpose: &str) -> Result<Self, Error> {
+    fn read(mut command: Command, purpose: &str) -> Result<Self, Error> {
         command.arg("--format-version=1");
         serde_json::from_slice(&output(command, purpose)?)
             .map_err(|why| Error::CannotRun(format!("cannot read cargo's metadata: {why}")))
     }
 }
 
-#[derive(Deserialize)]
-pub(super) struct Package {
-    pub(super) name: String,
-    pub(super) version: String,
-    /// None for a package that is a folder on this machine.
-    pub(super) source: Option<String>,
-    pub(super) manifest_path: PathBuf,
-    pub(super) dependencies: Vec<Dependency>,
-    pub(super) features: serde_json::Map<String, serde_json::Value>,
-}
-
-#[derive(Deserialize)]
-pub(super) struct Dependency {
-    pub(super) name: String,
-    pub(super) req: String,
-}
-
 pub(super) struct Project {
     pub(super) root: PathBuf,
-    pub(super) members: Vec<Package>,
     pub(super) own_folder: PathBuf,
     /// Where cargo keeps our intermediate files, which may be outside the target folder.
     pub(super) build_folder: PathBuf,
@@ -81,7 +62,6 @@ impl Project {
         let mut compilers = compilers(args, own_folder.join("flags"))?;
         Ok(Self {
             root: metadata.workspace_root,
-            members: metadata.packages,
             own_folder,
             build_folder,
             has_other_packages: metadata.workspace_members.len()

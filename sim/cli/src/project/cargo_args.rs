@@ -108,15 +108,22 @@ impl CargoArgs {
 
     /// How many tests of one binary run at once.
     pub(super) fn test_threads(&self) -> usize {
-        let line = self.harness.join(" ".as_ref());
-        let line = line.to_string_lossy().replace('=', " ");
-        let mut words = line.split(' ').skip_while(|word| *word != "--test-threads");
-        let asked = words.nth(1).map(str::to_owned);
-        let asked = asked.or_else(|| std::env::var("RUST_TEST_THREADS").ok());
-        let threads = asked.and_then(|threads| threads.parse().ok());
-        let threads = threads.or_else(|| std::thread::available_parallelism().ok());
-        threads.map_or(1, usize::from)
+        let variable = std::env::var_os("RUST_TEST_THREADS");
+        threads_asked_for(&self.harness, variable.as_deref()).unwrap_or_else(cores)
     }
+}
+
+/// What libtest makes of its arguments and of `RUST_TEST_THREADS`.
+pub(super) fn threads_asked_for(harness: &[OsString], variable: Option<&OsStr>) -> Option<usize> {
+    let line = harness.join(" ".as_ref());
+    let line = line.to_string_lossy().replace('=', " ");
+    let mut words = line.split(' ').skip_while(|word| *word != "--test-threads");
+    let asked = words.nth(1).or(variable.and_then(OsStr::to_str))?;
+    asked.parse().ok().filter(|threads| *threads > 0)
+}
+
+pub(super) fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
 }
 
 #[cfg(test)]

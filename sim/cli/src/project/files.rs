@@ -27,3 +27,12 @@ pub(super) fn lock(folder: &Path) -> Result<File, Error> {
         .map_err(|why| Error::at("lock", folder)(why.into()))?;
     Ok(file)
 }
+
+/// Makes `link` a symbolic link to `original`.
+pub(super) fn link(original: &Path, link: &Path) -> Result<(), Error> {
+    #[cfg(unix)]
+    let made = std::os::unix::fs::symlink(original, link);
+    #[cfg(not(unix))]
+    let made = fs::hard_link(original, link);
+    made.map_err(Error::at("create", link))
+}

@@ -6,6 +6,7 @@
 mod build;
 mod cargo;
 mod cargo_args;
+mod cargo_config;
 mod error;
 mod files;
 mod flags;
@@ -36,6 +37,16 @@ pub(crate) fn hunt(options: &HuntOptions) -> ExitCode {
 
 pub(crate) fn record_binary(command: &[OsString]) -> ExitCode {
     error::exit_code(hunt::record_binary(command))
+}
+
+pub(crate) fn reap() -> ExitCode {
+    hunt::reap();
+    ExitCode::SUCCESS
+}
+
+/// `None` unless cargo has called this command in place of rustc.
+pub(crate) fn wrap_rustc(args: &[OsString]) -> Option<ExitCode> {
+    build::wrap_rustc(args).map(error::exit_code)
 }
 
 pub(crate) fn env(options: &EnvOptions) -> ExitCode {

@@ -12,8 +12,8 @@ use super::cargo_args::takes_a_value;
 #[derive(Args, Debug)]
 #[command(
     override_usage = "lastorders hunt [OPTIONS] [CARGO TEST ARGUMENTS]...",
-    after_help = "Exit status: 1 if a test is flaky; 2 if none could be judged; 101 if the build \
-        fails; 130 after Ctrl-C.",
+    after_help = "Exit status: 1 if a test is flaky or broken; 2 if none could be judged; 101 if \
+        the build fails; 130 after Ctrl-C.",
     mut_args = with_hunts_help
 )]
 pub(crate) struct HuntOptions {
@@ -27,6 +27,10 @@ pub(crate) struct HuntOptions {
     /// Reorder tasks even on `current_thread`, where tokio keeps their order
     #[arg(long)]
     pub(super) any_order: bool,
+
+    /// Do not search tests together, for a project that runs each in a process of its own
+    #[arg(long)]
+    pub(super) alone: bool,
 
     /// Also report tasks and threads that are alive when a test ends
     #[arg(long)]
@@ -166,8 +170,9 @@ fn with_hunts_help(option: Arg) -> Arg {
         "time" => "Real time for all the tests, such as 30s or 10m [default: up to a minute]",
         "seed" => "The seed of the hunt [default: a fresh one; 0 with --shard]",
         "jobs" => "Tests searched at once [default: one a core]. Cargo's own option is -j",
-        "strict" => "Also fail if a test is broken, skipped or cut short",
-        "parallel" => "Interleave tasks in the middle of a poll in every test",
+        "strict" => "Also fail if a test is skipped or cut short",
+        // A hunt always interleaves threads.
+        "parallel" => return option.hide(true),
         _ => return option,
     };
     option.help(help)

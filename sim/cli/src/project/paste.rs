@@ -10,7 +10,7 @@ use lastorders_format::hash::scenario_codes;
 use lastorders_format::pasted::{self, Mention};
 use lastorders_format::plan::Mode;
 use lastorders_format::text::clipped;
-use lastorders_format::token::Token;
+use lastorders_format::token::{Company, Token};
 
 use super::error::Error;
 use super::text::uncoloured;
@@ -25,9 +25,11 @@ const VARIABLE: &str = "LASTORDERS_REPLAY=";
 pub(super) struct Case {
     /// As the lab wrote it, so that the same release of the lab can read it.
     pub(super) token: String,
-    scenario: u32,
+    pub(super) scenario: u32,
     /// The kind of run, which decides the build.
     pub(super) mode: Mode,
+    /// The tests beside which a hunt ran it.
+    pub(super) company: Company,
     /// The test that the rest of a replay line names.
     pub(super) test: Option<String>,
     /// The name of the file that it came from, without the extension.
@@ -141,6 +143,7 @@ impl Found {
                 token,
                 scenario: parsed.scenario,
                 mode: parsed.plan.mode,
+                company: parsed.company.clone(),
                 test,
                 file,
             });

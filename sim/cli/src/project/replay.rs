@@ -10,6 +10,7 @@ use super::build::Build;
 use super::cargo::Project;
 use super::cargo_args::CargoArgs;
 use super::error::{COULD_NOT_RUN, Error};
+use super::hunt;
 use super::locate;
 use super::options::ReplayOptions;
 use super::output::Publisher;
@@ -58,30 +59,34 @@ pub(super) fn run(options: &ReplayOptions) -> Result<u8, Error> {
     let mut supervisor = Supervisor::new(options.outputs.json)?;
     let mut summary = Summary::empty("replay");
     for (needs, cases) in groups {
+        if summary.is_interrupted {
+            break;
+        }
         let build = match needs {
             Needs::Plain => Build::plain(&project),
-            Needs::Instrumented { optimised: true } => Build::parallel(&project)?,
+            Needs::Instrumented { optimised: true } => Build::parallel(&project, &args)?,
             Needs::Instrumented { optimised: false } => Build::instrumented(&project)?,
-            Needs::Hunted { instrumented } => Build::hunted(&project, &args, instrumented)?,
+            Needs::Hunted { instrumented } => {
+                let build = Build::hunted(&project, &args, instrumented)?;
+                hunt::replay(
+                    &project,
+                    &build,
+                    &args,
+                    &cases,
+                    &mut supervisor,
+                    &mut summary,
+                )?;
+                continue;
+            }
         };
-        let mut args = locate::narrow(args.clone(), &cases, &project, &build, &mut supervisor)?;
+        let args = locate::narrow(args.clone(), &cases, &project, &build, &mut supervisor)?;
         let folder = ReportFolder::create(&project.own_folder)?;
         let file = folder.path().join("cases.txt");
         let tokens = Vec::from_iter(cases.iter().map(|case| case.token.as_str()));
         fs::write(&file, tokens.join("\n")).map_err(Error::at("write", &file))?;
-        let is_hunted = matches!(needs, Needs::Hunted { .. });
-        if is_hunted && !args.chooses_targets() {
-            args = args.with("--tests");
-        }
         let mut cargo = build.cargo_test(&args);
         cargo.env("LASTORDERS_REPLAY", &file);
-        if is_hunted {
-            cargo.envs([("LASTORDERS_HUNT", "1"), ("RUST_TEST_THREADS", "1")]);
-        }
         summary.add_replays(supervisor.run(cargo, folder, Show::ChosenTests)?);
-        if summary.is_interrupted {
-            break;
-        }
     }
 
     summary.errors = found.damaged;

@@ -14,7 +14,7 @@ use tempfile::TempDir;
 use super::error::Error;
 
 /// One search's file. It dereferences to the search's outcome.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Search {
     pub(super) live: LiveSearch,
     /// The process that made it.

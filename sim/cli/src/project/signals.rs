@@ -1,6 +1,6 @@
 //! Hearing Ctrl-C, and ending cargo with everything under it.
 
-pub(super) use self::platform::{Interrupts, end_group, own_group};
+pub(super) use self::platform::{Interrupts, end_group, end_group_of, own_group};
 
 #[cfg(target_os = "linux")]
 mod platform {
@@ -42,7 +42,16 @@ mod platform {
 
     /// The child must not have been reaped, or its number could be another's by now.
     pub(crate) fn end_group(child: &mut Child) {
-        let _ = kill_process_group(Pid::from_child(child), Signal::KILL);
+        end_group_of(child.id());
+    }
+
+    pub(crate) fn end_group_of(leader: u32) {
+        // To the system, group 1 means every process.
+        if let Some(leader) =
+            Pid::from_raw(leader as i32).filter(|_| (2..1 << 31).contains(&leader))
+        {
+            let _ = kill_process_group(leader, Signal::KILL);
+        }
     }
 }
 
@@ -64,6 +73,8 @@ mod platform {
     }
 
     pub(crate) fn own_group(_: &mut Command) {}
+
+    pub(crate) fn end_group_of(_: u32) {}
 
     pub(crate) fn end_group(child: &mut Child) {
         let _ = child.kill();

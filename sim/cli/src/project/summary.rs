@@ -53,11 +53,32 @@ pub(super) struct Row {
     pub(super) verdict: Verdict,
     /// A hunt's reason for the verdict.
     pub(super) explanation: Option<String>,
+    /// The other tests without which a hunted test does not fail.
+    pub(super) with: Vec<String>,
+    /// What it shares with them, and where each touches that.
+    pub(super) shared: Vec<String>,
     /// One for each finding, once they are written.
     pub(super) pages: Vec<PathBuf>,
 }
 
 impl Row {
+    pub(super) fn new(search: Search, verdict: Verdict) -> Self {
+        Self {
+            search,
+            verdict,
+            explanation: None,
+            with: Vec::new(),
+            shared: Vec::new(),
+            pages: Vec::new(),
+        }
+    }
+
+    /// A finding always fails.
+    pub(super) fn of_replay(search: Search) -> Self {
+        let verdict = Verdict::of(&search, None);
+        Self::new(search, verdict)
+    }
+
     /// Why the verdict is not a pass, where no finding says it.
     pub(super) fn reason(&self) -> Option<String> {
         let search = &self.search;
@@ -96,10 +117,12 @@ pub(super) struct Summary {
 /// What a hunt reports beside its rows.
 pub(super) struct HuntFacts {
     pub(super) seed: u64,
-    /// Tests that were chosen, and turned out not to be `#[tokio::test]`s.
+    /// Tests that were chosen, and turned out to make searches of their own with the lab.
     pub(super) other_tests: u64,
+    /// `None` if they could not be counted.
+    pub(super) doctests: Option<u64>,
     pub(super) ignored_tests: u64,
-    /// How the build differs from the project's own.
+    /// What limits the meaning of the whole hunt.
     pub(super) notices: Vec<String>,
 }
 
@@ -158,11 +181,9 @@ impl Summary {
         let findings = searches.iter().flat_map(|search| &search.findings);
         let tokens = findings.filter_map(|finding| finding.token.clone());
         (self.shown).extend(tokens.filter(|token| ended.transcript.has_shown(token)));
-        self.rows.extend(searches.into_iter().map(|search| Row {
-            verdict: Verdict::of(&search, has_passed(&ended, &search)),
-            search,
-            explanation: None,
-            pages: Vec::new(),
+        self.rows.extend(searches.into_iter().map(|search| {
+            let verdict = Verdict::of(&search, has_passed(&ended, &search));
+            Row::new(search, verdict)
         }));
         (self.status, self.is_interrupted) = (ended.status, ended.is_interrupted);
     }

@@ -43,7 +43,7 @@ pub(super) struct Supervisor {
     runtime: Runtime,
     interrupts: Interrupts,
     /// Standard output is taken by JSON.
-    uses_stderr: bool,
+    pub(super) uses_stderr: bool,
     /// The real time that all searches together should take.
     pub(super) time: Option<Duration>,
 }

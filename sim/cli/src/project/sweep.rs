@@ -23,7 +23,7 @@ pub(super) fn run(options: &TestOptions) -> Result<u8, Error> {
     let project = Project::find(&args)?;
     let publisher = Publisher::new(&options.outputs, &project)?;
     let build = match options.search.parallel {
-        true => Build::parallel(&project)?,
+        true => Build::parallel(&project, &args)?,
         false => Build::plain(&project),
     };
     let mut supervisor = Supervisor::new(options.outputs.json)?;

@@ -205,7 +205,7 @@ impl Thread {
 
     /// A test's own future has a waker that no hook sees, so its wrapper calls this.
     pub fn root_waker_cloned(&self) {
-        self.watch(Some(0), |watch, _| {
+        self.watch(None, |watch, _| {
             watch.live_wakers = 1;
             if watch.captures.len() == NEWEST {
                 watch.captures.pop_front();

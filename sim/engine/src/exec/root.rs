@@ -6,15 +6,22 @@ use super::panics::message_of;
 use super::thread::Thread;
 use crate::trace::{Mishap, Panicked};
 
-/// What libtest gives a test, and as much again for the lab's own frames.
-const STACK_BYTES: usize = 4 << 20;
+/// What std gives a thread, and so what libtest gives a test.
+const DEFAULT_STACK_BYTES: usize = 2 << 20;
+const OWN_FRAMES_BYTES: usize = 2 << 20;
+
+/// The stack that libtest would give a test, with room for the lab's own frames.
+pub fn test_stack_bytes() -> usize {
+    let asked = lastorders_os::unhosted(|| std::env::var("RUST_MIN_STACK").ok()?.parse().ok());
+    OWN_FRAMES_BYTES.saturating_add(asked.unwrap_or(DEFAULT_STACK_BYTES))
+}
 
 impl Thread {
     /// Starts the run's first task on a thread of its own.
     pub fn start_root(&self, name: Option<String>, main: impl FnOnce(&Self) + Send + 'static) {
         self.run
             .locked(|state| state.world.tasks.next_root = Some(0));
-        let mut builder = std::thread::Builder::new().stack_size(STACK_BYTES);
+        let mut builder = std::thread::Builder::new().stack_size(test_stack_bytes());
         if let Some(name) = name {
             builder = builder.name(name);
         }

@@ -42,6 +42,7 @@ pub(crate) fn token_for(identity: &Identity, record: &Record, kind: Option<Kind>
         finding: kind.map_or(0, |kind| kind as u8 + 1),
         lead_up: record.lead_up as u16,
         plan: record.plan.clone(),
+        company: Default::default(),
     }
 }
 

@@ -10,14 +10,6 @@ use lastorders_format::{pasted, saved};
 use crate::search::{SERVER_VARIABLE, Shard, UNLIMITED};
 use crate::trace::Profile;
 
-/// How `lastorders hunt` wants a test run.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Hunt {
-    Search,
-    /// Once, with no lab.
-    Native,
-}
-
 pub(crate) struct Env {
     pub(crate) runs: Option<u64>,
     pub(crate) seed: Option<u64>,
@@ -30,8 +22,6 @@ pub(crate) struct Env {
     pub(crate) profile: Option<Profile>,
     pub(crate) parallel: Option<bool>,
     pub(crate) is_strict: bool,
-    pub(crate) hunt: Option<Hunt>,
-    pub(crate) any_order: bool,
     pub(crate) leaks: bool,
     /// The command made this build, with its own profile settings.
     pub(crate) is_optimised: bool,
@@ -59,8 +49,6 @@ impl Env {
             profile: variable("LASTORDERS_PROFILE", profile)?,
             parallel: variable("LASTORDERS_PARALLEL", switch)?,
             is_strict: is_on("LASTORDERS_STRICT")?,
-            hunt: variable("LASTORDERS_HUNT", hunt)?.flatten(),
-            any_order: is_on("LASTORDERS_ANY_ORDER")?,
             leaks: is_on("LASTORDERS_LEAKS")?,
             is_optimised: is_on("LASTORDERS_OPTIMISED")?,
             is_server: is_on(SERVER_VARIABLE)?,
@@ -71,9 +59,9 @@ impl Env {
     }
 }
 
-/// Whether `lastorders hunt` wants this test run once, with no lab.
-pub fn is_native_hunt() -> bool {
-    variable("LASTORDERS_HUNT", hunt) == Ok(Some(Some(Hunt::Native)))
+/// Whether `lastorders hunt` has started this process, and so makes the only search in it.
+pub fn is_under_a_hunt() -> bool {
+    variable("LASTORDERS_HUNT", switch) == Ok(Some(true))
 }
 
 /// The variable, if any, that makes cargo ignore the `rustflags` of its config files.
@@ -135,13 +123,6 @@ fn switch(text: &str) -> Result<bool, String> {
         "1" | "true" | "yes" | "on" => Ok(true),
         "0" | "false" | "no" | "off" => Ok(false),
         _ => Err("expected 1 or 0".into()),
-    }
-}
-
-fn hunt(text: &str) -> Result<Option<Hunt>, String> {
-    match text {
-        "native" => Ok(Some(Hunt::Native)),
-        _ => Ok(switch(text)?.then_some(Hunt::Search)),
     }
 }
 

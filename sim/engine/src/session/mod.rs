@@ -11,7 +11,7 @@ use std::sync::Arc;
 use lastorders_format::text::{counted, shell_word};
 
 use self::env::Env;
-pub use self::env::{is_native_hunt, overriding_rustflags, variable};
+pub use self::env::{is_under_a_hunt, overriding_rustflags, variable};
 pub use self::settings::{Settings, Sight};
 use crate::exec::{Program, Setup};
 use crate::report::{Context, Identity, LiveReport, Outcome, count_passed_check};
@@ -28,8 +28,9 @@ pub fn conduct(
 ) -> Result<Outcome, String> {
     let env = Env::read()?;
     let identity = &Identity::new(env.package.clone(), settings.name.as_deref(), type_name);
-    // A hunt is for tests with no `Sim`, and must save no case in the user's files.
-    if env.hunt.is_some() && settings.rules.genre == Genre::Scenario {
+    // A hunt cannot search a search, and must save no case in the user's files.
+    if is_under_a_hunt() && !settings.is_hunted {
+        let _ = std::io::stderr().write_all(lastorders_format::hunt::OWN_SEARCH.as_bytes());
         let mut outcome = Outcome::new(identity);
         outcome.skipped = true;
         return Ok(outcome);
@@ -191,6 +192,8 @@ impl Session<'_> {
         if tally.needs_process.is_some() {
             return Ok(tally.needs_process);
         }
+        // Whoever keeps the time must know that there is something to shrink.
+        observer(&tally);
         (outcome.seed, outcome.cut_short) = (Some(self.budget.seed), tally.cut_short.clone());
         outcome.is_isolated =
             self.workers.mode.isolated && self.workers.setup.rules.genre == Genre::Scenario;

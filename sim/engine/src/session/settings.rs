@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
-use super::env::{Env, Hunt};
+use super::env::Env;
 use crate::search::{Budget, Exhaustive, UNLIMITED};
 use crate::trace::{Genre, Mode, Profile, Rules};
 
@@ -37,6 +37,10 @@ pub struct Settings {
     pub is_multi_thread: bool,
     /// For a test: it fails for what it leaves alive.
     pub leaks: bool,
+    /// For a test: `lastorders hunt` hosts its binary.
+    pub is_hunted: bool,
+    /// For a hunted test: the front end reorders tasks that their runtime would keep in order.
+    pub any_order: bool,
     pub sight: Sight,
 }
 
@@ -57,6 +61,8 @@ impl Default for Settings {
             is_whole_test: false,
             is_multi_thread: false,
             leaks: false,
+            is_hunted: false,
+            any_order: false,
             sight: Sight::default(),
         }
     }
@@ -90,8 +96,8 @@ impl Settings {
             parallel,
             instrumented: self.sight.atomics && (parallel || self.exhaustive.is_some()),
             optimised: env.is_optimised,
-            hunted: is_test && env.hunt == Some(Hunt::Search),
-            any_order: is_test && env.any_order && !self.is_multi_thread,
+            hunted: self.is_hunted,
+            any_order: self.any_order,
             leaks: is_test && (self.leaks || env.leaks),
             overloaded: env.profile == Some(Profile::Ci),
             ..Mode::default()

@@ -79,8 +79,6 @@ pub enum Executor {
     Lanes,
     /// The code's own, whose threads are the actors.
     Own,
-    /// The code's own first task, with a lane for each task that it spawns.
-    OwnOnLanes,
 }
 
 /// The policies of one run.
@@ -141,11 +139,8 @@ impl Policy {
                 false => Lifespan::UntilRootEnds,
             },
             panics: Panics::Roots,
-            executor: match mode.any_order {
-                true => Executor::OwnOnLanes,
-                false => Executor::Own,
-            },
-            clock_drifts: !mode.any_order,
+            executor: Executor::Own,
+            clock_drifts: true,
             notes_refusals: mode.hunted,
             ..scenario
         }

@@ -10,7 +10,7 @@ use super::{Site, dependency_path, tidy};
 pub(crate) type StackId = u32;
 
 /// Crates that code passes through, but in which the reason for a fault is never found.
-const PLUMBING: [&str; 24] = [
+const PLUMBING: [&str; 25] = [
     "alloc",
     "atomic_waker",
     "core",
@@ -23,6 +23,7 @@ const PLUMBING: [&str; 24] = [
     "lastorders",
     "lastorders_engine",
     "lastorders_os",
+    "lastorders_preload",
     "libc",
     "lock_api",
     "mio",
@@ -53,7 +54,7 @@ fn is_the_labs(file: &str) -> bool {
     let beside = env!("CARGO_MANIFEST_DIR").strip_suffix("engine");
     let rest = beside.and_then(|folder| file.strip_prefix(folder));
     rest.is_some_and(|rest| {
-        ["engine/src/", "lab/src/", "os/src/"]
+        ["engine/src/", "lab/src/", "os/src/", "preload/src/"]
             .iter()
             .any(|own| rest.starts_with(own))
     })

@@ -5,7 +5,7 @@ use std::process::Termination;
 use std::sync::Arc;
 use std::time::Duration;
 
-use lastorders_engine::{Genre, Outcome, enforce, is_native_hunt};
+use lastorders_engine::{Genre, Outcome, enforce, is_under_a_hunt};
 pub use tokio;
 use tokio::runtime::Builder;
 
@@ -24,8 +24,6 @@ pub struct Runtime {
     pub is_multi_thread: bool,
     /// `flavor = "local"`.
     pub is_local: bool,
-    /// `start_paused`.
-    pub starts_paused: bool,
     /// `leaks`.
     pub leaks: bool,
     /// What `#[should_panic]` expects, or the empty string for any panic.
@@ -62,7 +60,7 @@ where
     F: Future<Output: Termination> + 'static,
 {
     let (lab, test) = prepare(lab, runtime, builder, body);
-    if is_native_hunt() {
+    if is_under_a_hunt() {
         return test.run_natively();
     }
     enforce(&lab.conduct(
@@ -99,7 +97,6 @@ where
     let Runtime {
         is_multi_thread,
         is_local,
-        starts_paused,
         leaks,
         should_panic,
     } = runtime;
@@ -114,7 +111,6 @@ where
             name,
             builder,
             is_local,
-            starts_paused,
             should_panic,
             body,
         },

@@ -203,7 +203,9 @@ impl Lab {
         let search = || {
             let mut settings = self.0.clone();
             settings.keeps_cases = keeps_cases;
-            settings.sight = ensure_control()?;
+            if !lastorders_engine::is_under_a_hunt() {
+                settings.sight = ensure_control()?;
+            }
             conduct(&settings, Tokio::new(subject)?, site, type_name)
         };
         match search() {

@@ -122,7 +122,6 @@ impl<'a> Observer<'a> {
     pub(super) fn go_home(self, task: TaskId) {
         if let Some((lane, home)) = self.lane(task, Purpose::Home) {
             self.local.entered.borrow_mut().enter(lane, home);
-            self.pause_lane();
         }
     }
 
@@ -194,7 +193,6 @@ impl<'a> Observer<'a> {
         if let Some((context, scheduler)) = context().zip(self.local.detached.take()) {
             context.attach(scheduler);
         }
-        self.resume_lanes();
         self.local.entered.borrow_mut().leave();
     }
 

@@ -6,11 +6,11 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::process::{ExitCode, Termination};
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::Context;
 use std::time::Duration;
 
-use lastorders_engine::{Executor, Lifespan, Purpose, Thread, message_of};
-use lastorders_os::{Host, unhosted, watching_clones};
+use lastorders_engine::{Lifespan, Thread, message_of};
+use lastorders_os::watching_clones;
 use tokio::runtime::Builder;
 
 use super::event_loops::seed_runtime;
@@ -25,7 +25,6 @@ pub(crate) struct Test {
     pub(crate) name: Option<String>,
     pub(crate) builder: fn() -> Builder,
     pub(crate) is_local: bool,
-    pub(crate) starts_paused: bool,
     /// What its panic must say, if it must panic.
     pub(crate) should_panic: Option<&'static str>,
     pub(crate) body: Box<dyn Fn() -> TestFuture + Send + Sync>,
@@ -47,7 +46,7 @@ pub(crate) fn outcome_of(value: impl Termination) -> Result<(), String> {
 }
 
 impl Test {
-    /// Once, with no lab, as `#[tokio::test]` would.
+    /// Once, as `#[tokio::test]` would, for a hunt to host.
     pub(crate) fn run_natively(&self) {
         let result = catch_unwind(AssertUnwindSafe(|| {
             self.block_on((self.builder)(), (self.body)())
@@ -113,9 +112,6 @@ impl Observer<'_> {
                 watched.as_ref().unwrap_or(cx.waker()),
             ))
         };
-        if run.executor() == Executor::OwnOnLanes && !test.is_local {
-            return self.drive_on_lanes(test, &mut poll);
-        }
         let mut builder = (test.builder)();
         seed_runtime(&mut builder, run.entropy());
         test.block_on(
@@ -126,30 +122,6 @@ impl Observer<'_> {
                 polled
             }),
         )
-    }
-
-    /// Gives each of the test's tasks a lane, so that any of them can go first.
-    fn drive_on_lanes<R>(
-        self,
-        test: &Test,
-        poll: &mut dyn FnMut(&mut Context<'_>) -> Poll<R>,
-    ) -> R {
-        let Some((_, base)) = self.lane(0, Purpose::Home) else {
-            self.thread.park_for_ever()
-        };
-        self.set_paused(test.starts_paused);
-        base.block_on(poll_fn(|cx| {
-            self.go_home(0);
-            let polled = catch_unwind(AssertUnwindSafe(|| poll(cx)));
-            self.resume_lanes();
-            self.local.entered.borrow_mut().leave();
-            let polled = polled.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-            if polled.is_pending() {
-                // If it has only yielded, `block_on` would poll it again at once.
-                unhosted(|| self.thread.yield_now());
-            }
-            polled
-        }))
     }
 
     /// Waits until all that was about to happen has, such as the end of an aborted task.

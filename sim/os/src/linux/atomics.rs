@@ -4,6 +4,7 @@
 
 use std::arch::{asm, naked_asm};
 
+use super::preloaded;
 use crate::host::{Access, Operation, watches_atomics, with_host};
 
 const RELAXED: i32 = 0;
@@ -36,8 +37,9 @@ unsafe fn update<W: Word>(
     };
     let mut result = None;
     if watches_atomics() {
+        preloaded::atomic_at(at.addr());
         let (code, stack) = (
-            caller.wrapping_sub(fence as *const () as usize),
+            caller.wrapping_sub(preloaded::origin(fence as *const () as usize)),
             &raw const result,
         );
         with_host(|host| {

@@ -184,10 +184,13 @@ unsafe fn write_pieces(fd: c_int, pieces: &[iovec]) -> Option<isize> {
     unsafe {
         match fd {
             _ if Fd(fd) == Fd::INERT => Some(8),
-            1 | 2 => with_host(|host| {
-                let bytes = gather(pieces, 0, usize::MAX);
-                host.printed(&bytes).then_some(bytes.len() as isize)
-            })?,
+            1 | 2 => {
+                let bytes = with_host(|_| gather(pieces, 0, usize::MAX))?;
+                let interceptor = super::preloaded::interceptor();
+                let is_taken = interceptor.is_some_and(|first| first.prints(fd == 2, &bytes))
+                    || with_host(|host| host.printed(&bytes))?;
+                is_taken.then_some(bytes.len() as isize)
+            }
             _ if simulated(fd).is_some() || is_delivering() => {
                 transmit(fd, pieces, 0, ptr::null(), 0)
             }

@@ -41,10 +41,27 @@ pub(super) fn segment_of(address: usize) -> Option<Range<usize>> {
     })
 }
 
+/// Where the statics lie of the object that holds `address`, and how far it was moved when loaded.
+pub(super) fn writable_span_of(address: usize) -> Option<(Range<usize>, usize)> {
+    find_in_objects(|info, headers| {
+        let bias = info.dlpi_addr as usize;
+        let span = |header: &libc::Elf64_Phdr| {
+            let start = bias + header.p_vaddr as usize;
+            start..start + header.p_memsz as usize
+        };
+        let loaded = headers.iter().filter(|h| h.p_type == libc::PT_LOAD);
+        loaded.clone().find(|h| span(h).contains(&address))?;
+        let writable = loaded.filter(|h| h.p_flags & libc::PF_W != 0).map(span);
+        let whole = writable.reduce(|first, last| first.start..last.end)?;
+        Some((whole, bias))
+    })
+}
+
 /// A number for the calling thread's stack of calls, the same in every process of one build.
 pub fn stack_id() -> u32 {
     static CODE: OnceLock<Range<usize>> = OnceLock::new();
-    let code = CODE.get_or_init(|| segment_of(stack_id as fn() -> u32 as usize).unwrap_or(0..0));
+    let origin = super::preloaded::origin(stack_id as fn() -> u32 as usize);
+    let code = CODE.get_or_init(|| segment_of(origin).unwrap_or(0..0));
     let mut frames = [std::ptr::null_mut(); 96];
     // SAFETY: the array has room for that many.
     let count = unsafe { libc::backtrace(frames.as_mut_ptr(), frames.len() as c_int) };

@@ -40,6 +40,7 @@ mod futex;
 mod image;
 mod names;
 mod options;
+pub mod preloaded;
 mod process;
 mod pthread;
 mod raw;
@@ -108,6 +109,9 @@ fn fail<T: From<i8>>(errno: c_int) -> T {
 
 /// `None` if the thread has no host.
 fn ask(call: Call<'_>) -> Option<Result<Reply, Errno>> {
+    if let Some(interceptor) = preloaded::interceptor() {
+        interceptor.calls(&call);
+    }
     with_host(|host| host.call(call))
 }
 

@@ -223,6 +223,9 @@ mod overridden {
         }
 
         fn exit(status: c_int) -> () {
+            if let Some(interceptor) = crate::preloaded::interceptor() {
+                interceptor.exits(status);
+            }
             with_host(|host| host.dying(Death::Exit(status)));
             None
         }

@@ -6,6 +6,7 @@ use std::{io, mem, ptr};
 
 use libc::{pthread_attr_t, pthread_key_t, pthread_t};
 
+use super::preloaded::{Routine, interceptor};
 use super::raw::real_syscall;
 use super::signals::lend_signal_stack;
 use crate::host::{ThreadStart, set_host, set_hosted, unhosted, with_host};
@@ -66,6 +67,12 @@ overrides! {
     real;
 
     fn pthread_create(id: *mut pthread_t, attributes: *const pthread_attr_t, main: Main, argument: *mut c_void) -> c_int {
+        if let Some(interceptor) = interceptor()
+            && interceptor.takes_threads()
+        {
+            id.write(interceptor.take_thread(Routine(main, argument)) as pthread_t);
+            return Some(0);
+        }
         with_host(|host| {
             let start = host.starting_thread();
             let thread = Box::into_raw(Box::new(HostedThread { start, main, argument }));
@@ -79,6 +86,9 @@ overrides! {
     }
 
     fn pthread_join(thread: pthread_t, _result: *mut *mut c_void) -> c_int {
+        if interceptor().is_some_and(|interceptor| interceptor.joins(thread as usize)) {
+            return Some(0);
+        }
         with_host(|host| host.join(thread as usize));
         None
     }

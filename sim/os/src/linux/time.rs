@@ -32,6 +32,7 @@ pub(super) fn simulated_clock(clock: clockid_t) -> Option<Clock> {
 
 /// `out` must have room for `length` bytes.
 pub(super) unsafe fn fill_random(out: *mut c_void, length: usize) -> Option<()> {
+    super::preloaded::tell(super::preloaded::Use::Randomness);
     with_host(|host| {
         if length > 0 {
             // SAFETY: the caller's bytes, which are initialised first.

@@ -15,9 +15,11 @@ use crate::project::flags::SEPARATOR;
 pub(super) const IMPOSSIBLE: &str = "atomic operations can be instrumented only on x86-64 Linux, \
     so parallel runs switch only at spawns, wakes, waits and system calls";
 
-/// With no sanitizer attribute on any function, this pass of LLVM's touches atomics only.
-const PASS: [&str; 3] = [
-    "-Cpasses=tsan",
+/// With no sanitizer attribute on any function, LLVM's `tsan` pass touches atomics only. It skips
+/// `fetch_max` and its like, so the pass before it turns those into compare-exchange loops.
+const PASS: [&str; 4] = [
+    "-Cpasses=atomic-expand tsan",
+    "-Cforce-frame-pointers=yes",
     "-Cllvm-args=-tsan-instrument-func-entry-exit=0",
     "-Cllvm-args=-tsan-instrument-memintrinsics=0",
 ];

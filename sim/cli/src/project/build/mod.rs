@@ -1,11 +1,9 @@
 //! The three ways in which we have cargo build a project. None disturbs its ordinary build.
 
 mod atomics;
-mod carried;
-mod graft;
 mod hunted;
-mod manifest;
-mod mirror;
+mod tokio_copy;
+mod wrapper;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -13,6 +11,8 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::Command;
 
+pub(super) use self::hunted::unhooked_tokios;
+pub(super) use self::wrapper::wrap_rustc;
 use super::cargo::{Project, cargo};
 use super::cargo_args::CargoArgs;
 use super::error::Error;
@@ -31,9 +31,8 @@ pub(super) struct Build {
     folder: Option<PathBuf>,
     /// Naming it keeps the flags off build scripts and macros.
     target: Option<String>,
-    /// Options for cargo, and the user's options that they displace.
+    /// Options for cargo.
     options: Vec<OsString>,
-    displaced: &'static str,
     /// How this build differs from the project's, where the user would want to know.
     pub(super) notices: Vec<String>,
 }
@@ -43,15 +42,16 @@ impl Build {
     pub(super) fn plain(project: &Project) -> Self {
         match has_tokio_flag(&project.compiler.flags) {
             true => Self::default(),
-            false => Self::separate(project, "", &[]),
+            false => Self::separate(project, "", with_tokio_flag(project), &[]),
         }
     }
 
     /// An instrumented build that is fit to search in. Unoptimised, each atomic operation costs microseconds.
-    pub(super) fn parallel(project: &Project) -> Result<Self, Error> {
+    pub(super) fn parallel(project: &Project, args: &CargoArgs) -> Result<Self, Error> {
         let mut build = Self::instrumented(project)?;
         if build.target.is_some() {
             build.optimise_the_lab();
+            build.keep_line_tables(args);
             build.variables.insert("LASTORDERS_OPTIMISED", "1".into());
         }
         Ok(build)
@@ -65,18 +65,20 @@ impl Build {
             return Ok(build);
         }
         let instrumentation = atomics::prepare(project)?;
-        let mut build = Self::separate(project, "parallel", &instrumentation.flags);
+        let flags = with_tokio_flag(project);
+        let mut build = Self::separate(project, "parallel", flags, &instrumentation.flags);
         build.variables.extend(instrumentation.doctest_variables);
         build.name_target(project)?;
         Ok(build)
     }
 
     /// A change of flags makes cargo rebuild everything, so each set of them gets a folder.
-    fn separate(project: &Project, name: &str, more_flags: &[String]) -> Self {
-        let mut flags = project.compiler.flags.clone();
-        if !has_tokio_flag(&flags) {
-            flags.extend(["--cfg".into(), "tokio_unstable".into()]);
-        }
+    fn separate(
+        project: &Project,
+        name: &str,
+        mut flags: Vec<String>,
+        more_flags: &[String],
+    ) -> Self {
         // They are there already after `lastorders env`.
         flags.retain(|flag| !more_flags.contains(flag));
         flags.extend_from_slice(more_flags);
@@ -105,6 +107,13 @@ impl Build {
         }
     }
 
+    /// Wait sites need file and line, and any more slows the link and each report.
+    fn keep_line_tables(&mut self, args: &CargoArgs) {
+        let profile = profile(args);
+        self.configure(format!("profile.{profile}.debug='line-tables-only'"));
+        self.configure(format!("profile.{profile}.strip=false"));
+    }
+
     fn name_target(&mut self, project: &Project) -> Result<(), Error> {
         if project.has_several_targets {
             let why = "this build is for one target; choose it with --target";
@@ -114,14 +123,14 @@ impl Build {
         Ok(())
     }
 
-    fn notify(&mut self, notice: String) {
+    pub(super) fn notify(&mut self, notice: String) {
         let _ = writeln!(io::stderr(), "lastorders: {}", printable(&notice));
         self.notices.push(notice);
     }
 
     pub(super) fn cargo_test(&self, args: &CargoArgs) -> Command {
         let mut command = cargo("test");
-        let mut args = args.clone().with("--no-fail-fast").without(self.displaced);
+        let mut args = args.clone().with("--no-fail-fast");
         if let Some(folder) = &self.folder {
             command.arg("--target-dir").arg(folder);
             args = args.without("--target-dir");
@@ -138,6 +147,23 @@ impl Build {
         command.env_remove("LASTORDERS_REPLAY");
         command.envs(&self.variables).args(words);
         command
+    }
+}
+
+fn with_tokio_flag(project: &Project) -> Vec<String> {
+    let mut flags = project.compiler.flags.clone();
+    if !has_tokio_flag(&flags) {
+        flags.extend(["--cfg".into(), "tokio_unstable".into()]);
+    }
+    flags
+}
+
+/// The profile that cargo builds the tests with, quoted as a key.
+fn profile(args: &CargoArgs) -> toml::Value {
+    match args.only("--profile").nth(1) {
+        Some(name) => (*name.to_string_lossy()).into(),
+        None if args.has("-r --release") => "release".into(),
+        None => "test".into(),
     }
 }
 

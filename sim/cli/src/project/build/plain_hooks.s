@@ -1,10 +1,27 @@
 # The atomic operations themselves, for instrumented programs that do not link the lab.
 # Every symbol is weak, so that the lab's own wins wherever it is linked.
+#
+# A preloaded library cannot replace a symbol that the executable defines. So each hook jumps
+# through a table, and before `main` the library's own hooks are put there, if there are any.
+
+.section .data.lastorders_hooks, "aw", @progbits
+.balign 8
+.Lfirst_hook:
 
 .macro hook name
+    .pushsection .rodata.lastorders_hooks, "a", @progbits
+.Lname\name:
+    .asciz "__tsan_atomic\name"
+    .popsection
+    .pushsection .data.lastorders_hooks, "aw", @progbits
+.Lslot\name:
+    .quad .Lplain\name, .Lname\name
+    .popsection
     .weak __tsan_atomic\name
     .type __tsan_atomic\name, @function
 __tsan_atomic\name:
+    jmp qword ptr [rip + .Lslot\name]
+.Lplain\name:
 .endm
 
 .macro bitwise name, instruction, old, new, invert=0
@@ -26,12 +43,17 @@ __tsan_atomic\name:
     mov \result, [rdi]
     ret
     hook \bits\()_store
+    xchg [rdi], \first
+    ret
     hook \bits\()_exchange
     mov rax, rsi
     xchg [rdi], \result
     ret
     hook \bits\()_fetch_sub
-    neg rsi
+    mov rax, rsi
+    neg rax
+    lock xadd [rdi], \result
+    ret
     hook \bits\()_fetch_add
     mov rax, rsi
     lock xadd [rdi], \result
@@ -64,5 +86,36 @@ hook 128_compare_exchange_val
 
 hook _thread_fence
     mfence
+    ret
 hook _signal_fence
     ret
+
+.section .data.lastorders_hooks, "aw", @progbits
+.Lpast_hooks:
+
+.text
+.Lfind_hooks:
+    push rbx
+    lea rbx, [rip + .Lfirst_hook]
+2:  mov rdi, -1 # RTLD_NEXT
+    mov rsi, [rbx + 8]
+    call qword ptr [rip + dlsym@GOTPCREL]
+    test rax, rax
+    jnz 3f
+    # Without the first, there is no library.
+    lea rax, [rip + .Lfirst_hook]
+    cmp rbx, rax
+    je 5f
+    jmp 4f
+3:  mov [rbx], rax
+4:  add rbx, 16
+    lea rax, [rip + .Lpast_hooks]
+    cmp rbx, rax
+    jne 2b
+5:  pop rbx
+    ret
+
+.section .init_array, "aw", @init_array
+.balign 8
+.quad .Lfind_hooks
+.text

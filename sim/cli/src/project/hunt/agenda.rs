@@ -1,19 +1,24 @@
-//! Which test is searched next, and for how long: a few runs each, and then more where runs differ.
+//! What is searched next, and for how long: a few runs each, and then more where runs differ.
+//!
+//! An entry is a test alone, or a group of tests together. Both are known here only by number.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use lastorders_format::hash::fold;
-use lastorders_format::report::Search;
 
-const FIRST_RUNS: u64 = 20;
+/// Enough to tell whether a test offers any choice.
+const OPENING_RUNS: u64 = 5;
+/// No test that offers one is steady with fewer, unless `--runs` asks for fewer.
+pub(super) const FIRST_RUNS: u64 = 20;
 const GROWTH: u64 = 4;
-/// Hash order and random numbers vary even where schedules do not, so no test rests with fewer.
-const FEWEST_RUNS_TO_REST: u64 = 200;
+/// Hash order and random numbers vary even where schedules do not, so nothing rests with fewer.
+pub(super) const FEWEST_RUNS_TO_REST: u64 = 200;
 const DEFAULT_TIME: Duration = Duration::from_secs(60);
-const LONGEST_FIRST_VISIT: Duration = Duration::from_secs(10);
 /// A shorter visit would be mostly start-up.
 const SHORTEST_VISIT: Duration = Duration::from_millis(250);
-const NO_LIMIT: Duration = Duration::from_secs(365 * 24 * 3600);
+/// Of the whole time. A search that must have the files to itself waits for the others to end.
+const LONGEST_VISIT: f64 = 0.1;
 
 #[derive(Clone, Copy)]
 pub(super) struct Budget {
@@ -30,26 +35,60 @@ impl Budget {
     pub(super) fn limit(&self) -> Option<Duration> {
         self.time.or(self.runs.is_none().then_some(DEFAULT_TIME))
     }
+
+    /// How far past its limit a hunt may go, to end the last runs and shrink what they have found.
+    pub(super) fn grace(limit: Duration) -> Duration {
+        (limit / 10).clamp(Duration::from_secs(3), Duration::from_secs(60))
+    }
 }
 
-/// One search of one test.
+/// One search of one entry.
 #[derive(Debug)]
 pub(super) struct Visit {
-    pub(super) test: usize,
+    pub(super) entry: usize,
     pub(super) runs: u64,
-    pub(super) time: Duration,
+    pub(super) time: Option<Duration>,
     pub(super) seed: u64,
 }
 
-#[derive(Clone, Default)]
+pub(super) enum Next {
+    Visit(Visit),
+    /// A visit that is under way may bring more work.
+    Wait,
+    Done,
+}
+
+/// What a visit has shown.
+#[derive(Clone, Copy)]
+pub(super) enum Progress {
+    /// More runs could not change the verdict.
+    Settled,
+    /// It was ended in the middle of a run.
+    TooSlow,
+    /// Every run has failed so far, and one that passes would change the verdict.
+    Failing { runs: u64 },
+    Passing {
+        runs: u64,
+        schedules: u64,
+        is_still_finding: bool,
+    },
+}
+
+#[derive(Default)]
 struct Entry {
+    /// Keeps its random numbers apart from every other's, as they are in real runs.
+    salt: u64,
     visits: u64,
     runs: u64,
+    /// The runs that it gets before anything gets more.
+    owed: u64,
+    /// How many visits ran out of time before it had those.
+    delays: u32,
     spent: Duration,
     /// The share of the last visit's runs that had a schedule of their own.
     variety: f64,
-    is_busy: bool,
-    is_closed: bool,
+    /// It has had what it is owed, and waits for more.
+    is_ready: bool,
 }
 
 impl Entry {
@@ -62,63 +101,132 @@ impl Entry {
 pub(super) struct Agenda {
     budget: Budget,
     entries: Vec<Entry>,
+    /// Entries that are owed runs. The slow go last, so that they cannot starve the rest.
+    quick: VecDeque<usize>,
+    slow: VecDeque<usize>,
+    spent_on_slow: Duration,
+    open: usize,
+    busy: usize,
 }
 
 impl Agenda {
-    pub(super) fn new(budget: Budget, tests: usize) -> Self {
-        let entries = vec![Entry::default(); tests];
-        Self { budget, entries }
+    pub(super) fn new(budget: Budget) -> Self {
+        Self {
+            budget,
+            entries: Vec::new(),
+            quick: VecDeque::new(),
+            slow: VecDeque::new(),
+            spent_on_slow: Duration::ZERO,
+            open: 0,
+            busy: 0,
+        }
     }
 
-    /// How many tests have had their first visit.
-    pub(super) fn visited(&self) -> usize {
-        self.entries.iter().filter(|e| e.visits > 0).count()
+    /// Entries are numbered in the order added.
+    pub(super) fn add(&mut self, salt: u64) {
+        self.quick.push_back(self.entries.len());
+        self.open += 1;
+        self.entries.push(Entry {
+            salt,
+            owed: self.budget.runs.unwrap_or(FIRST_RUNS),
+            ..Entry::default()
+        });
     }
 
-    /// Every test gets its first visit, even if that takes the hunt past its time.
-    pub(super) fn next(&mut self, elapsed: Duration) -> Option<Visit> {
-        let left = (self.budget.limit()).map_or(NO_LIMIT, |limit| limit.saturating_sub(elapsed));
-        let open = || (self.entries.iter().enumerate()).filter(|(_, e)| !e.is_closed);
-        let free = || open().filter(|(_, entry)| !entry.is_busy);
-        let best = || free().max_by(|(_, a), (_, b)| a.claim().total_cmp(&b.claim()));
-        let new = free().find(|(_, entry)| entry.visits == 0);
-        let (test, entry) = new.or_else(|| best().filter(|_| !left.is_zero()))?;
-
-        let share = left.mul_f64((self.budget.jobs as f64 / open().count() as f64).min(1.0));
-        let (runs, time) = match (self.budget.runs, entry.visits) {
-            (Some(runs), _) => (runs, share.max(SHORTEST_VISIT)),
-            (None, 0) => (FIRST_RUNS, LONGEST_FIRST_VISIT),
-            (None, _) => (entry.runs * GROWTH, share.max(SHORTEST_VISIT).min(left)),
+    pub(super) fn next(&mut self, elapsed: Duration) -> Next {
+        let limit = self.budget.limit();
+        let left = limit.map(|limit| limit.saturating_sub(elapsed));
+        if left == Some(Duration::ZERO) {
+            return Next::Done;
+        }
+        let best = self.quick.is_empty().then(|| self.best()).flatten();
+        // The slow may take half of the time, and whatever the others do not want.
+        let is_slows_turn =
+            best.is_none() || self.spent_on_slow <= elapsed.mul_f64(self.budget.jobs as f64 / 2.0);
+        let mut owed = self.quick.pop_front();
+        if owed.is_none() && is_slows_turn {
+            owed = self.slow.pop_front();
+        }
+        let Some(number) = owed.or(best) else {
+            return if self.busy > 0 {
+                Next::Wait
+            } else {
+                Next::Done
+            };
         };
-        let seed = match entry.visits {
-            0 => self.budget.seed,
-            visits => fold(self.budget.seed, visits),
+        let entry = &mut self.entries[number];
+        let runs = match entry.visits {
+            _ if owed.is_none() => entry.runs * GROWTH,
+            0 if self.budget.runs.is_none() => OPENING_RUNS,
+            _ => entry.owed - entry.runs,
         };
-        self.entries[test].is_busy = true;
-        Some(Visit {
-            test,
-            runs: runs.max(1),
+        let share = (self.budget.jobs as f64 / self.open as f64).min(1.0);
+        let time = limit.zip(left).map(|(limit, left)| {
+            let usual = left.mul_f64(share).min(limit.mul_f64(LONGEST_VISIT));
+            (usual.max(SHORTEST_VISIT) * 2_u32.pow(entry.delays.min(16))).min(left)
+        });
+        entry.is_ready = false;
+        self.busy += 1;
+        Next::Visit(Visit {
+            entry: number,
+            runs,
             time,
-            seed,
+            seed: fold(fold(self.budget.seed, entry.salt), entry.visits),
         })
     }
 
-    /// `steady` is the visit's search, unless the test now has another verdict.
-    pub(super) fn record(&mut self, visit: &Visit, steady: Option<&Search>, spent: Duration) {
-        let entry = &mut self.entries[visit.test];
+    fn best(&self) -> Option<usize> {
+        let ready = self
+            .entries
+            .iter()
+            .enumerate()
+            .filter(|(_, entry)| entry.is_ready);
+        let best = ready.max_by(|(_, a), (_, b)| a.claim().total_cmp(&b.claim()));
+        best.map(|(number, _)| number)
+    }
+
+    /// Returns whether the entry has had its first pass, or its chance of one.
+    pub(super) fn record(&mut self, visit: &Visit, progress: Progress, spent: Duration) -> bool {
+        let entry = &mut self.entries[visit.entry];
+        self.busy -= 1;
         entry.visits += 1;
         entry.spent += spent;
-        entry.is_busy = false;
-        entry.is_closed = true;
-        if let Some(search) = steady {
-            entry.runs += search.runs;
-            entry.variety = search.schedules as f64 / search.runs.max(1) as f64;
-            // A user who names a time wants all of it used.
-            let rests = self.budget.time.is_none()
-                && !search.still_finding
-                && entry.runs >= FEWEST_RUNS_TO_REST;
-            entry.is_closed = rests || self.budget.runs.is_some();
+        let (runs, wants_more) = match progress {
+            Progress::Settled => {
+                self.open -= 1;
+                return true;
+            }
+            Progress::TooSlow => (0, true),
+            Progress::Failing { runs } => {
+                entry.owed = self.budget.runs.unwrap_or(FEWEST_RUNS_TO_REST);
+                (runs, false)
+            }
+            Progress::Passing {
+                runs,
+                schedules,
+                is_still_finding,
+            } => {
+                entry.variety = schedules as f64 / runs.max(1) as f64;
+                // A user who names a time wants all of it used.
+                let rests = self.budget.time.is_none()
+                    && !is_still_finding
+                    && entry.runs + runs >= FEWEST_RUNS_TO_REST;
+                (runs, !rests && self.budget.runs.is_none())
+            }
+        };
+        entry.runs += runs;
+        entry.delays += u32::from(runs == 0 || runs < visit.runs && entry.runs < entry.owed);
+        if entry.runs >= entry.owed {
+            entry.is_ready = wants_more;
+            self.open -= usize::from(!wants_more);
+        } else if entry.delays > 0 || matches!(progress, Progress::Failing { .. }) {
+            self.spent_on_slow += spent;
+            self.slow.push_back(visit.entry);
+        } else {
+            self.quick.push_front(visit.entry);
+            return false;
         }
+        true
     }
 }
 
@@ -127,24 +235,36 @@ mod tests {
     use super::*;
 
     const RUN: Duration = Duration::from_millis(1);
+    /// In place of a number of schedules.
+    const ENDLESS_RUN: u64 = 0;
 
     /// Hunts tests that have this many schedules each. Returns their runs, and the time taken.
     fn hunt(runs: Option<u64>, time: Option<Duration>, schedules: &[u64]) -> (Vec<u64>, Duration) {
-        let budget = Budget {
+        let mut agenda = Agenda::new(Budget {
             runs,
             time,
             jobs: 1,
             seed: 0,
-        };
-        let (mut agenda, mut elapsed) = (Agenda::new(budget, schedules.len()), Duration::ZERO);
-        while let Some(visit) = agenda.next(elapsed) {
-            let mut search = Search::default();
-            search.runs = visit.runs.min(visit.time.as_millis().max(1) as u64);
-            search.schedules = schedules[visit.test].min(search.runs);
-            search.still_finding = search.schedules == search.runs;
-            let spent = RUN * search.runs as u32;
+        });
+        schedules.iter().for_each(|_| agenda.add(0));
+        let mut elapsed = Duration::ZERO;
+        while let Next::Visit(visit) = agenda.next(elapsed) {
+            let fitting = visit
+                .time
+                .map_or(u64::MAX, |time| time.as_millis().max(1) as u64);
+            let runs = visit.runs.min(fitting);
+            let schedules = schedules[visit.entry].min(runs);
+            let passing = Progress::Passing {
+                runs,
+                schedules,
+                is_still_finding: schedules == runs,
+            };
+            let (progress, spent) = match schedules {
+                ENDLESS_RUN => (Progress::TooSlow, visit.time.unwrap()),
+                _ => (passing, RUN * runs as u32),
+            };
             elapsed += spent;
-            agenda.record(&visit, Some(&search), spent);
+            agenda.record(&visit, progress, spent);
         }
         (agenda.entries.iter().map(|e| e.runs).collect(), elapsed)
     }
@@ -165,8 +285,20 @@ mod tests {
     }
 
     #[test]
-    fn every_test_is_visited_however_short_the_time() {
-        assert_eq!(hunt(None, Some(RUN), &[9; 500]).0, [FIRST_RUNS; 500]);
+    fn a_short_time_holds_and_gives_whole_first_passes_to_as_many_as_it_can() {
+        let (runs, elapsed) = hunt(None, Some(RUN * 200), &[9; 500]);
+        assert_eq!((&runs[..10], runs[10]), (&[FIRST_RUNS; 10][..], 0));
+        assert_eq!(elapsed, RUN * 200);
+    }
+
+    #[test]
+    fn a_run_that_never_ends_starves_no_other_test() {
+        let (runs, elapsed) = hunt(None, None, &[ENDLESS_RUN, 9, 9]);
+        assert!(
+            runs[1..].iter().all(|runs| *runs >= FEWEST_RUNS_TO_REST),
+            "{runs:?}"
+        );
+        assert!(elapsed <= DEFAULT_TIME);
     }
 
     #[test]

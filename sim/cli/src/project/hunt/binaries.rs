@@ -1,7 +1,7 @@
-//! Builds the test binaries, and lists the tests that the user chose.
+//! Builds the test binaries, and learns how cargo would start each.
 //!
 //! Cargo gives each binary a folder and variables by rules of its own. So it is told to run them
-//! through this command, which only records how each would have been started.
+//! through this command, which only records that.
 
 use std::env;
 use std::ffi::{OsStr, OsString};
@@ -9,35 +9,50 @@ use std::fs::{self, OpenOptions};
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
-use std::sync::Arc;
 
+use memchr::memmem;
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
 use crate::project::build::Build;
-use crate::project::cargo::{Project, output};
-use crate::project::cargo_args::CargoArgs;
+use crate::project::cargo::Project;
+use crate::project::cargo_args::{CargoArgs, threads_asked_for};
+use crate::project::cargo_config::CargoConfig;
 use crate::project::error::Error;
 use crate::project::reports::ReportFolder;
 use crate::project::supervise::Supervisor;
 
 const RECORD: &str = "LASTORDERS_BINARIES";
-/// Only a binary that links the lab holds this text.
-const MARK_OF_THE_LAB: &[u8] = b"LASTORDERS_HUNT";
+/// Only a binary that links libtest has the name of this variable in it.
+const MARK_OF_LIBTEST: &[u8] = b"RUST_TEST_SHUFFLE_SEED";
+const MARK_OF_INSTRUMENTATION: &[u8] = b"__tsan_atomic";
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct Binary {
-    path: PathBuf,
+    pub(super) path: PathBuf,
     /// The filters, and the user's options for the harness.
-    args: Vec<OsString>,
+    pub(super) args: Vec<OsString>,
     folder: PathBuf,
     variables: Vec<(OsString, OsString)>,
+    /// The user's own, which comes before the path.
+    runner: Vec<OsString>,
+    pub(super) is_libtest: bool,
+    /// A macro crate's tests are built for the compiler, and so are not.
+    pub(super) is_instrumented: bool,
 }
 
 impl Binary {
     pub(super) fn command(&self) -> Command {
-        let mut command = Command::new(&self.path);
-        command.current_dir(&self.folder).stdin(Stdio::null());
+        let mut words = self
+            .runner
+            .iter()
+            .map(AsRef::as_ref)
+            .chain([self.path.as_os_str()]);
+        let mut command = Command::new(words.next().expect("the path is among them"));
+        command
+            .args(words)
+            .current_dir(&self.folder)
+            .stdin(Stdio::null());
         command.env_clear().envs(self.variables.iter().cloned());
         command
     }
@@ -50,81 +65,51 @@ impl Binary {
             .into()
     }
 
+    pub(super) fn variable(&self, name: &str) -> Option<&OsStr> {
+        let (_, value) = self.variables.iter().find(|(key, _)| key == name)?;
+        Some(value)
+    }
+
     pub(super) fn package(&self) -> Option<String> {
-        let (_, name) = (self.variables.iter()).find(|(key, _)| key == "CARGO_PKG_NAME")?;
-        Some(name.to_string_lossy().into())
+        Some(self.variable("CARGO_PKG_NAME")?.to_string_lossy().into())
     }
 
-    /// Any other has no test for us, and may have a harness that ignores `--list`.
-    fn links_the_lab(&self) -> Result<bool, Error> {
-        let bytes = fs::read(&self.path).map_err(Error::at("read", &self.path))?;
-        Ok(memchr::memmem::find(&bytes, MARK_OF_THE_LAB).is_some())
-    }
-
-    fn list(&self, more: &[&str]) -> Result<Vec<String>, Error> {
-        let mut command = self.command();
-        let args = self.args.iter().filter(|arg| *arg != "--list");
-        command.arg("--list").args(more).args(args);
-        let said = output(command, "list its tests")?;
-        let said = String::from_utf8_lossy(&said);
-        let names = said.lines().filter_map(|line| line.strip_suffix(": test"));
-        Ok(names.map(Into::into).collect())
+    /// How many of its tests run at once, if the user has said.
+    pub(super) fn threads(&self) -> Option<usize> {
+        threads_asked_for(&self.args, self.variable("RUST_TEST_THREADS"))
     }
 }
 
-pub(super) struct Test {
-    pub(super) binary: Arc<Binary>,
-    pub(super) name: String,
-}
-
-#[derive(Default)]
-pub(super) struct Chosen {
-    pub(super) tests: Vec<Test>,
-    pub(super) ignored: u64,
-}
-
-pub(super) fn build_and_list(
-    project: &Project,
-    build: &Build,
-    args: &CargoArgs,
-    supervisor: &mut Supervisor,
-) -> Result<Chosen, Error> {
-    let mut chosen = Chosen::default();
-    for binary in build_binaries(project, build, args, supervisor)? {
-        if !binary.links_the_lab()? {
-            continue;
-        }
-        let mut names = binary.list(&[])?;
-        let wants_ignored = |arg: &OsString| arg == "--ignored" || arg == "--include-ignored";
-        if !binary.args.iter().any(wants_ignored) {
-            let ignored = binary.list(&["--ignored"])?;
-            names.retain(|name| !ignored.contains(name));
-            chosen.ignored += ignored.len() as u64;
-        }
-        let binary = Arc::new(binary);
-        chosen.tests.extend(names.into_iter().map(|name| Test {
-            binary: binary.clone(),
-            name,
-        }));
-    }
-    Ok(chosen)
-}
-
-fn build_binaries(
+pub(super) fn build(
     project: &Project,
     build: &Build,
     args: &CargoArgs,
     supervisor: &mut Supervisor,
 ) -> Result<Vec<Binary>, Error> {
+    let runner = CargoConfig::read(project, args)?.runner;
     // Only its owner can read it, which matters since variables may hold secrets.
     let record = NamedTempFile::new_in(&project.own_folder);
     let record = record.map_err(Error::at("write in", &project.own_folder))?;
-    let target = project.compiler.target.to_uppercase();
-    let runner = format!("CARGO_TARGET_{}_RUNNER", target.replace(['-', '.'], "_"));
-    // Cargo splits the value at spaces, which our own path may have.
-    let ourselves = format!("/proc/{}/exe record-binary --", std::process::id());
-    let mut cargo = build.cargo_test(args);
-    cargo.env(RECORD, record.path()).env(&runner, ourselves);
+    let ourselves = format!("/proc/{}/exe", std::process::id());
+    let target = toml::Value::from(&*project.compiler.target);
+    // Cargo would join a list to the user's own. It splits a string at spaces, which our path may have.
+    let setting = format!("target.{target}.runner='{ourselves} record-binary --'");
+    let variable = project
+        .compiler
+        .target
+        .to_uppercase()
+        .replace(['-', '.'], "_");
+    let variable = format!("CARGO_TARGET_{variable}_RUNNER");
+    let gives_a_runner = |option: &OsString| option.to_string_lossy().contains("runner");
+    let mut cargo = match args.only("--config").any(gives_a_runner) {
+        true => build.cargo_test(&args.clone().with_value("--config", &setting)),
+        false => build.cargo_test(args),
+    };
+    cargo.env(RECORD, record.path());
+    cargo.env(&variable, format!("{ourselves} record-binary --"));
+    // These are for the build. A test that starts cargo must not see them.
+    let mut ours = Vec::from_iter(cargo.get_envs().map(|(name, _)| name.to_owned()));
+    ours.push("LASTORDERS_REPORT".into());
     let ended = supervisor.prepare(cargo, ReportFolder::create(&project.own_folder)?)?;
     if let status @ 1.. = ended.status {
         return Err(Error::Cargo { status });
@@ -134,9 +119,15 @@ fn build_binaries(
     let binaries = serde_json::Deserializer::from_slice(&bytes).into_iter();
     let mut binaries: Vec<Binary> = (binaries.collect::<Result<_, _>>())
         .map_err(|why| Error::at("read", record.path())(why.into()))?;
-    let is_ours = |name: &OsStr| name == RECORD || *name == *runner || name == "LASTORDERS_REPORT";
     for binary in &mut binaries {
-        binary.variables.retain(|(name, _)| !is_ours(name));
+        binary.variables.retain(|(name, _)| !ours.contains(name));
+        binary
+            .variables
+            .extend(env::vars_os().filter(|(name, _)| ours.contains(name)));
+        binary.runner = runner.clone();
+        let bytes = fs::read(&binary.path).map_err(Error::at("read", &binary.path))?;
+        binary.is_libtest = memmem::find(&bytes, MARK_OF_LIBTEST).is_some();
+        binary.is_instrumented = memmem::find(&bytes, MARK_OF_INSTRUMENTATION).is_some();
     }
     Ok(binaries)
 }
@@ -152,6 +143,7 @@ pub(in crate::project) fn record_binary(command: &[OsString]) -> Result<u8, Erro
             args: args.into(),
             folder: env::current_dir()?,
             variables: env::vars_os().collect(),
+            ..Binary::default()
         };
         let mut file = OpenOptions::new().append(true).open(&record)?;
         file.write_all(&serde_json::to_vec(&binary)?)

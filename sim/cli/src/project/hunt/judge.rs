@@ -1,149 +1,200 @@
-//! From one search of a test, and a few runs without the lab if need be, to its verdict.
+//! From the runs of one test alone, and a few without the engine if need be, to its verdict.
 
 use std::time::{Duration, Instant};
 
-use lastorders_format::report::{Finding, Search};
+use lastorders_format::hunt::Resource;
+use lastorders_format::report::Finding;
 
+use super::launch::Native;
+use super::standing::{Standing, is_a_leak};
 use crate::project::error::Error;
 use crate::project::summary::Verdict;
 
-/// How many native runs must fail for `broken`, and pass for the lab's plain run to be doubted.
-const NATIVE_FAILURES: u32 = 3;
-const NATIVE_PASSES: u32 = 50;
+/// How many native runs must fail for `broken`.
+const NATIVE_RUNS: usize = 3;
 /// No further native run starts after this long.
-const NATIVE_TIME: Duration = Duration::from_secs(10);
+const NATIVE_TIME: Duration = Duration::from_secs(3);
+const NATIVE_LIMIT: Duration = Duration::from_secs(60);
+/// For a test that hangs in every run of the engine's.
+const NATIVE_HANG: Duration = Duration::from_secs(5);
 const OUTSIDE_HOST: [&str; 2] = ["no such host", "no route"];
-const LOCAL_SERVICE: &str = "nothing listens";
+const LOCAL_SERVICE: &str = "nothing listens on ";
 
-/// The finding is about the lab's limits, and not about the test.
+pub(super) enum Judgement {
+    Passing,
+    /// Every run has failed. This is the verdict, unless a later one passes.
+    Failing(Verdict, Option<String>),
+    Final(Verdict, Option<String>),
+}
+
+/// The finding is about the engine's limits, and not about the test.
 pub(super) fn is_a_limit(finding: &Finding) -> bool {
     finding.kind == "uncontrolled" || finding.kind == "nondeterministic"
 }
 
-fn is_a_leak(finding: &Finding) -> bool {
-    finding.kind == "leak" || finding.kind == "outlived"
-}
-
-fn described(finding: &Finding) -> String {
+pub(super) fn described(finding: &Finding) -> String {
     match finding.site.as_str() {
         "" => finding.headline.clone(),
         site => format!("{}, at {site}", finding.headline),
     }
 }
 
-/// `passes_natively` makes one run without the lab, and gives None after Ctrl-C.
+/// The note on an address outside the test that it tried to reach. One that it binds itself in
+/// some run is its own.
+fn turned_away(standing: &Standing) -> Option<&String> {
+    standing.search.notes.iter().find(|note| {
+        let Some(rest) = note.strip_prefix(LOCAL_SERVICE) else {
+            return OUTSIDE_HOST.iter().any(|start| note.starts_with(start));
+        };
+        let address = rest
+            .rsplit_once(", in ")
+            .map_or(rest, |(address, _)| address);
+        let port = address
+            .rsplit_once(':')
+            .and_then(|(_, port)| port.parse().ok());
+        let resource = port.map_or(Resource::Path(address.into()), Resource::Port);
+        standing.touches.get(&resource) != Some(&true)
+    })
+}
+
+/// `natively` makes one run without the engine, within a limit.
 pub(super) fn judge(
-    search: &Search,
-    has_passed_before: bool,
-    mut passes_natively: impl FnMut() -> Result<Option<bool>, Error>,
-) -> Result<(Verdict, Option<String>), Error> {
-    let skipped = |why: String| Ok((Verdict::Skipped, Some(why)));
+    standing: &mut Standing,
+    mut natively: impl FnMut(Duration) -> Result<Native, Error>,
+) -> Result<Judgement, Error> {
+    let skipped = |why: String| Ok(Judgement::Final(Verdict::Skipped, Some(why)));
+    let search = &standing.search;
     if let Some(limit) = search.findings.iter().find(|f| is_a_limit(f)) {
         return skipped(described(limit));
     }
+    let service = turned_away(standing).cloned();
     let Some(failure) = search.findings.iter().find(|f| !is_a_leak(f)) else {
-        return match &search.error {
-            _ if !search.findings.is_empty() => Ok((Verdict::Flaky, None)),
-            Some(why) => skipped(why.clone()),
-            None if search.runs == 0 && !has_passed_before => skipped("it made no run".into()),
-            None => Ok((Verdict::Steady, None)),
+        return match (&search.error, service) {
+            _ if !search.findings.is_empty() => Ok(Judgement::Final(Verdict::Flaky, None)),
+            (Some(why), _) => skipped(why.clone()),
+            (None, Some(service)) => skipped(format!(
+                "it passes without a service that it asks for: {service}"
+            )),
+            (None, None) => Ok(Judgement::Passing),
         };
     };
-    // With `--leaks`, a run that only leaks has passed as a test.
-    let failures = search.findings.iter().filter(|f| !is_a_leak(f));
-    let failing_runs = match search.findings.iter().any(is_a_leak) {
-        true => failures.map(|finding| finding.failing_runs).sum(),
-        false => search.failing_runs,
-    };
-    let always_fails = failing_runs >= search.runs;
-    if has_passed_before || !search.plain_run_fails && !always_fails {
-        return Ok((Verdict::Flaky, None));
+    if standing.passes > 0 {
+        return Ok(Judgement::Final(Verdict::Flaky, None));
+    }
+    // A native run would really call it.
+    if let Some(host) = service
+        .as_ref()
+        .filter(|note| !note.starts_with(LOCAL_SERVICE))
+    {
+        return skipped(format!("it needs a real service: {host}"));
     }
 
-    let note = |start: &str| search.notes.iter().find(|note| note.starts_with(start));
-    if let Some(address) = OUTSIDE_HOST.into_iter().find_map(note) {
-        return skipped(format!("it needs a real service: {address}"));
+    let (hangs, failure) = (failure.kind == "hang", described(failure));
+    if standing.natively.is_empty() {
+        let began = Instant::now();
+        while standing.natively.is_empty()
+            || standing.natively.len() < NATIVE_RUNS && began.elapsed() < NATIVE_TIME
+        {
+            standing
+                .natively
+                .push(natively(if hangs { NATIVE_HANG } else { NATIVE_LIMIT })?);
+        }
     }
-    // The lab's plain run should be the usual native one. If it fails, ask the real runtime.
-    let (expected, tries) = match always_fails {
-        true => (false, NATIVE_FAILURES),
-        false => (true, NATIVE_PASSES),
+    let has = |result| standing.natively.contains(&result);
+    let (passes, fails) = (
+        has(Native::Passes),
+        has(Native::Fails) || hangs && has(Native::Overruns),
+    );
+    let (verdict, why) = match (passes, fails, service) {
+        (true, true, _) => return Ok(Judgement::Final(Verdict::Flaky, None)),
+        (false, true, _) => (Verdict::Broken, failure),
+        (true, false, Some(service)) => (
+            Verdict::Skipped,
+            format!("it needs a real service: {service}; {failure}"),
+        ),
+        (true, false, None) => (
+            Verdict::Skipped,
+            format!("it passes natively, and fails every run in the lab: {failure}"),
+        ),
+        (false, false, _) => (
+            Verdict::Skipped,
+            format!("it fails every run in the lab, and no native run ended in time: {failure}"),
+        ),
     };
-    let began = Instant::now();
-    let mut passes = expected;
-    for _ in (0..tries).take_while(|&nth| nth == 0 || began.elapsed() < NATIVE_TIME) {
-        match passes_natively()? {
-            None => return skipped("the hunt was interrupted".into()),
-            Some(result) => passes = result,
-        }
-        if passes != expected {
-            break;
-        }
-    }
-    let failure = described(failure);
-    match note(LOCAL_SERVICE) {
-        Some(address) if passes => {
-            skipped(format!("it needs a real service: {address}; {failure}"))
-        }
-        None if passes => skipped(format!(
-            "it passes natively, and fails the lab's plain run: {failure}"
-        )),
-        _ if always_fails => Ok((Verdict::Broken, Some(failure))),
-        _ => Ok((Verdict::Flaky, None)),
-    }
+    Ok(Judgement::Failing(verdict, Some(why)))
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
+    use lastorders_format::hunt::{Observed, Touch};
+    use serde_json::json;
 
+    use super::Native::{Fails, Overruns, Passes, Stopped};
     use super::*;
+    use crate::project::reports::Search;
 
-    /// The verdict on 20 runs. Native runs give `natively` in turn, and any more are a mistake.
-    fn verdict(mut search: Value, kinds: &[&str], natively: &[bool]) -> String {
+    /// The verdict on 20 runs that bind port 80. Native runs give `natively` in turn.
+    fn verdict(failing: u64, kinds: &[&str], note: &str, natively: &[Native]) -> String {
         let finding = |kind| json!({"kind": kind, "headline": "h", "site": "a.rs:1"});
-        search["runs"] = 20.into();
-        search["findings"] = kinds.iter().map(finding).collect();
+        let search = json!({"version": 1, "runs": 20, "failing_runs": failing, "notes": [note],
+            "findings": Vec::from_iter(kinds.iter().map(finding))});
+        let mut observed = Observed::default();
+        observed.touches.push(Touch {
+            resource: Resource::Port(80),
+            writes: true,
+            site: None,
+        });
+        let mut standing = Standing::default();
+        standing.add(
+            Search::parse(search.to_string().as_bytes()).unwrap(),
+            &observed,
+        );
         let mut natively = natively.iter();
-        let search = serde_json::from_value(search).unwrap();
-        let (verdict, why) = judge(&search, false, || Ok(Some(*natively.next().unwrap()))).unwrap();
+        let judgement = judge(&mut standing, |_| Ok(*natively.next().unwrap())).unwrap();
         assert_eq!(natively.len(), 0);
-        format!("{} {}", verdict.name(), why.unwrap_or_default())
-    }
-
-    fn failing(runs: u64, note: &str) -> Value {
-        json!({"failing_runs": runs, "plain_run_fails": true, "notes": [note]})
+        match judgement {
+            Judgement::Passing => "passing".into(),
+            Judgement::Failing(verdict, why) | Judgement::Final(verdict, why) => {
+                format!("{} {}", verdict.name(), why.unwrap_or_default())
+            }
+        }
     }
 
     #[test]
-    fn the_lab_alone_decides_when_its_plain_run_passes() {
-        let sometimes = || json!({"failing_runs": 3});
-        assert_eq!(verdict(json!({}), &[], &[]), "steady ");
-        assert_eq!(verdict(json!({"error": "e"}), &[], &[]), "skipped e");
-        assert_eq!(verdict(sometimes(), &["hang"], &[]), "flaky ");
-        let erratic = verdict(sometimes(), &["panic", "nondeterministic"], &[]);
+    fn a_test_is_flaky_when_some_runs_pass_and_some_fail() {
+        assert_eq!(verdict(0, &[], "", &[]), "passing");
+        assert_eq!(verdict(1, &["hang"], "", &[]), "flaky ");
+        assert_eq!(verdict(19, &["panic"], "", &[]), "flaky ");
+        let erratic = verdict(3, &["panic", "nondeterministic"], "", &[]);
         assert_eq!(erratic, "skipped h, at a.rs:1");
     }
 
     #[test]
-    fn a_failing_plain_run_is_checked_against_the_real_runtime() {
-        let of = |runs, natively: &[bool]| verdict(failing(runs, ""), &["panic"], natively);
-        assert_eq!(of(20, &[false; 3]), "broken h, at a.rs:1");
-        assert!(of(20, &[false, true]).starts_with("skipped it passes natively"));
-        assert!(of(9, &[true; 50]).starts_with("skipped it passes natively"));
-        assert_eq!(of(9, &[true, true, false]), "flaky ");
+    fn one_that_fails_every_run_is_checked_natively() {
+        let of = |kind, natively: [Native; 3]| verdict(20, &[kind], "", &natively);
+        assert_eq!(of("panic", [Fails; 3]), "broken h, at a.rs:1");
+        assert_eq!(of("hang", [Overruns; 3]), "broken h, at a.rs:1");
+        assert_eq!(of("panic", [Fails, Passes, Fails]), "flaky ");
+        assert!(of("panic", [Passes; 3]).starts_with("skipped it passes natively"));
+        assert!(of("panic", [Overruns; 3]).contains("no native run ended"));
+        assert!(of("hang", [Stopped; 3]).contains("no native run ended"));
     }
 
     #[test]
     fn a_real_service_is_named_and_an_outside_one_is_never_called() {
-        let outside = verdict(failing(20, "no such host: db"), &["panic"], &[]);
+        let outside = verdict(20, &["panic"], "no such host: db", &[]);
         assert_eq!(outside, "skipped it needs a real service: no such host: db");
-        let local = verdict(failing(20, "nothing listens on :1"), &["panic"], &[true]);
-        assert!(local.starts_with("skipped it needs a real service: nothing listens on :1"));
+        let local = "nothing listens on 127.0.0.1:5432, in 20 runs: why";
+        assert!(verdict(20, &["panic"], local, &[Passes; 3]).contains("service: nothing listens"));
+        assert!(verdict(0, &[], local, &[]).starts_with("skipped it passes without"));
+        assert_eq!(
+            verdict(0, &[], &local.replace("5432", "80"), &[]),
+            "passing"
+        );
     }
 
     #[test]
     fn a_leak_in_every_run_is_reported_though_the_test_passes_natively() {
-        assert_eq!(verdict(failing(20, ""), &["leak"], &[]), "flaky ");
+        assert_eq!(verdict(20, &["leak"], "", &[]), "flaky ");
     }
 }

@@ -1,27 +1,31 @@
-//! One process that runs one test, under the lab or without it.
+//! One process that runs some tests of one binary, hosted by the engine or natively.
 
-use std::fs::{self, File};
-use std::io::{Read, Seek, SeekFrom};
+use std::fs;
 use std::path::Path;
-use std::process::{Child, Command, ExitStatus};
+use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use super::agenda::Visit;
-use super::binaries::Test;
+use lastorders_format::hunt::{OBSERVED_FILE, ORDER_VARIABLE, Observed, Order};
+
+use super::library::Library;
+use super::listing::Test;
+use super::process::{Process, Reaper, last_words};
+use crate::project::cargo::Project;
 use crate::project::error::Error;
 use crate::project::reports::{ReportFolder, Search};
-use crate::project::signals::{end_group, own_group};
-use crate::project::text::uncoloured;
 
-/// How long a test may take without the lab, or before it comes to the lab.
-pub(super) const NATIVE_LIMIT: Duration = Duration::from_secs(60);
 /// How long a search may go on past its time, to shrink what it has found.
 const OVERTIME: Duration = Duration::from_secs(180);
-/// How the lab fails before it opens its report, as for a bad variable or a failed self-test.
-const REFUSAL: &str = "lastorders cannot run";
 /// The hunt decides these, whatever the user's shell says.
-const DISPLACED: [&str; 3] = ["LASTORDERS_REPLAY", "LASTORDERS_SHARD", "LASTORDERS_STRICT"];
+const DISPLACED: [&str; 6] = [
+    "LASTORDERS_LEAKS",
+    "LASTORDERS_PARALLEL",
+    "LASTORDERS_REPLAY",
+    "LASTORDERS_SHARD",
+    "LASTORDERS_STRICT",
+    "LASTORDERS_TIME",
+];
 
 /// What Ctrl-C has asked for.
 #[derive(Default)]
@@ -36,140 +40,236 @@ impl Halt {
     }
 }
 
+/// One search.
+#[derive(Clone)]
+pub(super) struct Request<'a> {
+    /// Of one binary, in its harness's order.
+    pub(super) tests: Vec<&'a Test>,
+    /// The place among them of the one that is judged. With none, failures are only observed.
+    pub(super) subject: Option<usize>,
+    pub(super) threads: usize,
+    pub(super) runs: u64,
+    pub(super) seed: u64,
+    /// No run starts after this long.
+    pub(super) time: Option<Duration>,
+    /// Find the line of each touch.
+    pub(super) locates: bool,
+    /// Make this run, and no search.
+    pub(super) token: Option<&'a str>,
+}
+
+impl<'a> Request<'a> {
+    pub(super) fn alone(test: &'a Test) -> Self {
+        Self {
+            tests: vec![test],
+            subject: Some(0),
+            threads: 1,
+            runs: 1,
+            seed: 0,
+            time: None,
+            locates: false,
+            token: None,
+        }
+    }
+}
+
+pub(super) struct Searched {
+    pub(super) search: Search,
+    pub(super) observed: Observed,
+    /// What a replay that passes has printed.
+    pub(super) output: Vec<u8>,
+}
+
 pub(super) enum Outcome {
-    Searched(Box<Search>),
-    /// It is not a `#[tokio::test]`.
-    OtherTest,
-    /// The process ended, or was ended, with no report.
+    Searched(Box<Searched>),
+    /// It was ended, since one run or its shrinking took longer than there was.
+    OutOfTime {
+        has_failed: bool,
+    },
+    /// The process ended with no report.
     Lost(String),
     Interrupted,
 }
 
 pub(super) struct Launcher<'a> {
-    /// Where the report folders go.
-    pub(super) folder: &'a Path,
+    project: &'a Project,
+    library: Library,
+    reaper: Reaper,
+    pub(super) halt: Halt,
     /// For every search.
     pub(super) variables: Vec<(&'static str, String)>,
-    pub(super) halt: &'a Halt,
+    pub(super) any_order: bool,
+    pub(super) leaks: bool,
+    /// Nothing goes on past this.
+    pub(super) deadline: Option<Instant>,
 }
 
-impl Launcher<'_> {
-    pub(super) fn search(&self, test: &Test, visit: &Visit) -> Result<Outcome, Error> {
-        let mut folder = ReportFolder::create(self.folder)?;
-        let mut command = command(test, "1");
-        command.envs(self.variables.iter().cloned());
-        command.env("LASTORDERS_REPORT", folder.path());
-        command.env("LASTORDERS_RUNS", visit.runs.to_string());
-        command.env("LASTORDERS_SEED", visit.seed.to_string());
-        let millis = visit.time.as_millis().max(1);
-        command.env("LASTORDERS_TIME", format!("{millis}ms"));
-        // Runs of one test at once could meet in its files, as they never do under `cargo test`.
-        command.env("LASTORDERS_JOBS", "1");
+impl<'a> Launcher<'a> {
+    pub(super) fn new(project: &'a Project) -> Result<Self, Error> {
+        Ok(Self {
+            project,
+            library: Library::unpack(&project.own_folder)?,
+            reaper: Reaper::start()?,
+            halt: Halt::default(),
+            variables: Vec::new(),
+            any_order: false,
+            leaks: false,
+            deadline: None,
+        })
+    }
+
+    fn is_past_the_deadline(&self) -> bool {
+        self.deadline
+            .is_some_and(|deadline| Instant::now() > deadline)
+    }
+
+    pub(super) fn search(&self, request: &Request<'_>) -> Result<Outcome, Error> {
+        let mut folder = ReportFolder::create(&self.project.own_folder)?;
         let log = folder.path().join("output");
-        let status = Process::start(command, &log)?.wait(|elapsed| {
+        let command = self.hosted(request, folder.path())?;
+        let status = Process::start(command, &log, &self.reaper)?.wait(|elapsed| {
             folder.refresh()?;
-            let has_begun = !folder.searches.is_empty();
+            let search = folder.searches.values().next();
             if self.halt.is_asked() {
                 folder.ask_to_stop()?;
+                if search.is_none() || self.halt.quit.load(Ordering::Relaxed) {
+                    return Ok(true);
+                }
             }
-            Ok(match has_begun {
-                true => self.halt.quit.load(Ordering::Relaxed) || elapsed > visit.time + OVERTIME,
-                false => self.halt.is_asked() || elapsed > NATIVE_LIMIT,
-            })
+            let limit = match search.is_some_and(|s| s.is_done() || s.suspects() > 0) {
+                true => request.time.map(|time| time + OVERTIME),
+                // The engine looks at the time only between runs.
+                false => request.time.map(|time| time * 2 + Duration::from_secs(1)),
+            };
+            Ok(self.is_past_the_deadline() || limit.is_some_and(|limit| elapsed > limit))
         })?;
         folder.refresh()?;
         let search = std::mem::take(&mut folder.searches).into_values().next();
-        Ok(match (search, status) {
-            (Some(search), _) if search.is_done() => Outcome::Searched(search.into()),
-            (_, None) if self.halt.is_asked() => Outcome::Interrupted,
-            (Some(_), None) => Outcome::Lost("its search did not end".into()),
-            (None, None) => Outcome::Lost(format!(
-                "it ran for {} s without coming to a #[tokio::test]",
-                NATIVE_LIMIT.as_secs()
-            )),
-            (None, Some(_)) if !tail(&log).contains(REFUSAL) => Outcome::OtherTest,
-            (_, Some(status)) => Outcome::Lost(format!(
+        let observed = fs::read(folder.path().join(OBSERVED_FILE)).ok();
+        let observed = observed.and_then(|json| serde_json::from_slice(&json).ok());
+        Ok(match (search, observed, status) {
+            (Some(search), Some(observed), _) => Outcome::Searched(Box::new(Searched {
+                search,
+                observed,
+                output: request
+                    .token
+                    .and_then(|_| fs::read(&log).ok())
+                    .unwrap_or_default(),
+            })),
+            (.., None) if self.halt.is_asked() => Outcome::Interrupted,
+            (search, _, None) => Outcome::OutOfTime {
+                has_failed: search.is_some_and(|search| search.suspects() > 0),
+            },
+            (None, _, Some(status)) if status.success() => Outcome::Lost(
+                "it ran without the preloaded library; its runner must pass LD_PRELOAD on".into(),
+            ),
+            (.., Some(status)) => Outcome::Lost(format!(
                 "its process ended early ({status}): {}",
                 last_words(&log)
             )),
         })
     }
 
-    /// Whether the test passes without the lab. None after Ctrl-C.
-    pub(super) fn passes_natively(&self, test: &Test) -> Result<Option<bool>, Error> {
-        let status = Process::start(command(test, "native"), "/dev/null".as_ref())?
-            .wait(|elapsed| Ok(self.halt.is_asked() || elapsed > NATIVE_LIMIT))?;
-        let has_passed = status.is_some_and(|status| status.success());
-        Ok((!self.halt.is_asked()).then_some(has_passed))
+    fn hosted(&self, request: &Request<'_>, folder: &Path) -> Result<Command, Error> {
+        let named = request.tests[request.subject.unwrap_or(0)];
+        let binary = &named.binary;
+        let order = Order {
+            program: fs::canonicalize(&binary.path).map_err(Error::at("find", &binary.path))?,
+            workspace: self.project.root.clone(),
+            is_libtest: binary.is_libtest,
+            title: named.name.clone(),
+            site: named.site.clone(),
+            subject: request.subject,
+            tests: request.tests.len(),
+            threads: request.threads,
+            is_instrumented: binary.is_instrumented,
+            any_order: self.any_order,
+            locates: request.locates,
+        };
+        let order = serde_json::to_string(&order).map_err(std::io::Error::from);
+        let order = order.map_err(Error::at("describe", &binary.path))?;
+        let mut command = command(&request.tests, request.threads);
+        command.env(
+            "LD_PRELOAD",
+            self.library.preload_before(binary.variable("LD_PRELOAD")),
+        );
+        command
+            .env(ORDER_VARIABLE, order)
+            .env("LASTORDERS_REPORT", folder);
+        command.envs(self.variables.iter().cloned());
+        // Each panic would read the whole binary's debug info.
+        command.env("RUST_BACKTRACE", "0");
+        command.env("LASTORDERS_RUNS", request.runs.to_string());
+        command.env("LASTORDERS_SEED", request.seed.to_string());
+        command.env("LASTORDERS_JOBS", "1");
+        command.envs(request.token.map(|token| ("LASTORDERS_REPLAY", token)));
+        if let Some(time) = request.time {
+            command.env("LASTORDERS_TIME", format!("{}ms", time.as_millis().max(1)));
+        }
+        // In company, another test's tasks are alive with good reason.
+        if self.leaks && request.tests.len() == 1 && request.subject.is_some() {
+            command.env("LASTORDERS_LEAKS", "1");
+        }
+        Ok(command)
+    }
+
+    /// Runs the test once without the engine.
+    pub(super) fn natively(&self, test: &Test, limit: Duration) -> Result<Native, Error> {
+        let process = Process::start(command(&[test], 1), "/dev/null".as_ref(), &self.reaper)?;
+        let must_stop = || self.halt.is_asked() || self.is_past_the_deadline();
+        Ok(
+            match process.wait(|elapsed| Ok(must_stop() || elapsed > limit))? {
+                Some(status) if status.success() => Native::Passes,
+                Some(_) => Native::Fails,
+                None if must_stop() => Native::Stopped,
+                None => Native::Overruns,
+            },
+        )
+    }
+
+    /// What `command` prints, or why it has failed.
+    pub(super) fn output(
+        &self,
+        command: Command,
+        limit: Duration,
+    ) -> Result<Result<String, String>, Error> {
+        let folder = ReportFolder::create(&self.project.own_folder)?;
+        let log = folder.path().join("output");
+        let process = Process::start(command, &log, &self.reaper)?;
+        Ok(match process.wait(|elapsed| Ok(elapsed > limit))? {
+            Some(status) if status.success() => {
+                let bytes = fs::read(&log).map_err(Error::at("read", &log))?;
+                Ok(String::from_utf8_lossy(&bytes).into())
+            }
+            Some(_) => Err(last_words(&log)),
+            None => Err(format!("it had not ended after {} s", limit.as_secs())),
+        })
     }
 }
 
-fn command(test: &Test, mode: &str) -> Command {
-    let mut command = test.binary.command();
-    command.args(["--exact", "--include-ignored", "--test-threads=1", "--"]);
-    command.arg(&test.name).env("LASTORDERS_HUNT", mode);
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Native {
+    Passes,
+    Fails,
+    /// It was still running at its own limit.
+    Overruns,
+    /// By Ctrl-C, or by the end of the hunt's time.
+    Stopped,
+}
+
+fn command(tests: &[&Test], threads: usize) -> Command {
+    let binary = &tests[0].binary;
+    let mut command = binary.command();
+    command.args(["--exact", "--nocapture"]);
+    if binary.is_libtest {
+        command.args(["--include-ignored", "--color=never"]);
+        command.arg(format!("--test-threads={threads}")).arg("--");
+    } else {
+        // These are all that cargo-nextest asks of a harness.
+        command.args(tests[0].is_ignored.then_some("--ignored"));
+    }
+    command.args(tests.iter().map(|test| &test.name));
+    command.env("LASTORDERS_HUNT", "1");
     DISPLACED.iter().fold(&mut command, Command::env_remove);
     command
-}
-
-/// The end of the output, which is all that a verdict needs.
-fn tail(log: &Path) -> String {
-    let mut bytes = Vec::new();
-    let _ = File::open(log).and_then(|mut file| {
-        let length = fs::metadata(log)?.len();
-        file.seek(SeekFrom::Start(length.saturating_sub(16 << 10)))?;
-        file.read_to_end(&mut bytes)
-    });
-    uncoloured(&String::from_utf8_lossy(&bytes))
-}
-
-fn last_words(log: &Path) -> String {
-    let tail = tail(log);
-    let mut lines = tail.lines().filter(|line| !line.trim().is_empty());
-    let after_panic = lines.clone().skip_while(|l| !l.contains(" panicked at "));
-    let words = { after_panic }.nth(1).or(lines.next_back());
-    words.unwrap_or("it printed nothing").trim().into()
-}
-
-/// Ends itself, and all that it started, when dropped.
-struct Process(Child);
-
-impl Process {
-    fn start(mut command: Command, log: &Path) -> Result<Self, Error> {
-        let files = File::create(log).and_then(|file| Ok((file.try_clone()?, file)));
-        let (stdout, stderr) = files.map_err(Error::at("write", log))?;
-        own_group(command.stdout(stdout).stderr(stderr));
-        let child = command.spawn();
-        Ok(Self(child.map_err(Error::at(
-            "run",
-            command.get_program().as_ref(),
-        ))?))
-    }
-
-    /// None if `gives_up` said so first.
-    fn wait(
-        mut self,
-        mut gives_up: impl FnMut(Duration) -> Result<bool, Error>,
-    ) -> Result<Option<ExitStatus>, Error> {
-        let began = Instant::now();
-        loop {
-            let status = self.0.try_wait();
-            let status = status.map_err(Error::at("wait for", "a test".as_ref()))?;
-            if status.is_some() || gives_up(began.elapsed())? {
-                return Ok(status);
-            }
-            // Most tests end within milliseconds.
-            let pause = began.elapsed() / 8;
-            std::thread::sleep(pause.clamp(Duration::from_millis(1), Duration::from_millis(50)));
-        }
-    }
-}
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        if matches!(self.0.try_wait(), Ok(None)) {
-            end_group(&mut self.0);
-            let _ = self.0.wait();
-        }
-    }
 }

@@ -1,177 +1,277 @@
-//! The threads that work through the agenda, and what they have learnt of each test.
+//! The threads that work through the agenda, and their visits to tests alone.
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
-use std::sync::atomic::Ordering;
-use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::Instant;
+use std::ops::Range;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock};
+use std::time::{Duration, Instant};
 
 use indicatif::ProgressBar;
+use lastorders_format::hunt::Resource;
 
-use super::agenda::{Agenda, Budget, Visit};
-use super::binaries::Test;
-use super::judge::judge;
-use super::launch::{Launcher, Outcome};
+use super::agenda::{Agenda, Budget, Next, Progress, Visit};
+use super::groups::groups;
+use super::interrupts::attend;
+use super::judge::{Judgement, judge};
+use super::launch::{Launcher, Outcome, Request};
+use super::listing::Test;
+use super::standing::Standing;
+use super::statics::Statics;
+use super::together::Group;
 use crate::project::error::Error;
-use crate::project::reports::{Finding, Search};
 use crate::project::summary::Verdict;
-use crate::project::supervise::{BAR_STEPS, SETTLE, Supervisor, progress_bar};
-use crate::project::text::{counted, grouped, printable};
+use crate::project::supervise::{BAR_STEPS, Supervisor, progress_bar};
+use crate::project::text::{counted, printable};
 
-/// What is known of one test.
-#[derive(Default)]
-pub(super) struct Standing {
-    /// None until it is judged.
-    pub(super) verdict: Option<(Verdict, Option<String>)>,
-    /// It is not a `#[tokio::test]`.
-    pub(super) is_other_test: bool,
-    /// The latest, with the runs of those before it added.
-    pub(super) search: Search,
-}
+const IDLE_PAUSE: Duration = Duration::from_millis(5);
 
-impl Standing {
-    fn add(&mut self, mut search: Search) {
-        let (before, now) = (&self.search.live.search, &mut search.live.search);
-        // Later visits are meant to end when their time does.
-        if before.runs > 0 {
-            (now.complete, now.cut_short) = (before.complete, before.cut_short.clone());
-        }
-        for finding in &mut now.findings {
-            let own = origin(finding, now.runs);
-            finding.first_run = finding.first_run.map(|run| run + before.runs);
-            let whole = origin(finding, now.runs + before.runs);
-            finding.text = finding.text.replacen(&own, &whole, 1);
-        }
-        now.runs += before.runs;
-        self.search = search;
-    }
-
-    fn is_flaky(&self) -> bool {
-        matches!(self.verdict, Some((Verdict::Flaky, _)))
-    }
-}
-
-/// As the heading of the lab's report has it.
-fn origin(finding: &Finding, runs: u64) -> String {
-    let [first, failing] = [finding.first_run.unwrap_or(0), finding.failing_runs].map(grouped);
-    format!("run {first}; {failing} of {}", counted(runs, "run"))
-}
-
-struct Shared {
+pub(super) struct Shared {
     agenda: Agenda,
-    standings: Vec<Standing>,
+    pub(super) standings: Vec<Standing>,
+    /// Their entries in the agenda come after those of the tests.
+    pub(super) groups: Vec<Group>,
+    /// By the first test of each binary: how many of its tests still wait for their first pass.
+    pub(super) waiting: BTreeMap<usize, usize>,
+    has_had_first_pass: Vec<bool>,
 }
 
 pub(super) struct Pack<'a> {
-    tests: &'a [Test],
-    launcher: Launcher<'a>,
-    budget: Budget,
+    pub(super) tests: &'a [Test],
+    pub(super) launcher: &'a Launcher<'a>,
+    pub(super) budget: Budget,
+    searches_together: bool,
+    /// The tests of each binary.
+    binaries: Vec<Range<usize>>,
     began: Instant,
     bar: ProgressBar,
     shared: Mutex<Shared>,
+    /// Each search holds it, and one that must have the files to itself holds it alone.
+    files: RwLock<()>,
 }
 
 impl<'a> Pack<'a> {
-    pub(super) fn new(tests: &'a [Test], launcher: Launcher<'a>, budget: Budget) -> Self {
+    pub(super) fn new(
+        tests: &'a [Test],
+        launcher: &'a Launcher<'a>,
+        budget: Budget,
+        searches_together: bool,
+    ) -> Self {
+        let mut agenda = Agenda::new(budget);
+        tests.iter().for_each(|test| agenda.add(test.code().into()));
+        let mut binaries = Vec::<Range<usize>>::new();
+        for own in tests.chunk_by(|a, b| Arc::ptr_eq(&a.binary, &b.binary)) {
+            let start = binaries.last().map_or(0, |last| last.end);
+            binaries.push(start..start + own.len());
+        }
         let shared = Mutex::new(Shared {
-            agenda: Agenda::new(budget, tests.len()),
+            agenda,
             standings: tests.iter().map(|_| Standing::default()).collect(),
+            groups: Vec::new(),
+            waiting: binaries.iter().map(|own| (own.start, own.len())).collect(),
+            has_had_first_pass: vec![false; tests.len()],
         });
         Self {
             tests,
             launcher,
             budget,
+            searches_together,
+            binaries,
             began: Instant::now(),
             bar: progress_bar(),
             shared,
+            files: RwLock::new(()),
         }
     }
 
-    /// Returns a standing for each test, and the exit status of an interruption.
-    pub(super) fn hunt(
-        self,
-        supervisor: &mut Supervisor,
-    ) -> Result<(Vec<Standing>, Option<u8>), Error> {
-        let halt = self.launcher.halt;
-        let mut interrupted = None;
-        let result = std::thread::scope(|scope| {
-            let work =
-                || (self.work()).inspect_err(|_| halt.wind_up.store(true, Ordering::Relaxed));
-            let jobs = self.budget.jobs.min(self.tests.len());
-            let workers = Vec::from_iter((0..jobs).map(|_| scope.spawn(work)));
-            while !workers.iter().all(|worker| worker.is_finished()) {
-                match (supervisor.listen(), interrupted) {
-                    (None, _) => self.draw(),
-                    (Some(status), None) => {
-                        interrupted = Some((status, Instant::now()));
-                        halt.wind_up.store(true, Ordering::Relaxed);
-                        self.say("\nlastorders: shrinking what was found; Ctrl-C again to quit");
-                    }
-                    // `timeout` sends each signal twice: to us, and to our group.
-                    (Some(_), Some((_, at))) if at.elapsed() < SETTLE => {}
-                    (Some(_), Some(_)) => halt.quit.store(true, Ordering::Relaxed),
-                }
-            }
-            let mut results = workers.into_iter().map(|worker| worker.join());
-            results.try_for_each(|result| result.expect("a worker does not panic"))
-        });
+    /// Returns all that it has learnt, and the exit status of an interruption.
+    pub(super) fn hunt(self, supervisor: &mut Supervisor) -> Result<(Shared, Option<u8>), Error> {
+        let (halt, jobs) = (&self.launcher.halt, self.budget.jobs.min(self.tests.len()));
+        let interrupted = attend(
+            supervisor,
+            halt,
+            &self.bar,
+            jobs,
+            || self.work(),
+            || self.draw(),
+        );
         self.bar.finish_and_clear();
-        let standings = std::mem::take(&mut self.shared().standings);
-        result.map(|()| (standings, interrupted.map(|(status, _)| status)))
+        let shared = self
+            .shared
+            .into_inner()
+            .unwrap_or_else(PoisonError::into_inner);
+        Ok((shared, interrupted?))
     }
 
-    fn shared(&self) -> MutexGuard<'_, Shared> {
+    pub(super) fn shared(&self) -> MutexGuard<'_, Shared> {
         self.shared.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// `None` if only the runs limit the hunt.
+    pub(super) fn time_left(&self) -> Option<Duration> {
+        (self.budget.limit()).map(|limit| limit.saturating_sub(self.began.elapsed()))
     }
 
     fn work(&self) -> Result<(), Error> {
         while !self.launcher.halt.is_asked() {
-            let Some(visit) = self.shared().agenda.next(self.began.elapsed()) else {
-                break;
-            };
-            self.visit(&visit)?;
+            let next = self.shared().agenda.next(self.began.elapsed());
+            match next {
+                Next::Visit(visit) => self.visit(&visit)?,
+                Next::Wait => std::thread::sleep(IDLE_PAUSE),
+                Next::Done => break,
+            }
         }
         Ok(())
     }
 
     fn visit(&self, visit: &Visit) -> Result<(), Error> {
-        let (test, began) = (&self.tests[visit.test], Instant::now());
-        let has_passed = self.shared().standings[visit.test].search.runs > 0;
-        let outcome = self.launcher.search(test, visit)?;
-        let verdict = match &outcome {
-            Outcome::Searched(search) => {
-                let natively = || self.launcher.passes_natively(test);
-                Some(judge(search, has_passed, natively)?)
-            }
-            Outcome::Lost(why) => Some((Verdict::Skipped, Some(why.clone()))),
-            Outcome::OtherTest | Outcome::Interrupted => None,
+        let began = Instant::now();
+        let progress = match visit.entry.checked_sub(self.tests.len()) {
+            Some(group) => self.visit_group(group, visit)?,
+            None => self.visit_alone(visit)?,
         };
-
         let mut shared = self.shared();
-        let steady = match (&outcome, &verdict) {
-            (Outcome::Searched(search), Some((Verdict::Steady, _))) => Some(&search.live.search),
-            _ => None,
-        };
-        shared.agenda.record(visit, steady, began.elapsed());
-        let standing = &mut shared.standings[visit.test];
-        standing.verdict = verdict.or(standing.verdict.take());
-        match outcome {
-            Outcome::Searched(search) => standing.add(*search),
-            Outcome::OtherTest => standing.is_other_test = !has_passed,
-            Outcome::Lost(_) | Outcome::Interrupted => {}
-        }
-        if standing.is_flaky() {
-            self.say(&format!("{:>12} {}", "Flaky", printable(&test.name)));
+        let has_had_its_turn = shared.agenda.record(visit, progress, began.elapsed());
+        if has_had_its_turn && shared.has_had_first_pass.get(visit.entry) == Some(&false) {
+            shared.has_had_first_pass[visit.entry] = true;
+            let own = &self.binaries[self.binaries.partition_point(|own| own.end <= visit.entry)];
+            let waiting = shared.waiting.entry(own.start).or_default();
+            *waiting -= 1;
+            if *waiting == 0 {
+                self.form_groups(&mut shared, own.clone());
+            }
         }
         Ok(())
     }
 
-    fn say(&self, line: &str) {
+    fn form_groups(&self, shared: &mut Shared, own: Range<usize>) {
+        let binary = &self.tests[own.start].binary;
+        if !self.searches_together || !binary.is_libtest || own.len() < 2 {
+            return;
+        }
+        let statics = Arc::new(Statics::of(&binary.path));
+        let sound = own.filter(|&test| shared.standings[test].is_sound_alone());
+        let touches = sound.map(|test| (test, statics.wholes(&shared.standings[test].touches)));
+        for tests in groups(&touches.collect(), binary.threads() == Some(1)) {
+            shared.agenda.add(
+                tests
+                    .iter()
+                    .map(|&test| u64::from(self.tests[test].code()))
+                    .sum(),
+            );
+            shared.groups.push(Group::new(tests, statics.clone()));
+        }
+    }
+
+    /// Tests that are searched at once can meet in their files, as they never do in one process that
+    /// takes turns. So a failure that may come of that counts only if it comes again with no other
+    /// search under way. `needs_the_files` remembers that.
+    pub(super) fn search(
+        &self,
+        request: &Request<'_>,
+        needs_the_files: &mut bool,
+    ) -> Result<Outcome, Error> {
+        if !*needs_the_files {
+            let among_others = self.files.read();
+            let outcome = self.launcher.search(request)?;
+            drop(among_others);
+            let Outcome::Searched(searched) = &outcome else {
+                return Ok(outcome);
+            };
+            let has_failed =
+                !searched.search.findings.is_empty() || !searched.observed.failed.is_empty();
+            let mut touches = searched.observed.touches.iter();
+            let uses_files = touches.any(|touch| matches!(touch.resource, Resource::Path(_)));
+            if !(has_failed && uses_files && self.budget.jobs > 1) {
+                return Ok(outcome);
+            }
+            *needs_the_files = true;
+        }
+        let _alone = self.files.write();
+        self.launcher.search(request)
+    }
+
+    fn visit_alone(&self, visit: &Visit) -> Result<Progress, Error> {
+        let test = &self.tests[visit.entry];
+        if !self.shared().standings[visit.entry].with.is_empty() {
+            return Ok(Progress::Settled);
+        }
+        let request = Request {
+            runs: visit.runs,
+            seed: visit.seed,
+            time: visit.time,
+            ..Request::alone(test)
+        };
+        let mut needs_the_files = self.shared().standings[visit.entry].needs_the_files;
+        let outcome = self.search(&request, &mut needs_the_files)?;
+
+        let mut shared = self.shared();
+        let standing = &mut shared.standings[visit.entry];
+        standing.needs_the_files = needs_the_files;
+        let skipped = |why: &str| Some((Verdict::Skipped, Some(why.to_owned())));
+        let searched = match outcome {
+            // A search in company has judged it meanwhile.
+            _ if !standing.with.is_empty() => return Ok(Progress::Settled),
+            Outcome::Searched(searched) => searched,
+            Outcome::Interrupted => return Ok(Progress::Settled),
+            Outcome::OutOfTime { has_failed: false } => return Ok(Progress::TooSlow),
+            Outcome::OutOfTime { has_failed: true } => {
+                let why =
+                    "a run failed, and the time ran out before that could be checked and shrunk";
+                standing.verdict = standing.verdict.take().or(skipped(why));
+                return Ok(Progress::Settled);
+            }
+            Outcome::Lost(why) => {
+                standing.verdict = skipped(&why);
+                return Ok(Progress::Settled);
+            }
+        };
+        let runs = searched.search.runs;
+        let passing = Progress::Passing {
+            runs,
+            schedules: searched.search.schedules,
+            is_still_finding: searched.search.still_finding,
+        };
+        standing.add(searched.search, &searched.observed);
+        if standing.is_other_test {
+            return Ok(Progress::Settled);
+        }
+        let offers_more = standing.has_choices || self.budget.runs.is_some();
+        // Native runs take too long to keep the lock for.
+        let mut so_far = standing.clone();
+        drop(shared);
+        let judgement = judge(&mut so_far, |limit| {
+            let _among_others = (!needs_the_files).then(|| self.files.read());
+            let _alone = needs_the_files.then(|| self.files.write());
+            self.launcher.natively(test, limit)
+        })?;
+        let (verdict, why, progress) = match judgement {
+            Judgement::Passing if offers_more => return Ok(passing),
+            Judgement::Passing => return Ok(Progress::Settled),
+            Judgement::Failing(verdict, why) if offers_more => {
+                (verdict, why, Progress::Failing { runs })
+            }
+            Judgement::Failing(verdict, why) | Judgement::Final(verdict, why) => {
+                (verdict, why, Progress::Settled)
+            }
+        };
+        let standing = &mut self.shared().standings[visit.entry];
+        standing.natively = so_far.natively;
+        standing.verdict = Some((verdict, why));
+        if verdict == Verdict::Flaky {
+            self.announce(test);
+        }
+        Ok(progress)
+    }
+
+    pub(super) fn announce(&self, flaky: &Test) {
+        let line = format!("{:>12} {}", "Flaky", printable(&flaky.name));
         let _ = self.bar.suspend(|| writeln!(io::stderr(), "{line}"));
     }
 
     fn draw(&self) {
         let shared = self.shared();
-        let (visited, all) = (shared.agenda.visited(), self.tests.len());
+        let all = self.tests.len();
+        let visited = all - shared.waiting.values().sum::<usize>();
         let (prefix, share) = match self.budget.limit() {
             Some(limit) if visited == all => {
                 ("Hunting", self.began.elapsed().div_duration_f64(limit))

@@ -52,10 +52,22 @@ pub(super) fn render(summary: &Summary, workspace: &Path) -> String {
         }));
         errors.extend(Annotation::of_reason(row).filter(|_| row.search.error.is_some()));
     }
-    let unjudged = [Verdict::Incomplete, Verdict::Broken, Verdict::Skipped].into_iter();
+    errors.extend((summary.rows_with(Verdict::Broken)).filter_map(Annotation::of_reason));
+    let unjudged = [Verdict::Incomplete, Verdict::Skipped].into_iter();
     let unjudged = unjudged.flat_map(|verdict| summary.rows_with(verdict));
     let warnings = unjudged.filter_map(Annotation::of_reason).collect();
     commands("error", errors) + &commands("warning", warnings)
+}
+
+/// Text that the runner cannot take for a command. It looks for `::` after any spaces at the start
+/// of a line, and for the older `##[` anywhere in one.
+pub(super) fn inert(text: &str) -> String {
+    let inert_line = |line: &str| match line.trim_start().starts_with("::") {
+        true => line.replacen("::", r":\:", 1),
+        false => line.to_owned(),
+    };
+    let lines = text.split_inclusive('\n').map(inert_line);
+    String::from_iter(lines).replace("##[", r"##\[")
 }
 
 /// Those that GitHub would drop share the last one.
@@ -192,6 +204,11 @@ mod tests {
     #[test]
     fn text_cannot_start_another_command() {
         assert_eq!(message("5%\n::error::\rx"), r"5%25%0A::error::\rx");
+        let report = inert("a::b\n   ::set-output name=x::1\nso ##[error]no\n");
+        assert_eq!(
+            report,
+            "a::b\n   :\\:set-output name=x::1\nso ##\\[error]no\n"
+        );
         assert_eq!(property("a::b,c\nd"), r"a%3A%3Ab%2Cc\nd");
     }
 }

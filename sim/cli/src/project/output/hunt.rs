@@ -19,8 +19,6 @@ const ORDER: [Verdict; 4] = [
 ];
 /// Past this many, steady tests are only counted.
 const MOST_STEADY_LINES: usize = 20;
-const BROKEN_HERE: &str = "if `cargo test` passes a broken test, the cause is this build's tokio, \
-    which may be newer, and has its `tracing` and `test-util` features on";
 
 pub(super) fn render(summary: &Summary, facts: &HuntFacts) -> String {
     let mut text = String::from("\n");
@@ -47,9 +45,6 @@ pub(super) fn render(summary: &Summary, facts: &HuntFacts) -> String {
     for note in notes(summary).iter().chain(&facts.notices) {
         let _ = writeln!(text, "note: {}", printable(note));
     }
-    if summary.rows_with(Verdict::Broken).next().is_some() {
-        let _ = writeln!(text, "note: {BROKEN_HERE}");
-    }
     for error in &summary.errors {
         let _ = writeln!(text, "error: {}", printable(error));
     }
@@ -66,10 +61,18 @@ fn detail(row: &Row) -> String {
     match (row.verdict, row.reason()) {
         (Verdict::Flaky, _) => {
             let rate = format!("fails {} of {runs}", grouped(search.failing_runs));
-            rate + &search.findings.first().map_or(String::new(), needs)
+            rate + &company(row) + &search.findings.first().map_or(String::new(), needs)
         }
         (Verdict::Steady, Some(why)) => format!("{runs}; {why}"),
         (_, why) => why.unwrap_or(runs),
+    }
+}
+
+fn company(row: &Row) -> String {
+    match &row.with[..] {
+        [] => String::new(),
+        [only] => format!(" with {only}"),
+        [first, others @ ..] => format!(" with {first} and {} more", others.len()),
     }
 }
 
@@ -110,11 +113,14 @@ fn totals(summary: &Summary, facts: &HuntFacts) -> String {
     });
     let mut parts = vec![Vec::from_iter(counts).join(", ")];
     let left_out = [
-        (facts.other_tests, "other"),
-        (facts.ignored_tests, "ignored"),
+        (facts.other_tests, "lab test"),
+        (facts.ignored_tests, "ignored test"),
+        (facts.doctests.unwrap_or(0), "doctest"),
     ];
-    for (count, kind) in left_out.into_iter().filter(|(count, _)| *count > 0) {
-        parts.push(counted(count, &format!("{kind} test")));
+    let left_out = left_out.into_iter().filter(|(count, _)| *count > 0);
+    let left_out = Vec::from_iter(left_out.map(|(count, kind)| counted(count, kind)));
+    if !left_out.is_empty() {
+        parts.push(format!("{} left out", left_out.join(", ")));
     }
     let runs = summary.rows.iter().map(|row| row.search.runs).sum();
     parts.push(format!("{}, seed {}", counted(runs, "run"), facts.seed));

@@ -18,6 +18,7 @@ pub(super) fn render(summary: &Summary) -> Value {
         json["seed"] = facts.seed.to_string().into();
         json["other_tests"] = facts.other_tests.into();
         json["ignored_tests"] = facts.ignored_tests.into();
+        json["doctests"] = facts.doctests.into();
         json["notices"] = facts.notices.clone().into();
     } else {
         json["searches"] = summary.rows.iter().map(search).collect();
@@ -43,6 +44,10 @@ fn test(row: &Row) -> Value {
     if let Some(first) = search.findings.first() {
         test["token"] = first.token.clone().into();
         test["stall_ms"] = first.stall_ms.into();
+    }
+    if !row.with.is_empty() {
+        test["with"] = row.with.clone().into();
+        test["shared"] = row.shared.clone().into();
     }
     with_pages(test, row)
 }

@@ -66,6 +66,7 @@ impl<'a> Publisher<'a> {
             None => table::render(&summary),
         };
         if self.outputs.github || std::env::var("GITHUB_ACTIONS").is_ok_and(|on| on == "true") {
+            text = github::inert(&text);
             text += &github::render(&summary, self.workspace);
         }
         if self.outputs.json {

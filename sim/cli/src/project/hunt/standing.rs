@@ -1,0 +1,155 @@
+//! What a hunt has learnt of one test so far.
+
+use lastorders_format::hunt::Observed;
+
+use super::agenda::{Budget, FIRST_RUNS};
+use super::groups::Touches;
+use super::launch::Native;
+use crate::project::reports::{Finding, Search};
+use crate::project::summary::Verdict;
+use crate::project::text::{counted, grouped};
+
+#[derive(Clone, Default)]
+pub(super) struct Standing {
+    /// None while every run has passed, or none has ended.
+    pub(super) verdict: Option<(Verdict, Option<String>)>,
+    /// It makes a search of its own with the lab.
+    pub(super) is_other_test: bool,
+    pub(super) has_choices: bool,
+    /// Another search has disturbed its files, so it is searched with no other under way.
+    pub(super) needs_the_files: bool,
+    /// The latest that found anything, with the runs of all the others added.
+    pub(super) search: Search,
+    /// How many of those runs passed, leaks aside.
+    pub(super) passes: u64,
+    /// How it fared without the engine.
+    pub(super) natively: Vec<Native>,
+    /// What it has touched, and whether to write.
+    pub(super) touches: Touches,
+    /// The tests that it fails beside, and what it shares with them.
+    pub(super) with: Vec<usize>,
+    pub(super) shared: Vec<String>,
+    /// How many tests ran at once in that failure.
+    pub(super) threads: usize,
+}
+
+pub(super) fn is_a_leak(finding: &Finding) -> bool {
+    finding.kind == "leak" || finding.kind == "outlived"
+}
+
+impl Standing {
+    pub(super) fn add(&mut self, mut search: Search, observed: &Observed) {
+        self.has_choices |= observed.has_choices;
+        self.is_other_test |= observed.has_own_search;
+        for touch in &observed.touches {
+            *self.touches.entry(touch.resource.clone()).or_default() |= touch.writes;
+        }
+        let failures = search.findings.iter().filter(|f| !is_a_leak(f));
+        let failing_runs = match search.findings.iter().any(is_a_leak) {
+            true => failures.map(|finding| finding.failing_runs).sum(),
+            false => search.failing_runs,
+        };
+        self.passes += search.runs.saturating_sub(failing_runs);
+
+        let (before, now) = (&mut self.search.live.search, &mut search.live.search);
+        let all_runs = before.runs + now.runs;
+        let (counted_among, runs_before) = match now.findings.is_empty() {
+            true => (before.runs, 0),
+            false => (now.runs, before.runs),
+        };
+        if now.findings.is_empty() {
+            now.findings = std::mem::take(&mut before.findings);
+        }
+        for finding in &mut now.findings {
+            let own = origin(finding, counted_among);
+            finding.first_run = finding.first_run.map(|run| run + runs_before);
+            let is_it = |old: &&Finding| (&old.kind, &old.site) == (&finding.kind, &finding.site);
+            if let Some(old) = before.findings.iter().find(is_it) {
+                finding.first_run = old.first_run;
+                finding.failing_runs += old.failing_runs;
+            }
+            finding.text = finding.text.replacen(&own, &origin(finding, all_runs), 1);
+        }
+        now.runs = all_runs;
+        now.failing_runs += before.failing_runs;
+        self.search = search;
+    }
+
+    pub(super) fn is_flaky(&self) -> bool {
+        matches!(self.verdict, Some((Verdict::Flaky, _)))
+    }
+
+    /// It has passed every run of its own, so a failure in company would be news.
+    pub(super) fn is_sound_alone(&self) -> bool {
+        let is_unjudged = self.verdict.is_none() && self.passes > 0 && !self.is_other_test;
+        is_unjudged || !self.with.is_empty()
+    }
+
+    /// The last word. `why_short` says what has kept it from its runs, if anything has.
+    pub(super) fn conclude(
+        &mut self,
+        budget: &Budget,
+        why_short: &str,
+    ) -> (Verdict, Option<String>) {
+        let search = &mut self.search.live.search;
+        let wanted = match budget.runs {
+            None if !self.has_choices => 1,
+            runs => runs.unwrap_or(FIRST_RUNS),
+        };
+        // Later visits are meant to end when their time does.
+        search.complete = search.runs >= wanted && search.error.is_none();
+        search.cut_short =
+            (search.runs < wanted && self.verdict.is_none()).then(|| why_short.into());
+        let needed = wanted.min(FIRST_RUNS);
+        self.verdict.take().unwrap_or_else(|| match search.runs {
+            0 => (
+                Verdict::Skipped,
+                Some(format!("{why_short} before it had made a run")),
+            ),
+            runs if runs < needed => {
+                let why =
+                    format!("{why_short} after {runs} of the {needed} runs that a verdict needs");
+                (Verdict::Skipped, Some(why))
+            }
+            _ => (Verdict::Steady, None),
+        })
+    }
+}
+
+/// As the heading of the lab's report has it.
+fn origin(finding: &Finding, runs: u64) -> String {
+    let [first, failing] = [finding.first_run.unwrap_or(0), finding.failing_runs].map(grouped);
+    format!("run {first}; {failing} of {}", counted(runs, "run"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_test_is_steady_only_with_the_runs_for_it() {
+        let verdict = |runs, has_choices, asked| {
+            let mut standing = Standing {
+                has_choices,
+                ..Standing::default()
+            };
+            standing.search.live.search.runs = runs;
+            let budget = Budget {
+                runs: asked,
+                time: None,
+                jobs: 1,
+                seed: 0,
+            };
+            (
+                standing.conclude(&budget, "time ran out").0,
+                standing.search.complete,
+            )
+        };
+        assert_eq!(verdict(20, true, None), (Verdict::Steady, true));
+        assert_eq!(verdict(19, true, None), (Verdict::Skipped, false));
+        assert_eq!(verdict(5, false, None), (Verdict::Steady, true));
+        assert_eq!(verdict(0, false, None), (Verdict::Skipped, false));
+        assert_eq!(verdict(3, true, Some(3)), (Verdict::Steady, true));
+        assert_eq!(verdict(50, true, Some(99)), (Verdict::Steady, false));
+    }
+}

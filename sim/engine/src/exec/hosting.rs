@@ -1,0 +1,37 @@
+//! What a front end needs to host a program that has its own `main` and its own std.
+
+use std::io;
+
+use super::run::Run;
+use super::thread::{Starting, Thread};
+use crate::trace::{Panicked, Site};
+
+impl Run {
+    /// Whether the front end should reorder tasks that their runtime would keep in order.
+    pub fn is_in_any_order(&self) -> bool {
+        self.mode.any_order
+    }
+}
+
+impl Thread {
+    /// Starts a thread that is no task, such as a test harness's. It goes first whenever it can,
+    /// so it adds no choice to the run, and no report names it.
+    pub fn start_errand(&self, main: impl FnOnce() + Send + 'static) -> io::Result<()> {
+        self.starting.set(Starting::PoolThread);
+        let builder = std::thread::Builder::new().stack_size(super::test_stack_bytes());
+        builder.spawn(main).map(drop)
+    }
+
+    /// The current task has panicked, in a std whose hook the engine cannot set.
+    pub fn panicked(&self, site: Option<Site>, message: String) {
+        let panic = Panicked {
+            site,
+            message,
+            stack: None,
+        };
+        self.run.locked(|state| {
+            let task = state.world.tasks.current;
+            state.world.task_panicked(task, panic);
+        });
+    }
+}

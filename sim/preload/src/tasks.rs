@@ -1,0 +1,151 @@
+//! tokio's tasks, as the command's stand-in for `tracing` tells of them.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::Duration;
+
+use lastorders_engine::{Lifespan, Site, Spawn, SpawnKind, TaskId, Thread, WakerUse};
+use lastorders_format::hash::fold;
+use lastorders_format::text::counted;
+
+pub(crate) use self::shared::Event;
+use crate::intercept::{Local, Role};
+
+#[allow(
+    dead_code,
+    unreachable_pub,
+    unsafe_code,
+    reason = "it is half of an exported function's type"
+)]
+mod shared {
+    include!("../tokio/event.rs");
+}
+
+/// How many turns of its runtime a test's tasks get to end, before they count as leaks.
+const SETTLING_TURNS: u64 = 1_000;
+/// With `--any-order`, a run departs from tokio's order at one chance in one of these.
+const ODDS: [u64; 4] = [1, 2, 6, 20];
+
+static ALIVE: AtomicU64 = AtomicU64::new(0);
+static WAS_ANY_POLLED: AtomicBool = AtomicBool::new(false);
+static TURNS_SETTLING: AtomicU64 = AtomicU64::new(0);
+static HAS_RETURNED: AtomicBool = AtomicBool::new(false);
+static DRAWS: AtomicU64 = AtomicU64::new(0);
+
+pub(crate) fn hear(event: &Event<'_>) -> u64 {
+    let Some(thread) = Thread::current() else {
+        return 0;
+    };
+    match *event {
+        Event::Spawn {
+            kind,
+            name,
+            file,
+            line,
+        } => return spawn(&thread, kind.get(), name.get(), file.get(), line).unwrap_or(0),
+        Event::Enter(task @ 1..) => {
+            WAS_ANY_POLLED.store(true, Relaxed);
+            thread.task_entered(task as TaskId);
+        }
+        Event::Exit(task @ 1..) => drop(thread.task_exited(task as TaskId)),
+        Event::Close(task @ 1..) => {
+            ALIVE.fetch_sub(1, Relaxed);
+            thread.task_closed(task as TaskId);
+        }
+        Event::WakerCloned(task) => thread.waker_used(task as TaskId, WakerUse::Cloned),
+        Event::WakerSpent(task) => thread.waker_used(task as TaskId, WakerUse::Spent),
+        Event::RootWakerCloned => thread.root_waker_cloned(),
+        Event::Timer(millis) => thread.timer_set(None, millis),
+        Event::Acquire => thread.acquiring(),
+        Event::ClockPaused => thread.clock_paused(),
+        Event::Pick(ready @ 1..) => return pick(&thread, ready),
+        Event::DeferRoot => return defers_root(&thread).into(),
+        Event::RuntimeEnds => return must_settle(&thread).into(),
+        Event::HasSettled => {
+            let has_settled = has_settled(&thread);
+            // The runtime is about to drop these, and so they outlive the test.
+            if has_settled && ALIVE.load(Relaxed) > 0 {
+                test_returned(&thread);
+            }
+            return has_settled.into();
+        }
+        Event::Enter(0) | Event::Exit(0) | Event::Close(0) | Event::Pick(0) => {}
+    }
+    0
+}
+
+fn spawn(thread: &Thread, kind: &str, name: &str, file: &str, line: u32) -> Option<u64> {
+    let kind = match kind {
+        // A runtime's workers are its own business.
+        "blocking" if file.contains("/tokio-") && file.ends_with("/worker.rs") => return None,
+        "blocking" => SpawnKind::Blocking,
+        "local" => SpawnKind::Local,
+        _ => SpawnKind::Task,
+    };
+    let task = lastorders_os::unhosted(|| {
+        let is_named = thread.run().is_detailed() && !name.is_empty();
+        thread.spawning(Spawn {
+            kind,
+            site: Site::interned(file, line),
+            name: is_named.then(|| name.into()),
+        })
+    })?;
+    ALIVE.fetch_add(1, Relaxed);
+    Some(task as u64)
+}
+
+/// A random number, if the run departs from tokio's order here. A token has the seed.
+fn departure(thread: &Thread) -> Option<u64> {
+    let run = thread.run();
+    if !run.is_in_any_order() {
+        return None;
+    }
+    let seed = fold(run.entropy(), u64::MAX);
+    let odds = ODDS[seed as usize % ODDS.len()];
+    let draw = fold(seed, DRAWS.fetch_add(1, Relaxed));
+    (draw % odds == 0).then_some(draw >> 32)
+}
+
+fn pick(thread: &Thread, ready: u64) -> u64 {
+    let place = departure(thread).map_or(0, |draw| draw % (ready + 1));
+    if place > 0 && place < ready && thread.run().is_detailed() {
+        let passed = counted(place, "ready task");
+        thread.logged(format!("the runtime passes over {passed}"));
+    }
+    place
+}
+
+fn defers_root(thread: &Thread) -> bool {
+    let defers = departure(thread).is_some_and(|draw| draw % 2 == 0);
+    if defers && thread.run().is_detailed() {
+        thread.logged("the runtime polls its tasks before the test".into());
+    }
+    defers
+}
+
+fn must_settle(thread: &Thread) -> bool {
+    thread.run().lifespan() == Lifespan::UntilRootSettles
+        && Local::of(thread).role.get() == Role::Subject
+        && ALIVE.load(Relaxed) > 0
+}
+
+/// Gives all that was about to happen a moment, and says whether that was enough. An aborted task
+/// that has yet to end is no leak.
+pub(crate) fn has_settled(thread: &Thread) -> bool {
+    let turn = TURNS_SETTLING.fetch_add(1, Relaxed);
+    let was_busy = turn == 0 || thread.is_anything_busy();
+    std::thread::sleep(Duration::from_millis(1));
+    let is_busy = WAS_ANY_POLLED.swap(false, Relaxed) || was_busy || thread.is_anything_busy();
+    let has_settled = !is_busy || turn >= SETTLING_TURNS;
+    if has_settled {
+        TURNS_SETTLING.store(0, Relaxed);
+    }
+    has_settled
+}
+
+/// Whatever ends after this has outlived the test.
+pub(crate) fn test_returned(thread: &Thread) {
+    if !HAS_RETURNED.swap(true, Relaxed) {
+        thread.run().node_returned(0, Ok(()));
+    }
+}
