@@ -138,6 +138,21 @@ pub(crate) fn watches_atomics() -> bool {
     WATCHES_ATOMICS.get()
 }
 
+#[allow(dead_code, reason = "only some targets have a heap for each")]
+#[inline]
+pub(crate) fn is_hosted() -> bool {
+    IS_HOSTED.get()
+}
+
+#[allow(dead_code, reason = "only some targets have a heap for each")]
+#[inline]
+pub(crate) fn has_host() -> bool {
+    let slot = HOST.take();
+    let has_host = slot.is_some();
+    HOST.set(slot);
+    has_host
+}
+
 /// Returns whether the thread was hosted before.
 #[inline]
 pub(crate) fn set_hosted(is_hosted: bool) -> bool {

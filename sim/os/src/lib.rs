@@ -32,6 +32,7 @@ mod lend;
     path = "unsupported.rs"
 )]
 mod platform;
+mod serving;
 mod waker;
 
 pub use call::{
@@ -48,6 +49,10 @@ pub use platform::{
     deprioritise, exit_at_once, fork, has_handler, on_any_processor, on_one_processor, own_pthread,
     spawn_thread, stack_id, thread_id, trap_raw_system_calls,
 };
+pub use platform::{
+    Client, addresses_repeat, is_rewinding, keep_freed_memory, reply_now, serve, why_forked,
+};
+pub use serving::{Answer, Method};
 pub use waker::watching_clones;
 
 /// Where this crate was built from, to tell its frames in a backtrace.

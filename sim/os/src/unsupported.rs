@@ -11,6 +11,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use crate::host::{Death, Signal};
+use crate::serving::{Answer, Method};
 
 pub const SUPPORTED: bool = false;
 
@@ -125,6 +126,48 @@ impl Process {
 pub fn fork(_: impl FnOnce()) -> io::Result<Process> {
     Err(Unsupported.into())
 }
+
+pub struct Client(Infallible);
+
+impl Client {
+    pub fn new(channel: Channel) -> Self {
+        Self(channel.0)
+    }
+
+    pub fn set_time_limit(&mut self, _: Duration) {}
+
+    pub fn send(&mut self, _: &[Vec<u8>]) -> io::Result<()> {
+        match self.0 {}
+    }
+
+    pub fn receive(&mut self) -> io::Result<Answer> {
+        match self.0 {}
+    }
+
+    pub fn hang_up(&self) {}
+}
+
+pub fn serve(channel: Channel, _: Method, _: &dyn Fn(&[u8]) -> Vec<u8>) -> ! {
+    match channel.0 {}
+}
+
+pub fn reply_now(_: &[u8]) -> ! {
+    panic!("only a run that is being served can reply")
+}
+
+pub fn is_rewinding() -> bool {
+    false
+}
+
+pub fn why_forked() -> Option<String> {
+    None
+}
+
+pub fn addresses_repeat() -> bool {
+    false
+}
+
+pub fn keep_freed_memory(_: bool) {}
 
 pub fn spawn_thread(_: impl FnOnce() + Send + 'static) -> io::Result<()> {
     Err(Unsupported.into())

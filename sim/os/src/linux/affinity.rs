@@ -34,6 +34,9 @@ pub fn on_one_processor<R>(work: impl FnOnce() -> R) -> R {
     thread_local! {
         static CALLS: Cell<u32> = const { Cell::new(0) };
     }
+    if super::is_rewinding() {
+        return work();
+    }
     let roams = CALLS.replace(CALLS.get().wrapping_add(1)) % ROAMS_EVERY == ROAMS_EVERY - 1;
     // SAFETY: it takes no arguments.
     let processor = usize::try_from(unsafe { libc::sched_getcpu() }).ok();
@@ -56,7 +59,9 @@ pub fn on_one_processor<R>(work: impl FnOnce() -> R) -> R {
 
 /// Frees the calling thread again.
 pub fn on_any_processor() {
-    allowed().into_iter().for_each(confine);
+    if !super::is_rewinding() {
+        allowed().into_iter().for_each(confine);
+    }
 }
 
 overrides! {

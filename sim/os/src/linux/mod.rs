@@ -44,6 +44,7 @@ mod process;
 mod pthread;
 mod raw;
 mod readiness;
+mod rewind;
 mod signals;
 mod sockets;
 mod threads;
@@ -57,10 +58,13 @@ pub use self::futex::{Futex, Gate};
 pub use self::image::{ThreadLocals, ThreadSlot, stack_id};
 pub use self::process::{Channel, Process, exit_at_once, fork};
 pub use self::raw::trap_raw_system_calls;
+pub use self::rewind::{
+    Client, addresses_repeat, is_rewinding, keep_freed_memory, reply_now, serve, why_forked,
+};
 pub use self::signals::{catch_crashes, deliver, has_handler};
 pub use self::threads::{deprioritise, own_pthread, spawn_thread, thread_id};
 use crate::call::{Call, Errno, Fd, Reply};
-use crate::host::with_host;
+use crate::host::{set_hosted, with_host};
 
 /// Whether this build has the overrides.
 pub const SUPPORTED: bool = true;
@@ -77,6 +81,8 @@ fn next_definition(cache: &AtomicPtr<c_void>, name: &str) -> *mut c_void {
 
 #[cold]
 fn look_up(cache: &AtomicPtr<c_void>, name: &str) -> *mut c_void {
+    // Whether this is the first call depends on earlier runs, so a host must see nothing of it.
+    let was_hosted = set_hosted(false);
     // SAFETY: `name` ends with a zero byte, and so does the version.
     let address = unsafe {
         // Before glibc 2.36, a plain lookup finds the condition variables of 2002.
@@ -92,6 +98,8 @@ fn look_up(cache: &AtomicPtr<c_void>, name: &str) -> *mut c_void {
     };
     assert!(!address.is_null(), "libc defines {name}");
     cache.store(address, Relaxed);
+    rewind::machine::keep_word(cache.as_ptr().cast());
+    set_hosted(was_hosted);
     address
 }
 

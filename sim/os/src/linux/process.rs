@@ -27,7 +27,7 @@ pub(super) fn exits_on_blocking() -> bool {
 }
 
 /// One end of a connection between two of the lab's processes.
-pub struct Channel(UnixStream);
+pub struct Channel(pub(super) UnixStream);
 
 impl Channel {
     /// Both ends of a new one.
@@ -92,9 +92,9 @@ impl Write for &Channel {
 }
 
 /// A child of the lab's. It is killed when this is dropped, or when the thread that made it ends.
-pub struct Process(pid_t);
+pub struct Process(pub(super) pid_t);
 
-fn die_with(parent: pid_t) {
+pub(super) fn die_with(parent: pid_t) {
     // SAFETY: these take plain numbers.
     unsafe {
         libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);

@@ -44,9 +44,11 @@ fn acquire<T>(
     deadline: Option<&timespec>,
     attempt: impl Fn() -> c_int,
 ) -> Option<c_int> {
+    // Among fibers, nothing else runs meanwhile.
+    let real_tries = if super::is_rewinding() { 1 } else { REAL_TRIES };
     with_host(|host| {
         loop {
-            let mut tries = (0..REAL_TRIES).map(|nth| {
+            let mut tries = (0..real_tries).map(|nth| {
                 if nth > 0 {
                     std::thread::yield_now();
                 }

@@ -4,6 +4,7 @@ use std::ffi::{c_int, c_long};
 
 use super::futex::futex;
 use super::process::exits_on_blocking;
+use super::rewind::machine::intercept;
 use super::time::{clock_gettime, fill_random};
 use super::{exit_at_once, refuse, simulated};
 
@@ -55,12 +56,16 @@ const REFUSED_IF_SIMULATED: &[(c_long, &str)] = &[
 /// The arguments must suit the call.
 pub(super) unsafe fn real_syscall(number: c_long, [a, b, c, d, e, f]: [c_long; 6]) -> c_long {
     // SAFETY: the caller vouches for the arguments, and the type is libc's.
-    unsafe { real!(syscall as fn(c_long, ...) -> c_long)(number, a, b, c, d, e, f) }
+    unsafe {
+        intercept(number, [a, b, c, d, e, f]).unwrap_or_else(|| {
+            real!(syscall as fn(c_long, ...) -> c_long)(number, a, b, c, d, e, f)
+        })
+    }
 }
 
 /// It is variadic in C, but on the supported targets integers travel the same way in either form.
 #[unsafe(no_mangle)]
-unsafe extern "C-unwind" fn syscall(
+pub(super) unsafe extern "C-unwind" fn syscall(
     number: c_long,
     a: c_long,
     b: c_long,
@@ -100,7 +105,11 @@ pub fn trap_raw_system_calls() {
 }
 
 #[cfg(target_arch = "x86_64")]
+pub(super) use trap::{PR_SET_SYSCALL_USER_DISPATCH, traps_raw_calls};
+
+#[cfg(target_arch = "x86_64")]
 mod trap {
+    use std::cell::Cell;
     use std::ffi::{c_int, c_void};
     use std::ops::Range;
     use std::sync::OnceLock;
@@ -111,7 +120,15 @@ mod trap {
     use crate::platform::image::segment_of;
     use crate::platform::signals::install;
 
-    const PR_SET_SYSCALL_USER_DISPATCH: c_int = 59;
+    pub(crate) const PR_SET_SYSCALL_USER_DISPATCH: c_int = 59;
+
+    thread_local! {
+        static IS_ENABLED: Cell<bool> = const { Cell::new(false) };
+    }
+
+    pub(crate) fn traps_raw_calls() -> bool {
+        IS_ENABLED.get()
+    }
 
     extern "C" fn trapped(_: c_int, _: *mut libc::siginfo_t, context: *mut c_void) {
         // SAFETY: the kernel passes the thread's registers, which hold the call that it trapped.
@@ -129,6 +146,11 @@ mod trap {
 
     pub(super) fn enable() {
         static LIBC: OnceLock<Option<Range<usize>>> = OnceLock::new();
+        IS_ENABLED.set(true);
+        // A worker traps every call already.
+        if crate::platform::is_rewinding() {
+            return;
+        }
         let libc_code = LIBC.get_or_init(|| {
             install(libc::SIGSYS, trapped, libc::SA_NODEFER);
             // SAFETY: only the function's address is used.

@@ -10,6 +10,7 @@ use std::{mem, ptr};
 use libc::{SIG_DFL, SIG_IGN, pid_t, sighandler_t, siginfo_t};
 
 use super::exit_at_once;
+use super::rewind::machine::{is_below_a_stack, is_in_a_run, is_rewinding, pristine_action};
 use crate::host::{Death, Signal, unhosted, with_host};
 
 /// These come from the code's own instructions, so their handlers must be real.
@@ -20,7 +21,7 @@ const ACCOUNT_SECONDS: u32 = 20;
 /// A fault this far below the start of a thread's stack is taken for an overflow.
 const LARGEST_STACK: usize = 64 << 20;
 
-type Handler = extern "C" fn(c_int, *mut siginfo_t, *mut c_void);
+pub(super) type Handler = extern "C" fn(c_int, *mut siginfo_t, *mut c_void);
 
 static KEPT: Mutex<BTreeMap<c_int, libc::sigaction>> = Mutex::new(BTreeMap::new());
 static CATCHES_CRASHES: AtomicBool = AtomicBool::new(false);
@@ -38,7 +39,10 @@ pub(super) fn kept() -> MutexGuard<'static, BTreeMap<c_int, libc::sigaction>> {
 /// The action that a run has set, or else the real one.
 fn action_for(signal: c_int) -> libc::sigaction {
     unhosted(|| {
-        let kept = kept().get(&signal).copied();
+        let kept = kept()
+            .get(&signal)
+            .copied()
+            .or_else(|| pristine_action(signal));
         // SAFETY: a zeroed action is valid, and this call only reads the real one into it.
         kept.unwrap_or_else(|| unsafe {
             let mut action = mem::zeroed();
@@ -103,7 +107,8 @@ overrides! {
     real;
 
     fn sigaction(signal: c_int, new: *const libc::sigaction, old: *mut libc::sigaction) -> c_int {
-        let before = keep(signal, new.as_ref().copied())?;
+        let before = keep(signal, new.as_ref().copied())
+            .or_else(|| pristine_action(signal).filter(|_| new.is_null()))?;
         if !old.is_null() {
             old.write(before);
         }
@@ -142,7 +147,8 @@ pub fn catch_crashes() {
         // SAFETY: the kernel passes a description of the fault.
         let address = unsafe { (*info).si_addr().addr() };
         let depth = STACK_START.get().wrapping_sub(address);
-        let death = match signal == libc::SIGSEGV && depth < LARGEST_STACK {
+        let is_overflow = depth < LARGEST_STACK || is_below_a_stack(address);
+        let death = match signal == libc::SIGSEGV && is_overflow {
             true => Death::StackOverflow,
             false => Death::Signal(signal),
         };
@@ -150,6 +156,10 @@ pub fn catch_crashes() {
         unsafe { libc::alarm(ACCOUNT_SECONDS) };
         crate::hosted(|| with_host(|host| host.dying(death)));
         exit_at_once(128 + signal);
+    }
+    // A run that crashes among fibers is made again as a fork, which comes here for itself.
+    if is_rewinding() {
+        return;
     }
     CATCHES_CRASHES.store(true, Relaxed);
     for signal in FAULTS {
@@ -184,7 +194,9 @@ impl Drop for SignalStack {
 
 /// Call first on a new thread. The handler of an overflow cannot run on the stack that is full.
 pub(super) fn lend_signal_stack() {
-    if CATCHES_CRASHES.load(Relaxed) {
+    // A fiber has the worker's. Without one, a real thread of std's would map what a fiber does not.
+    let is_wanted = !is_rewinding() && (is_in_a_run() || CATCHES_CRASHES.load(Relaxed));
+    if is_wanted && STACK_START.get() == 0 {
         let mut stack = SignalStack(Vec::with_capacity(SIGNAL_STACK_BYTES));
         STACK_START.set((&raw const stack).addr());
         stack.set(0);

@@ -7,15 +7,16 @@ use std::{io, mem, ptr};
 use libc::{pthread_attr_t, pthread_key_t, pthread_t};
 
 use super::raw::real_syscall;
+use super::rewind::machine::{create_thread, join_fiber};
 use super::signals::lend_signal_stack;
 use crate::host::{ThreadStart, set_host, set_hosted, unhosted, with_host};
 
 /// Twice what std gives a thread, since the lab's own frames are on it too.
 const STACK_BYTES: usize = 4 << 20;
 /// glibc calls the destructors of keys in up to four rounds.
-const DESTRUCTOR_ROUNDS: usize = 4;
+pub(super) const DESTRUCTOR_ROUNDS: usize = 4;
 
-type Main = unsafe extern "C-unwind" fn(*mut c_void) -> *mut c_void;
+pub(super) type Main = unsafe extern "C-unwind" fn(*mut c_void) -> *mut c_void;
 
 struct HostedThread {
     start: ThreadStart,
@@ -66,21 +67,26 @@ overrides! {
     real;
 
     fn pthread_create(id: *mut pthread_t, attributes: *const pthread_attr_t, main: Main, argument: *mut c_void) -> c_int {
-        with_host(|host| {
+        let create = |main, argument| {
+            create_thread(id, attributes, main, argument)
+                .unwrap_or_else(|| real(id, attributes, main, argument))
+        };
+        let hosted = with_host(|host| {
             let start = host.starting_thread();
             let thread = Box::into_raw(Box::new(HostedThread { start, main, argument }));
-            let error = real(id, attributes, hosted_main, thread.cast());
+            let error = create(hosted_main, thread.cast());
             if error != 0 {
                 drop(Box::from_raw(thread));
             }
             host.started_thread((error == 0).then(|| *id as usize));
             error
-        })
+        });
+        Some(hosted.unwrap_or_else(|| create(main, argument)))
     }
 
-    fn pthread_join(thread: pthread_t, _result: *mut *mut c_void) -> c_int {
+    fn pthread_join(thread: pthread_t, result: *mut *mut c_void) -> c_int {
         with_host(|host| host.join(thread as usize));
-        None
+        join_fiber(thread, result)
     }
 }
 

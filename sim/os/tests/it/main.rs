@@ -1,0 +1,15 @@
+//! The server, under both of its methods.
+
+#![cfg(all(
+    tokio_unstable,
+    target_os = "linux",
+    target_env = "gnu",
+    target_arch = "x86_64"
+))]
+#![allow(unsafe_code, reason = "the tests call libc as a C library would")]
+
+mod fallback;
+mod memory;
+mod protocol;
+mod support;
+mod threads;
