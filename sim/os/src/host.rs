@@ -111,6 +111,9 @@ pub trait Host: Any {
     /// Calls `operate`, which does one atomic operation. `code` tells apart the places that do so,
     /// and `stack` is the stack pointer there.
     fn atomic(&self, code: usize, stack: usize, operate: &mut dyn FnMut() -> Access);
+    /// The thread is in a loop that only another thread can end, and makes no other call. This may
+    /// block, or never return. See [`watch_for_spins`](crate::watch_for_spins).
+    fn spins(&self) {}
 }
 
 // None has a destructor, so all can be read at any point of a thread's life without allocating.
@@ -118,6 +121,7 @@ thread_local! {
     static HOST: Cell<Option<ManuallyDrop<Rc<dyn Host>>>> = const { Cell::new(None) };
     /// Calls go to the host: there is one, and the code now running is not its own.
     static IS_HOSTED: Cell<bool> = const { Cell::new(false) };
+    static HOST_CALLS: Cell<u64> = const { Cell::new(0) };
     static WATCHES_ATOMICS: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -138,19 +142,25 @@ pub(crate) fn watches_atomics() -> bool {
     WATCHES_ATOMICS.get()
 }
 
-#[allow(dead_code, reason = "only some targets have a heap for each")]
+#[allow(dead_code, reason = "only some targets have the overrides")]
 #[inline]
 pub(crate) fn is_hosted() -> bool {
     IS_HOSTED.get()
 }
 
-#[allow(dead_code, reason = "only some targets have a heap for each")]
+#[allow(dead_code, reason = "only some targets have the overrides")]
 #[inline]
 pub(crate) fn has_host() -> bool {
     let slot = HOST.take();
     let has_host = slot.is_some();
     HOST.set(slot);
     has_host
+}
+
+/// How many times the calling thread has turned to its host.
+#[allow(dead_code, reason = "only some targets watch for spins")]
+pub(crate) fn host_calls() -> u64 {
+    HOST_CALLS.get()
 }
 
 /// Returns whether the thread was hosted before.
@@ -188,6 +198,7 @@ pub fn host() -> Option<Rc<dyn Host>> {
     if !IS_HOSTED.get() {
         return None;
     }
+    HOST_CALLS.set(HOST_CALLS.get().wrapping_add(1));
     let slot = HOST.take();
     let host = slot.as_deref().cloned();
     HOST.set(slot);

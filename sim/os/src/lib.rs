@@ -50,7 +50,8 @@ pub use platform::{
     spawn_thread, stack_id, thread_id, trap_raw_system_calls,
 };
 pub use platform::{
-    Client, addresses_repeat, is_rewinding, keep_freed_memory, reply_now, serve, why_forked,
+    Client, addresses_repeat, is_rewinding, keep_freed_memory, reply_now, serve, watch_for_spins,
+    why_forked,
 };
 pub use serving::{Answer, Method};
 pub use waker::watching_clones;

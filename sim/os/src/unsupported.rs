@@ -167,6 +167,8 @@ pub fn addresses_repeat() -> bool {
     false
 }
 
+pub fn watch_for_spins() {}
+
 pub fn keep_freed_memory(_: bool) {}
 
 pub fn spawn_thread(_: impl FnOnce() + Send + 'static) -> io::Result<()> {

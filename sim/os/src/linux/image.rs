@@ -4,6 +4,8 @@ use std::ffi::{c_int, c_void};
 use std::ops::Range;
 use std::sync::OnceLock;
 
+use super::rewind::machine::is_return_from_signal;
+
 /// Calls `visit` with each loaded object, the executable first, until it has an answer.
 fn find_in_objects<R>(
     mut visit: impl FnMut(&libc::dl_phdr_info, &[libc::Elf64_Phdr]) -> Option<R>,
@@ -50,7 +52,7 @@ pub fn stack_id() -> u32 {
     let count = unsafe { libc::backtrace(frames.as_mut_ptr(), frames.len() as c_int) };
     let own = frames[..count as usize]
         .iter()
-        .filter(|frame| code.contains(&frame.addr()));
+        .filter(|frame| code.contains(&frame.addr()) && !is_return_from_signal(frame.addr()));
     let id = own.fold(0_u64, |id, frame| {
         (id.rotate_left(23) ^ (frame.addr() - code.start) as u64)
             .wrapping_mul(0x9E37_79B9_7F4A_7C15)

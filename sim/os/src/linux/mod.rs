@@ -59,7 +59,8 @@ pub use self::image::{ThreadLocals, ThreadSlot, stack_id};
 pub use self::process::{Channel, Process, exit_at_once, fork};
 pub use self::raw::trap_raw_system_calls;
 pub use self::rewind::{
-    Client, addresses_repeat, is_rewinding, keep_freed_memory, reply_now, serve, why_forked,
+    Client, addresses_repeat, is_rewinding, keep_freed_memory, reply_now, serve, watch_for_spins,
+    why_forked,
 };
 pub use self::signals::{catch_crashes, deliver, has_handler};
 pub use self::threads::{deprioritise, own_pthread, spawn_thread, thread_id};

@@ -11,5 +11,6 @@
 mod fallback;
 mod memory;
 mod protocol;
+mod spins;
 mod support;
 mod threads;

@@ -90,6 +90,9 @@ fn pass_turn() {
     next.unwrap_or_else(|| os::reply_now(b"deadlock")).open();
 }
 
+/// The stack of each spin that the host has been told of.
+pub(crate) static SPINS: Mutex<Vec<u32>> = Mutex::new(Vec::new());
+
 struct Rotation(Arc<Gate>);
 
 /// Runs `work` as the first thread of a host.
@@ -180,6 +183,14 @@ impl Host for Rotation {
 
     fn atomic(&self, _: usize, _: usize, operate: &mut dyn FnMut() -> Access) {
         operate();
+    }
+
+    fn spins(&self) {
+        SPINS.lock().unwrap().push(os::stack_id());
+        if turns().ready.is_empty() {
+            os::reply_now(b"spins for ever");
+        }
+        self.yield_now();
     }
 }
 

@@ -13,7 +13,7 @@ mod server;
 
 pub use self::client::Client;
 use self::exchange::Exchange;
-pub use self::machine::{addresses_repeat, is_rewinding, keep_freed_memory};
+pub use self::machine::{addresses_repeat, is_rewinding, keep_freed_memory, watch_for_spins};
 pub use self::server::serve;
 use crate::host::set_hosted;
 

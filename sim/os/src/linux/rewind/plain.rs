@@ -22,6 +22,9 @@ pub fn addresses_repeat() -> bool {
 /// Has no effect on libc's heap.
 pub fn keep_freed_memory(_: bool) {}
 
+/// Has no effect on this processor.
+pub fn watch_for_spins() {}
+
 pub(super) fn prepare() -> bool {
     false
 }
@@ -74,6 +77,10 @@ pub(crate) fn is_in_a_run() -> bool {
 }
 
 pub(crate) fn is_below_a_stack(_: usize) -> bool {
+    false
+}
+
+pub(crate) fn is_return_from_signal(_: usize) -> bool {
     false
 }
 

@@ -32,9 +32,10 @@ pub(super) const WORKER: Range<usize> = after(STACK_SIZES, 1 << 20);
 pub(super) const WORKER_STACK: Range<usize> = after(WORKER, 1 << 20);
 pub(super) const SIGNAL_STACK: Range<usize> = after(WORKER_STACK, 1 << 20);
 pub(super) const DONOR_STACK: Range<usize> = after(SIGNAL_STACK, 64 << 20);
-pub(super) const THREAD_BLOCK: Range<usize> = after(DONOR_STACK, 188 << 20);
+pub(super) const THREAD_BLOCK: Range<usize> = after(DONOR_STACK, 124 << 20);
+pub(super) const SPINS: Range<usize> = after(THREAD_BLOCK, 64 << 20);
 /// The stacks of a run's threads, with nothing accessible between them.
-pub(super) const STACKS: Range<usize> = after(THREAD_BLOCK, 8192 * GIB);
+pub(super) const STACKS: Range<usize> = after(SPINS, 8192 * GIB);
 
 /// Returns false if something else is there, or if the system limits address space.
 pub(super) fn reserve() -> bool {

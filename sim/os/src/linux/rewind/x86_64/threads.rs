@@ -11,7 +11,7 @@ use libc::{pthread_attr_t, pthread_key_t, pthread_t};
 
 use super::fibers::{self, Fiber};
 use super::layout::PAGE;
-use super::{context, is_in_a_run, is_rewinding, only_in_a_fork, stacks, thread_block};
+use super::{context, is_in_a_run, is_rewinding, only_in_a_fork, spins, stacks, thread_block};
 use crate::host::unhosted;
 use crate::platform::signals::lend_signal_stack;
 use crate::platform::threads::{DESTRUCTOR_ROUNDS, Main};
@@ -82,6 +82,7 @@ unsafe fn new_record(slot: usize, main: Option<Main>, argument: *mut c_void) -> 
 pub(super) unsafe fn run_first(job: &dyn Fn(), save: *mut usize) {
     unsafe extern "C" fn main(job: *const &dyn Fn()) {
         lend_signal_stack();
+        spins::begin_run();
         // SAFETY: `run_first` is suspended, so its argument lives.
         unsafe { (*job)() };
     }
@@ -123,6 +124,7 @@ unsafe extern "C-unwind" fn root(thread: *mut c_void) -> *mut c_void {
 /// Holds nothing that needs dropping, as `pthread_exit` unwinds through it.
 unsafe extern "C-unwind" fn live(thread: *mut Thread) -> *mut c_void {
     lend_signal_stack();
+    let timer = spins::begin_thread();
     // SAFETY: the caller of `pthread_create` vouched for `main`, and each key's maker for its
     // destructor. These are the steps that glibc would take next.
     unsafe {
@@ -135,6 +137,7 @@ unsafe extern "C-unwind" fn live(thread: *mut Thread) -> *mut c_void {
         for _ in 0..DESTRUCTOR_ROUNDS {
             destroy_keys();
         }
+        spins::end_thread(timer);
         (*thread).result
     }
 }

@@ -62,6 +62,11 @@ pub(crate) unsafe fn kernel(number: c_long, arguments: [c_long; 6]) -> c_long {
     unsafe { lastorders_door(number, &arguments) }
 }
 
+/// Whether a frame is the worker's stand-in for the one of libc's that calls a handler.
+pub(crate) fn is_return_from_signal(frame: usize) -> bool {
+    frame == lastorders_sigreturn as *const () as usize
+}
+
 /// In a worker, the action that a fork would find for `signal`.
 pub(crate) fn pristine_action(signal: c_int) -> Option<libc::sigaction> {
     let index = usize::try_from(signal).ok();
@@ -71,7 +76,7 @@ pub(crate) fn pristine_action(signal: c_int) -> Option<libc::sigaction> {
 }
 
 /// Installs a handler that may be left by a switch of fibers, and so blocks no signal.
-pub(crate) fn handle(signal: c_int, handler: Handler, flags: c_int) {
+pub(super) fn handle(signal: c_int, handler: Handler, flags: c_int) {
     let flags = flags | libc::SA_SIGINFO | libc::SA_NODEFER | SA_RESTORER;
     let restorer = lastorders_sigreturn as *const () as usize;
     let action = [handler as usize, flags as usize, restorer, 0];
