@@ -153,6 +153,25 @@ fn mappings_start_as_zeros_and_older_ones_come_back() {
 }
 
 #[test]
+fn a_run_that_maps_and_unmaps_all_the_time_stays_small() {
+    const SIZE: usize = 8 << 20;
+    let reply = same_every_way(|| {
+        let (before, mut sum) = (resident_kib(), 0);
+        for _ in 0..20 {
+            let start = map(SIZE, READ_WRITE);
+            // SAFETY: the mapping has that size.
+            unsafe {
+                sum += *start.add(SIZE / 2);
+                start.write_bytes(1, SIZE);
+                libc::munmap(start.cast(), SIZE);
+            }
+        }
+        format!("{sum} {}", resident_kib() < before + (100 << 10))
+    });
+    assert_eq!(reply, "0 true");
+}
+
+#[test]
 fn a_file_can_be_read_into_older_memory_and_left_open() {
     let buffer = RefCell::new(vec![0; 1 << 16]);
     let reply = same_every_way(|| {

@@ -17,18 +17,40 @@ use super::{exclusively, is_in_a_run, is_rewinding, kernel, only_in_a_fork};
 const HINTS: c_int = libc::MAP_NORESERVE | libc::MAP_POPULATE | libc::MAP_STACK;
 /// Allocators want their chunks aligned, and would otherwise map again and trim.
 const LARGEST_ALIGNMENT: usize = 64 << 20;
-/// An unmapped span of this size gives its memory back at once.
-const WORTH_RETURNING: usize = 64 << 10;
+/// Unmapped pages stay in memory for the next run, unless there are this many when the run maps more.
+const MOST_UNMAPPED_BYTES: usize = 64 << 20;
 
 static mut TOP: usize = MAPPINGS.start;
 /// The mappings of this run that the kernel has placed.
 static mut PLACED: Spans = Spans::new();
+/// What this run has unmapped of `MAPPINGS` and not given back.
+static mut UNMAPPED: Spans = Spans::new();
 
 /// Only in a worker, and no two results may be in use at once.
 #[allow(static_mut_refs, reason = "a worker has one real thread")]
 unsafe fn placed() -> &'static mut Spans {
     // SAFETY: the caller vouches for it.
     unsafe { &mut PLACED }
+}
+
+/// As `placed`.
+#[allow(static_mut_refs, reason = "a worker has one real thread")]
+unsafe fn unmapped() -> &'static mut Spans {
+    // SAFETY: the caller vouches for it.
+    unsafe { &mut UNMAPPED }
+}
+
+/// Only in a worker.
+unsafe fn give_back_unmapped() {
+    // SAFETY: the caller vouches for it.
+    unsafe {
+        if unmapped().iter().map(|pages| pages.len()).sum::<usize>() > MOST_UNMAPPED_BYTES {
+            for pages in unmapped().iter() {
+                snapshot().discard_unmapped(pages);
+            }
+            unmapped().remove(MAPPINGS);
+        }
+    }
 }
 
 fn map_anonymous(length: usize, access: c_int, flags: c_int) -> Option<*mut c_void> {
@@ -45,6 +67,10 @@ fn map_anonymous(length: usize, access: c_int, flags: c_int) -> Option<*mut c_vo
         Some(start)
     })
     .or_else(|| only_in_a_fork("the run has mapped 256 GiB"))?;
+    if is_rewinding() {
+        // SAFETY: this is a worker.
+        unsafe { give_back_unmapped() };
+    }
     if access & PROT_WRITE == 0 {
         // SAFETY: the pages are new, and only a worker uses its snapshot.
         unsafe {
@@ -134,6 +160,14 @@ unsafe fn change_held(
     third: c_int,
     flags: c_int,
 ) -> Option<c_long> {
+    // SAFETY: the caller vouches for it. These writes may fault, so they come first.
+    unsafe {
+        match number {
+            libc::SYS_munmap if MAPPINGS.contains(&pages.start) => unmapped().insert(pages.clone()),
+            libc::SYS_mmap => unmapped().remove(pages.clone()),
+            _ => {}
+        }
+    }
     // SAFETY: the caller vouches for it.
     let snapshot = unsafe { snapshot() };
     match number {
@@ -143,12 +177,7 @@ unsafe fn change_held(
             snapshot.set_access(pages.clone(), third);
             return Some(pages.start as c_long);
         }
-        libc::SYS_munmap => {
-            if MAPPINGS.contains(&pages.start) && pages.len() >= WORTH_RETURNING {
-                snapshot.zero(pages.clone());
-            }
-            snapshot.set_access(pages, PROT_NONE);
-        }
+        libc::SYS_munmap => snapshot.set_access(pages, PROT_NONE),
         libc::SYS_mprotect => snapshot.set_access(pages, third),
         libc::SYS_madvise if third == libc::MADV_DONTNEED => snapshot.zero(pages),
         _ => return None,

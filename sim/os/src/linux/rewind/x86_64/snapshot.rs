@@ -42,6 +42,8 @@ pub(super) struct Snapshot {
     region_count: usize,
     written_count: usize,
     waste: usize,
+    /// The run goes through more mappings than are worth keeping for the next.
+    has_discarded: bool,
     /// The pages given at the last fault.
     last_given: (usize, usize),
     /// Where the kernel writes to the thread's block, which must never be protected.
@@ -160,6 +162,7 @@ impl Snapshot {
         }
         self.written_count = 0;
         self.waste = 0;
+        self.has_discarded = false;
         self.last_given = (0, 0);
         for page in (self.pinned.0..self.pinned.1).step_by(PAGE) {
             if let Some(region) = self.region_of(page) {
@@ -301,14 +304,34 @@ impl Snapshot {
 
     /// Zeroes pages that the snapshot holds, as the run has asked.
     pub(super) fn zero(&mut self, pages: Range<usize>) {
-        if !MAPPINGS.contains(&pages.start) {
-            if self.restricted.within(pages.clone()).next().is_some() {
-                give_up("the run discards memory that it has protected", None);
-            }
-            self.touch(pages.start, pages.len());
+        let is_restricted = self.restricted.within(pages.clone()).next().is_some();
+        let is_the_runs = MAPPINGS.contains(&pages.start);
+        if is_restricted && !is_the_runs {
+            give_up("the run discards memory that it has protected", None);
         }
-        // SAFETY: the pages have been saved, or were zeros.
+        match self.region_of(pages.start) {
+            // Pages that stay in memory need no fault when they are next used.
+            Some(region) if is_the_runs && !is_restricted => {
+                for page in pages.step_by(PAGE).filter(|&at| self.is_saved(region, at)) {
+                    // SAFETY: a page that has been saved is writable.
+                    unsafe { (page as *mut u8).write_bytes(0, PAGE) };
+                }
+            }
+            _ => {
+                if !is_the_runs {
+                    self.touch(pages.start, pages.len());
+                }
+                // SAFETY: the pages have been saved, or were zeros.
+                unsafe { discard(pages) };
+            }
+        }
+    }
+
+    /// Gives back the memory of pages that the run has mapped and unmapped.
+    pub(super) fn discard_unmapped(&mut self, pages: Range<usize>) {
+        // SAFETY: they were zeros.
         unsafe { discard(pages) };
+        self.has_discarded = true;
     }
 
     /// Nothing of the run may be used again.
@@ -319,6 +342,9 @@ impl Snapshot {
         let mut changed = 0;
         for (index, entry) in self.written[..self.written_count].iter().enumerate() {
             let page = (entry & !WAS_ZERO) as *mut u8;
+            if self.has_discarded && MAPPINGS.contains(&page.addr()) {
+                continue;
+            }
             let source = match entry & WAS_ZERO {
                 0 => original(index).cast_const(),
                 _ => ZEROS.as_ptr(),
@@ -332,7 +358,7 @@ impl Snapshot {
             }
         }
         self.waste += (self.written_count - changed).saturating_sub(2 * changed);
-        if self.waste > WASTE_LIMIT {
+        if self.waste > WASTE_LIMIT || self.has_discarded {
             self.protect_all();
         }
     }
