@@ -2,30 +2,34 @@
 
 use std::ptr::NonNull;
 
-/// Keeps `owner` alive, and in one place, until the guard made from it has been dropped.
-pub struct Lent<T, G> {
-    guard: Option<G>,
+/// A value that gives out a guard. It must do so for any lifetime, so the guard is the only place
+/// where the borrow can be.
+pub trait Lend: 'static {
+    /// What holds the borrow.
+    type Guard<'a>;
+
+    /// Makes the guard.
+    fn lend(&self) -> Self::Guard<'_>;
+}
+
+/// Keeps a value alive, and in one place, until the guard made from it has been dropped.
+pub struct Lent<T: Lend> {
+    /// Its lifetime is not really `'static`, so nothing may be done with it but to drop it.
+    guard: Option<T::Guard<'static>>,
     owner: NonNull<T>,
 }
 
-impl<T: 'static, G> Lent<T, G> {
-    /// `borrow` must put its argument nowhere but in the guard. It is a plain `fn`, such as
-    /// `Handle::enter`, so it has no captures to leave the reference in.
-    pub fn new(owner: T, borrow: fn(&'static T) -> G) -> Self {
+impl<T: Lend> Lent<T> {
+    /// Takes the guard of `owner`.
+    pub fn new(owner: T) -> Self {
         let owner = NonNull::from(Box::leak(Box::new(owner)));
         // SAFETY: the box lives until `drop`, which drops the guard first.
-        let guard = Some(borrow(unsafe { owner.as_ref() }));
+        let guard = Some(unsafe { owner.as_ref() }.lend());
         Self { guard, owner }
     }
 }
 
-impl<T, G: std::fmt::Debug> std::fmt::Debug for Lent<T, G> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.guard.fmt(f)
-    }
-}
-
-impl<T, G> Drop for Lent<T, G> {
+impl<T: Lend> Drop for Lent<T> {
     fn drop(&mut self) {
         self.guard = None;
         // SAFETY: it came from a box, and its one borrower is gone.

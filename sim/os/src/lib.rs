@@ -43,11 +43,13 @@ pub use host::{
     Access, Clock, Death, Host, Operation, Signal, ThreadStart, host, hosted, set_host, unhosted,
     watch_atomics, with_host,
 };
-pub use lend::Lent;
+pub use lend::{Lend, Lent};
+#[cfg(feature = "tokio")]
+pub use platform::TokioContext;
 pub use platform::{
-    Channel, Futex, Gate, Process, SUPPORTED, ThreadLocals, ThreadSlot, catch_crashes, deliver,
-    deprioritise, exit_at_once, fork, has_handler, on_any_processor, on_one_processor, own_pthread,
-    spawn_thread, stack_id, thread_id, trap_raw_system_calls,
+    Channel, Futex, Gate, Process, SUPPORTED, catch_crashes, deliver, deprioritise, exit_at_once,
+    fork, has_handler, on_any_processor, on_one_processor, own_pthread, spawn_thread, stack_id,
+    thread_id, trap_raw_system_calls,
 };
 pub use platform::{
     Client, addresses_repeat, is_rewinding, keep_freed_memory, reply_now, serve, watch_for_spins,

@@ -42,31 +42,25 @@ impl Gate {
     }
 }
 
-pub struct ThreadLocals(pub Vec<u8>);
-
-impl ThreadLocals {
-    pub fn snapshot() -> Self {
-        Self(Vec::new())
-    }
-}
-
+#[cfg(feature = "tokio")]
 #[derive(Clone, Copy)]
-pub struct ThreadSlot<const SIZE: usize>(Infallible);
+pub struct TokioContext(Infallible);
 
-impl<const SIZE: usize> ThreadSlot<SIZE> {
-    pub fn find(_: &[ThreadLocals], _: usize, _: impl Fn(&[[u8; SIZE]]) -> bool) -> Option<Self> {
+#[cfg(feature = "tokio")]
+impl TokioContext {
+    pub fn find() -> Option<Self> {
         None
     }
 
-    pub fn within(self, _: &ThreadLocals) -> [u8; SIZE] {
+    pub fn allow_blocking(&self) {}
+
+    pub fn detach(&self) {}
+
+    pub fn random(&self) -> [u8; 8] {
         match self.0 {}
     }
 
-    pub fn get(self) -> [u8; SIZE] {
-        match self.0 {}
-    }
-
-    pub fn replace(self, _: [u8; SIZE]) -> [u8; SIZE] {
+    pub fn replace_random(&self, _: [u8; 8]) -> [u8; 8] {
         match self.0 {}
     }
 }

@@ -21,7 +21,6 @@ pub(super) struct PollState {
     /// A spawn is on its way to a spare lane, and `may_switch` was this before.
     redirected: Option<bool>,
     has_just_spawned: bool,
-    detached: Option<[u8; 8]>,
     /// In an exhaustive search: the first of this poll's two forks, and what was chosen at each.
     forks: Option<(usize, Draws, [u32; 2], [crate::model::Point; 2])>,
 }
@@ -249,9 +248,7 @@ impl Observer for Member {
     fn after_poll(&self) {
         self.is_tracked.set(false);
         self.list_other_polls();
-        if let (Some(context), Some(scheduler)) = (self.run.context, self.poll.take().detached) {
-            context.attach(scheduler);
-        }
+        self.poll.take();
         self.resume_lanes();
         self.entered.borrow_mut().leave();
         self.announced.set(None);
@@ -347,9 +344,7 @@ impl Observer for Member {
             .context
             .filter(|_| self.is_carrier && self.may_switch.get())
         {
-            self.update_poll(|poll| {
-                poll.detached = poll.detached.or_else(|| Some(context.detach()))
-            });
+            context.detach();
         }
     }
 

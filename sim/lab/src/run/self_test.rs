@@ -13,7 +13,7 @@ use tracing::level_filters::{LevelFilter, STATIC_MAX_LEVEL};
 use super::{Care, Member, Setup, Subject};
 use crate::model::{Decision, Form, Key, Millis, Mishap, Mode, Plan, Point, Site, lock};
 use crate::sched::{Checkpoint, Chooser, Trigger};
-use crate::tokio_rt::{Context, LaneFactory, for_search};
+use crate::tokio_rt::{Context, for_search};
 
 const ADD_THE_FLAG: &str = r#"tokio was built without `--cfg tokio_unstable`, and the lab needs it.
 Add these two lines to .cargo/config.toml at the root of your workspace:
@@ -63,11 +63,7 @@ pub(crate) fn ensure_control(flags_variable: Option<&str>) -> Result<(), String>
 fn self_test() -> Result<(), String> {
     // The first use of each reads the environment, or opens tokio's signal pipe. No run should.
     drop(proptest::test_runner::Config::default());
-    let find = || {
-        let mut factory = LaneFactory::new::<Member>(0, Arc::default());
-        Context::find(&mut [1, 2, 3].map(|seed| factory.build::<Member>(0, seed)))
-    };
-    CONTEXT.get_or_init(|| std::thread::spawn(find).join().ok().flatten());
+    CONTEXT.get_or_init(Context::find);
     let seen = observe_all()?;
     IS_INSTRUMENTED.store(seen[0].saw_atomics, SeqCst);
     lost_power(seen).map_or(Ok(()), |power| {

@@ -2,13 +2,23 @@
 
 use std::fmt::{self, Debug, Write};
 
-use lastorders_os::Lent;
+use lastorders_os::{Lend, Lent};
 use tokio::runtime::{EnterGuard, Handle};
 
 use crate::model::ActorId;
 
+struct Home(Handle);
+
+impl Lend for Home {
+    type Guard<'a> = EnterGuard<'a>;
+
+    fn lend(&self) -> EnterGuard<'_> {
+        self.0.enter()
+    }
+}
+
 struct Guard {
-    _guard: Lent<Handle, EnterGuard<'static>>,
+    _guard: Lent<Home>,
     lane: ActorId,
     is_redirect: bool,
 }
@@ -20,7 +30,7 @@ pub(crate) struct Entered(Vec<Guard>);
 impl Entered {
     fn push(&mut self, lane: ActorId, handle: Handle, is_redirect: bool) {
         self.0.push(Guard {
-            _guard: Lent::new(handle, Handle::enter),
+            _guard: Lent::new(Home(handle)),
             lane,
             is_redirect,
         });

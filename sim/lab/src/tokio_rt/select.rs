@@ -26,15 +26,15 @@ pub(crate) struct Draws(pub(crate) [u8; 8]);
 
 impl Draws {
     pub(crate) fn begin(context: &Context) -> Self {
-        Self(context.random.get())
+        Self(context.random())
     }
 
     /// After the poll: the skips that between them give its draws every other combination of
     /// classes. `None` if it drew too often for that.
     pub(crate) fn other_orders(self, context: &Context) -> Option<Vec<u32>> {
-        let end = context.random.replace(self.0);
-        let draws = (0..=MOST_DRAWS).find(|_| context.random.get() == end || (class(), false).1)?;
-        context.random.replace(self.0);
+        let end = context.replace_random(self.0);
+        let draws = (0..=MOST_DRAWS).find(|_| context.random() == end || (class(), false).1)?;
+        context.replace_random(self.0);
         let mut seen = vec![draws == 0; CLASSES.len().pow(draws as u32)];
         let (mut left, mut skips) = (seen.len() - usize::from(draws == 0), Vec::new());
         let mut window: Vec<_> = (0..draws).map(|_| class()).collect();

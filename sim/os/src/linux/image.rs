@@ -1,4 +1,4 @@
-//! The loaded program: its code addresses, and the thread-locals of its main executable.
+//! The loaded program: its code addresses.
 
 use std::ffi::{c_int, c_void};
 use std::ops::Range;
@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use super::rewind::machine::is_return_from_signal;
 
 /// Calls `visit` with each loaded object, the executable first, until it has an answer.
-fn find_in_objects<R>(
+pub(super) fn find_in_objects<R>(
     mut visit: impl FnMut(&libc::dl_phdr_info, &[libc::Elf64_Phdr]) -> Option<R>,
 ) -> Option<R> {
     type Step<'a> = &'a mut dyn FnMut(&libc::dl_phdr_info, &[libc::Elf64_Phdr]) -> bool;
@@ -58,94 +58,4 @@ pub fn stack_id() -> u32 {
             .wrapping_mul(0x9E37_79B9_7F4A_7C15)
     });
     (id >> 32) as u32
-}
-
-thread_local! {
-    /// Every other thread-local of the executable lies at a fixed distance from this one.
-    static ANCHOR: u8 = const { 0 };
-}
-
-fn anchor() -> usize {
-    ANCHOR.with(|anchor| std::ptr::from_ref(anchor).expose_provenance())
-}
-
-/// The distances from the anchor that the executable's thread-locals span.
-fn span() -> &'static Range<isize> {
-    static SPAN: OnceLock<Range<isize>> = OnceLock::new();
-    SPAN.get_or_init(|| {
-        let own = find_in_objects(|info, headers| {
-            let size = headers
-                .iter()
-                .find(|header| header.p_type == libc::PT_TLS)?
-                .p_memsz;
-            let start = info.dlpi_tls_data.addr().wrapping_sub(anchor()) as isize;
-            Some(start..start.saturating_add(size as isize)).filter(|span| span.contains(&0))
-        });
-        own.unwrap_or(0..0)
-    })
-}
-
-/// A copy of the calling thread's thread-locals at one instant.
-pub struct ThreadLocals(Vec<u8>);
-
-impl ThreadLocals {
-    /// Takes the copy.
-    pub fn snapshot() -> Self {
-        let start = anchor().wrapping_add_signed(span().start);
-        let byte = |index| std::ptr::with_exposed_provenance::<u8>(start + index);
-        // SAFETY: the loader says that this block is the thread's own, and zeroed it at the start.
-        Self(
-            (0..span().len())
-                .map(|index| unsafe { byte(index).read_volatile() })
-                .collect(),
-        )
-    }
-}
-
-/// A few bytes of another crate's thread-local, found by how they change.
-#[derive(Clone, Copy)]
-pub struct ThreadSlot<const SIZE: usize>(usize);
-
-impl<const SIZE: usize> ThreadSlot<SIZE> {
-    /// The one place, at a multiple of `alignment`, whose values in `snapshots` pass `test`.
-    pub fn find(
-        snapshots: &[ThreadLocals],
-        alignment: usize,
-        test: impl Fn(&[[u8; SIZE]]) -> bool,
-    ) -> Option<Self> {
-        let places = (0..span().len().saturating_sub(SIZE - 1))
-            .step_by(alignment)
-            .map(Self);
-        let values = |place: Self| {
-            snapshots
-                .iter()
-                .map(|all| place.within(all))
-                .collect::<Vec<_>>()
-        };
-        let mut matches = places.filter(|&place| test(&values(place)));
-        matches.next().filter(|_| matches.next().is_none())
-    }
-
-    /// Its value in a snapshot.
-    pub fn within(self, snapshot: &ThreadLocals) -> [u8; SIZE] {
-        std::array::from_fn(|index| snapshot.0[self.0 + index])
-    }
-
-    fn pointer(self) -> *mut [u8; SIZE] {
-        std::ptr::with_exposed_provenance_mut(anchor().wrapping_add_signed(span().start) + self.0)
-    }
-
-    /// Its value on the calling thread.
-    pub fn get(self) -> [u8; SIZE] {
-        // SAFETY: `find` kept the place inside the thread's own block.
-        unsafe { self.pointer().read_volatile() }
-    }
-
-    /// Sets it on the calling thread. Pass only a value that its owner has stored there itself.
-    pub fn replace(self, value: [u8; SIZE]) -> [u8; SIZE] {
-        let old = self.get();
-        // SAFETY: as in `get`. The place is a `Cell`, as its owner changes it through `&self`.
-        unsafe { self.pointer().write_volatile(value) };
-        old
-    }
 }

@@ -47,15 +47,20 @@ mod readiness;
 mod rewind;
 mod signals;
 mod sockets;
+#[cfg(feature = "tokio")]
+mod thread_locals;
 mod threads;
 mod time;
+#[cfg(feature = "tokio")]
+mod tokio_context;
+mod vanished;
 
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
 pub use self::affinity::{on_any_processor, on_one_processor};
 pub use self::futex::{Futex, Gate};
-pub use self::image::{ThreadLocals, ThreadSlot, stack_id};
+pub use self::image::stack_id;
 pub use self::process::{Channel, Process, exit_at_once, fork};
 pub use self::raw::trap_raw_system_calls;
 pub use self::rewind::{
@@ -64,6 +69,8 @@ pub use self::rewind::{
 };
 pub use self::signals::{catch_crashes, deliver, has_handler};
 pub use self::threads::{deprioritise, own_pthread, spawn_thread, thread_id};
+#[cfg(feature = "tokio")]
+pub use self::tokio_context::TokioContext;
 use crate::call::{Call, Errno, Fd, Reply};
 use crate::host::{set_hosted, with_host};
 

@@ -105,6 +105,9 @@ pub(super) fn die_with(parent: pid_t) {
 }
 
 /// Runs `child` in a copy of this process that has only the calling thread, and then ends it.
+///
+/// To the child, the other threads are suspended for ever: their memory stays as it was, a lock
+/// that one held is never released, and a join of one fails.
 pub fn fork(child: impl FnOnce()) -> io::Result<Process> {
     let parent = std::process::id() as pid_t;
     // SAFETY: the child never returns into its caller's frames. A lock that another thread held
@@ -112,6 +115,8 @@ pub fn fork(child: impl FnOnce()) -> io::Result<Process> {
     match unsafe { libc::fork() } {
         -1 => Err(io::Error::last_os_error()),
         0 => {
+            // SAFETY: this is a new child.
+            unsafe { super::vanished::begin_child() };
             die_with(parent);
             exit_at_once(catch_unwind(AssertUnwindSafe(child)).is_err().into())
         }

@@ -10,7 +10,7 @@ use std::{mem, ptr};
 use libc::{SIG_DFL, SIG_IGN, pid_t, sighandler_t, siginfo_t};
 
 use super::exit_at_once;
-use super::rewind::machine::{is_below_a_stack, is_in_a_run, is_rewinding, pristine_action};
+use super::rewind::machine::{is_in_a_run, is_on_a_runs_stack, is_rewinding, pristine_action};
 use crate::host::{Death, Signal, unhosted, with_host};
 
 /// These come from the code's own instructions, so their handlers must be real.
@@ -147,7 +147,7 @@ pub fn catch_crashes() {
         // SAFETY: the kernel passes a description of the fault.
         let address = unsafe { (*info).si_addr().addr() };
         let depth = STACK_START.get().wrapping_sub(address);
-        let is_overflow = depth < LARGEST_STACK || is_below_a_stack(address);
+        let is_overflow = depth < LARGEST_STACK || is_on_a_runs_stack(address);
         let death = match signal == libc::SIGSEGV && is_overflow {
             true => Death::StackOverflow,
             false => Death::Signal(signal),

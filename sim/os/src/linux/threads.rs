@@ -9,6 +9,7 @@ use libc::{pthread_attr_t, pthread_key_t, pthread_t};
 use super::raw::real_syscall;
 use super::rewind::machine::{create_thread, join_fiber};
 use super::signals::lend_signal_stack;
+use super::vanished;
 use crate::host::{ThreadStart, set_host, set_hosted, unhosted, with_host};
 
 /// Twice what std gives a thread, since the lab's own frames are on it too.
@@ -68,8 +69,9 @@ overrides! {
 
     fn pthread_create(id: *mut pthread_t, attributes: *const pthread_attr_t, main: Main, argument: *mut c_void) -> c_int {
         let create = |main, argument| {
-            create_thread(id, attributes, main, argument)
-                .unwrap_or_else(|| real(id, attributes, main, argument))
+            create_thread(id, attributes, main, argument).unwrap_or_else(|| {
+                vanished::create_thread(id, attributes, |with| real(id, with, main, argument))
+            })
         };
         let hosted = with_host(|host| {
             let start = host.starting_thread();
@@ -87,6 +89,7 @@ overrides! {
     fn pthread_join(thread: pthread_t, result: *mut *mut c_void) -> c_int {
         with_host(|host| host.join(thread as usize));
         join_fiber(thread, result)
+            .or_else(|| Some(vanished::join_thread(thread, || real(thread, result))))
     }
 }
 

@@ -9,6 +9,7 @@
 #![allow(unsafe_code, reason = "the tests call libc as a C library would")]
 
 mod fallback;
+mod fork;
 mod memory;
 mod protocol;
 mod spins;

@@ -13,6 +13,8 @@ use lastorders_os::{
 
 pub(crate) const METHODS: [Method; 2] = [Method::Rewind, Method::Fork];
 
+pub(crate) const FORK_TRIES: u32 = 100;
+
 pub(crate) struct Server {
     pub(crate) client: Client,
     pub(crate) process: Process,
@@ -20,7 +22,7 @@ pub(crate) struct Server {
 
 impl Server {
     pub(crate) fn start(method: Method, run: impl Fn(&str) -> String) -> Self {
-        loop {
+        for _ in 0..FORK_TRIES {
             let (near, far) = Channel::pair().unwrap();
             let process = os::fork(|| {
                 Channel::close_all_but(std::slice::from_ref(&far));
@@ -40,6 +42,7 @@ impl Server {
                 return Self { client, process };
             }
         }
+        panic!("no child could start a thread")
     }
 
     pub(crate) fn answers(&mut self, requests: &[&str]) -> Vec<Answer> {

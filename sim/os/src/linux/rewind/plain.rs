@@ -68,6 +68,10 @@ pub(crate) unsafe fn join_fiber(_: pthread_t, _: *mut *mut c_void) -> Option<c_i
     None
 }
 
+pub(crate) unsafe fn describe_thread(_: usize, _: *mut pthread_attr_t) -> Option<c_int> {
+    None
+}
+
 pub(crate) fn pristine_action(_: c_int) -> Option<libc::sigaction> {
     None
 }
@@ -76,7 +80,7 @@ pub(crate) fn is_in_a_run() -> bool {
     false
 }
 
-pub(crate) fn is_below_a_stack(_: usize) -> bool {
+pub(crate) fn is_on_a_runs_stack(_: usize) -> bool {
     false
 }
 

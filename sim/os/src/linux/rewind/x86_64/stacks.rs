@@ -28,8 +28,8 @@ pub(super) fn slot_of(address: usize) -> Option<usize> {
         .then(|| (address - STACKS.start) / SLOT_BYTES)
 }
 
-/// Whether a fault at `address` is the overflow of a stack.
-pub(crate) fn is_below_a_stack(address: usize) -> bool {
+/// Whether `address` is in the stack of one of this run's threads, or in the guard below one.
+pub(crate) fn is_on_a_runs_stack(address: usize) -> bool {
     is_in_a_run() && slot_of(address).is_some()
 }
 

@@ -5,8 +5,10 @@
 //! with each pointer into the image moved to match.
 
 use std::arch::naked_asm;
-use std::ffi::c_void;
+use std::ffi::{c_int, c_void};
 use std::{mem, ptr};
+
+use libc::{pthread_attr_t, pthread_t};
 
 use super::kernel;
 use super::layout::{DONOR_STACK, THREAD_BLOCK};
@@ -82,8 +84,13 @@ pub(super) fn make_template() -> bool {
         let (mut attributes, mut id) = (mem::zeroed(), 0);
         libc::pthread_attr_init(&mut attributes);
         libc::pthread_attr_setstack(&mut attributes, DONOR_STACK.start as _, DONOR_STACK.len());
-        libc::pthread_create(&mut id, &attributes, donor, ptr::null_mut()) == 0
-            && libc::pthread_join(id, ptr::null_mut()) == 0
+        // The overrides would allocate, which a fork's first thread has not.
+        let create = real!(
+            pthread_create as fn(*mut pthread_t, *const pthread_attr_t, usize, usize) -> c_int
+        );
+        let join = real!(pthread_join as fn(pthread_t, usize) -> c_int);
+        create(&mut id, &attributes, donor as *const () as usize, 0) == 0
+            && join(id, 0) == 0
             && (*TEMPLATE).is_sound
     }
 }

@@ -15,6 +15,7 @@ use super::{context, is_in_a_run, is_rewinding, only_in_a_fork, spins, stacks, t
 use crate::host::unhosted;
 use crate::platform::signals::lend_signal_stack;
 use crate::platform::threads::{DESTRUCTOR_ROUNDS, Main};
+use crate::platform::vanished::{pthread_attr_getdetachstate, wanted_stack};
 use crate::platform::{exit_at_once, own_pthread};
 
 const FIRST_STACK_BYTES: usize = 8 << 20;
@@ -24,10 +25,6 @@ const MAX_KEYS: usize = 1024;
 const FIRST_ID: i32 = 1 << 22;
 
 type Destructor = Option<unsafe extern "C-unwind" fn(*mut c_void)>;
-
-unsafe extern "C" {
-    fn pthread_attr_getdetachstate(attributes: *const pthread_attr_t, state: *mut c_int) -> c_int;
-}
 
 /// Lies just above its thread's stack.
 pub(super) struct Thread {
@@ -189,12 +186,9 @@ pub(crate) unsafe fn create_thread(
         let mut own = mem::zeroed();
         libc::pthread_attr_init(&mut own);
         let asked = attributes.as_ref().unwrap_or(&own);
-        let (mut start, mut size, mut detach_state) = (ptr::null_mut(), 0, 0);
-        libc::pthread_attr_getstack(asked, &mut start, &mut size);
-        if start.addr().wrapping_add(size) != 0 {
-            return only_in_a_fork("a thread brings its own stack");
-        }
-        libc::pthread_attr_getstacksize(asked, &mut size);
+        let size =
+            wanted_stack(asked).or_else(|| only_in_a_fork("a thread brings its own stack"))?;
+        let mut detach_state = 0;
         pthread_attr_getdetachstate(asked, &mut detach_state);
         let slot = stacks::take(size)?;
         let thread = new_record(slot, Some(main), argument);
@@ -255,7 +249,7 @@ pub(crate) unsafe fn join_fiber(id: pthread_t, result: *mut *mut c_void) -> Opti
 }
 
 /// `attributes` must be writable. glibc's own would allocate, and know nothing of the guard.
-unsafe fn describe(id: usize, attributes: *mut pthread_attr_t) -> Option<c_int> {
+pub(crate) unsafe fn describe_thread(id: usize, attributes: *mut pthread_attr_t) -> Option<c_int> {
     if !is_in_a_run() {
         return None;
     }
@@ -278,14 +272,6 @@ overrides! {
             unhosted(|| KEY_COUNT.fetch_max(*key as usize + 1, Release));
         }
         Some(error)
-    }
-
-    fn pthread_getattr_np(id: pthread_t, attributes: *mut pthread_attr_t) -> c_int {
-        describe(id as usize, attributes)
-    }
-
-    fn pthread_detach(_id: pthread_t) -> c_int {
-        is_rewinding().then_some(0)
     }
 
     fn pthread_exit(_result: *mut c_void) -> () {
