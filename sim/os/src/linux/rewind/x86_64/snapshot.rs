@@ -42,6 +42,8 @@ pub(super) struct Snapshot {
     region_count: usize,
     written_count: usize,
     waste: usize,
+    /// Pages that this run has zeroed. They look unchanged, but the next run will want them too.
+    zeroed_count: usize,
     /// The run goes through more mappings than are worth keeping for the next.
     has_discarded: bool,
     /// The pages given at the last fault.
@@ -312,9 +314,12 @@ impl Snapshot {
         match self.region_of(pages.start) {
             // Pages that stay in memory need no fault when they are next used.
             Some(region) if is_the_runs && !is_restricted => {
-                for page in pages.step_by(PAGE).filter(|&at| self.is_saved(region, at)) {
-                    // SAFETY: a page that has been saved is writable.
-                    unsafe { (page as *mut u8).write_bytes(0, PAGE) };
+                for page in pages.step_by(PAGE) {
+                    if self.is_saved(region, page) {
+                        // SAFETY: a page that has been saved is writable.
+                        unsafe { (page as *mut u8).write_bytes(0, PAGE) };
+                        self.zeroed_count += 1;
+                    }
                 }
             }
             _ => {
@@ -339,7 +344,7 @@ impl Snapshot {
         while let Some(span) = { self.restricted.iter().next() } {
             self.lift(span);
         }
-        let mut changed = 0;
+        let mut used = std::mem::take(&mut self.zeroed_count);
         for (index, entry) in self.written[..self.written_count].iter().enumerate() {
             let page = (entry & !WAS_ZERO) as *mut u8;
             if self.has_discarded && MAPPINGS.contains(&page.addr()) {
@@ -353,11 +358,11 @@ impl Snapshot {
             unsafe {
                 if contents(page) != contents(source) {
                     page.copy_from_nonoverlapping(source, PAGE);
-                    changed += 1;
+                    used += 1;
                 }
             }
         }
-        self.waste += (self.written_count - changed).saturating_sub(2 * changed);
+        self.waste += self.written_count.saturating_sub(3 * used);
         if self.waste > WASTE_LIMIT || self.has_discarded {
             self.protect_all();
         }
