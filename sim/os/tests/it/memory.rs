@@ -96,6 +96,18 @@ fn freed_memory_is_reused_unless_this_run_keeps_it() {
 }
 
 #[test]
+fn what_one_run_leaves_in_its_blocks_does_not_reach_the_next() {
+    let run = || {
+        let blocks = (1..300).flat_map(|size| [vec![0xFF_u8; size], vec![0xFF; size]]);
+        let blocks = black_box(Vec::from_iter(blocks)).leak();
+        let bytes = blocks.iter().flatten();
+        bytes.filter(|&&byte| byte == 0xFF).count().to_string()
+    };
+    assert_eq!(same_every_way(run), "89700");
+    assert_eq!(same_every_way(|| in_rotation(run)), "89700");
+}
+
+#[test]
 fn zeroed_aligned_and_resized_blocks_keep_their_contracts() {
     #[repr(align(8192))]
     struct Aligned(#[allow(dead_code, reason = "it gives the type a size")] u8);

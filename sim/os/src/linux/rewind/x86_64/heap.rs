@@ -72,7 +72,15 @@ impl Heap {
     }
 }
 
-static mut HEAPS: [Heap; 2] = [Heap::new(UNHOSTED_HEAP), Heap::new(HOSTED_HEAP)];
+const EMPTY: [Heap; 2] = [Heap::new(UNHOSTED_HEAP), Heap::new(HOSTED_HEAP)];
+/// Every run must find them empty: what their blocks hold, links included, is never rewound.
+static mut HEAPS: [Heap; 2] = EMPTY;
+
+/// No block may be in use, and no other thread be in a run.
+pub(super) unsafe fn empty() {
+    // SAFETY: the caller vouches for it.
+    unsafe { HEAPS = EMPTY };
+}
 
 #[inline]
 fn with_heap<R>(is_hosted: bool, work: impl FnOnce(&mut Heap) -> R) -> R {

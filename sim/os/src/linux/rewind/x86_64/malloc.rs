@@ -68,6 +68,7 @@ pub(super) unsafe fn serves_rust() -> bool {
         let is_served = heap::holds(ptr::from_ref(&*probe).addr());
         drop(std::hint::black_box(probe));
         (&raw mut MODE).write_volatile(Mode::Outside);
+        heap::empty();
         is_served
     }
 }
