@@ -3,7 +3,6 @@
 //! tokio promises little of this, so `self_test` proves each by its effect, once in each process.
 
 mod budget;
-mod context;
 mod entered;
 #[cfg_attr(not(tokio_unstable), path = "no_event_loops.rs")]
 mod event_loops;

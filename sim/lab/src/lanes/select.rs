@@ -1,8 +1,7 @@
 //! The branch that a `select!` starts from, which follows from its thread's next random number.
 
+use lastorders_os::TokioContext;
 use tokio::macros::support::thread_rng_n;
-
-use super::context::Context;
 
 /// In sixtieths. One number from each range gives every start to a `select!` of up to six branches.
 const CLASSES: [std::ops::Range<u32>; 6] = [0..10, 15..20, 24..30, 30..36, 40..45, 50..60];
@@ -25,16 +24,16 @@ fn class() -> Option<usize> {
 pub(crate) struct Draws([u8; 8]);
 
 impl Draws {
-    pub(crate) fn begin(context: &Context) -> Self {
-        Self(context.random.get())
+    pub(crate) fn begin(context: &TokioContext) -> Self {
+        Self(context.random())
     }
 
     /// After the poll: the skips that between them give its draws every other combination of
     /// classes. `None` if it drew too often for that.
-    pub(crate) fn other_orders(self, context: &Context) -> Option<Vec<u32>> {
-        let end = context.random.replace(self.0);
-        let draws = (0..=MOST_DRAWS).find(|_| context.random.get() == end || (class(), false).1)?;
-        context.random.replace(self.0);
+    pub(crate) fn other_orders(self, context: &TokioContext) -> Option<Vec<u32>> {
+        let end = context.replace_random(self.0);
+        let draws = (0..=MOST_DRAWS).find(|_| context.random() == end || (class(), false).1)?;
+        context.replace_random(self.0);
         let mut seen = vec![draws == 0; CLASSES.len().pow(draws as u32)];
         let (mut left, mut skips) = (seen.len() - usize::from(draws == 0), Vec::new());
         let mut window: Vec<_> = (0..draws).map(|_| class()).collect();
