@@ -11,6 +11,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use crate::host::{Death, Signal};
+use crate::serving::{Answer, Method};
 
 pub const SUPPORTED: bool = false;
 
@@ -41,31 +42,25 @@ impl Gate {
     }
 }
 
-pub struct ThreadLocals(pub Vec<u8>);
-
-impl ThreadLocals {
-    pub fn snapshot() -> Self {
-        Self(Vec::new())
-    }
-}
-
+#[cfg(feature = "tokio")]
 #[derive(Clone, Copy)]
-pub struct ThreadSlot<const SIZE: usize>(Infallible);
+pub struct TokioContext(Infallible);
 
-impl<const SIZE: usize> ThreadSlot<SIZE> {
-    pub fn find(_: &[ThreadLocals], _: usize, _: impl Fn(&[[u8; SIZE]]) -> bool) -> Option<Self> {
+#[cfg(feature = "tokio")]
+impl TokioContext {
+    pub fn find() -> Option<Self> {
         None
     }
 
-    pub fn within(self, _: &ThreadLocals) -> [u8; SIZE] {
+    pub fn allow_blocking(&self) {}
+
+    pub fn detach(&self) {}
+
+    pub fn random(&self) -> [u8; 8] {
         match self.0 {}
     }
 
-    pub fn get(self) -> [u8; SIZE] {
-        match self.0 {}
-    }
-
-    pub fn replace(self, _: [u8; SIZE]) -> [u8; SIZE] {
+    pub fn replace_random(&self, _: [u8; 8]) -> [u8; 8] {
         match self.0 {}
     }
 }
@@ -125,6 +120,50 @@ impl Process {
 pub fn fork(_: impl FnOnce()) -> io::Result<Process> {
     Err(Unsupported.into())
 }
+
+pub struct Client(Infallible);
+
+impl Client {
+    pub fn new(channel: Channel) -> Self {
+        Self(channel.0)
+    }
+
+    pub fn set_time_limit(&mut self, _: Duration) {}
+
+    pub fn send(&mut self, _: &[Vec<u8>]) -> io::Result<()> {
+        match self.0 {}
+    }
+
+    pub fn receive(&mut self) -> io::Result<Answer> {
+        match self.0 {}
+    }
+
+    pub fn hang_up(&self) {}
+}
+
+pub fn serve(channel: Channel, _: Method, _: &dyn Fn(&[u8]) -> Vec<u8>) -> ! {
+    match channel.0 {}
+}
+
+pub fn reply_now(_: &[u8]) -> ! {
+    panic!("only a run that is being served can reply")
+}
+
+pub fn is_rewinding() -> bool {
+    false
+}
+
+pub fn why_forked() -> Option<String> {
+    None
+}
+
+pub fn addresses_repeat() -> bool {
+    false
+}
+
+pub fn watch_for_spins() {}
+
+pub fn keep_freed_memory(_: bool) {}
 
 pub fn spawn_thread(_: impl FnOnce() + Send + 'static) -> io::Result<()> {
     Err(Unsupported.into())

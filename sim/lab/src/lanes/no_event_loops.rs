@@ -9,10 +9,6 @@ impl EventLoop {
     pub(super) fn handle(&self) -> &Handle {
         match *self {}
     }
-
-    pub(super) fn tick_with<R>(&mut self, _: usize, _: impl FnOnce() -> R) -> (usize, R) {
-        match *self {}
-    }
 }
 
 pub(super) fn seed_runtime(_: &mut Builder, _: u64) {}

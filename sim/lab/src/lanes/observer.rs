@@ -45,8 +45,6 @@ pub(super) struct Local {
     /// A spawn is on its way to a spare lane, and the thread could lose its turn before that.
     redirected: Cell<Option<bool>>,
     has_just_spawned: Cell<bool>,
-    /// The scheduler that a `block_on` in this poll has hidden.
-    detached: Cell<Option<[u8; 8]>>,
     draws: Cell<Option<Draws>>,
 }
 
@@ -190,9 +188,6 @@ impl<'a> Observer<'a> {
         });
         self.local.redirected.set(None);
         self.local.has_just_spawned.set(false);
-        if let Some((context, scheduler)) = context().zip(self.local.detached.take()) {
-            context.attach(scheduler);
-        }
         self.local.entered.borrow_mut().leave();
     }
 
@@ -211,10 +206,8 @@ impl<'a> Observer<'a> {
     /// `block_on` has been called.
     pub(super) fn blocking_on(self) {
         let is_in_a_poll = self.thread.is_carrier() && self.thread.may_switch();
-        if let Some(context) = context().filter(|_| is_in_a_poll)
-            && self.local.detached.get().is_none()
-        {
-            self.local.detached.set(Some(context.detach()));
+        if let Some(context) = context().filter(|_| is_in_a_poll) {
+            context.detach();
         }
     }
 

@@ -6,13 +6,12 @@ use std::time::{Duration, Instant};
 
 use lastorders_engine::{Census, Sight, census, lock, overriding_rustflags};
 use lastorders_format::plan::{Choice, Decision, Key, Plan, Point};
+use lastorders_os::TokioContext;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Handle;
 use tracing::level_filters::{LevelFilter, STATIC_MAX_LEVEL};
 
-use super::context::Context;
-use super::event_loops::LaneFactory;
 use super::{Subject, Tokio};
 
 const ADD_THE_FLAG: &str = r#"tokio was built without `--cfg tokio_unstable`, and the lab needs it.
@@ -32,9 +31,9 @@ const FILTERED: &str = "the self-test failed: tokio's task spans are compiled ou
     cannot steer tasks. Something enables a `max_level_*` or `release_max_level_*` feature of \
     `tracing`; `cargo tree -e features -i tracing` shows what. Turn it off for lab tests.";
 
-static CONTEXT: OnceLock<Option<Context>> = OnceLock::new();
+static CONTEXT: OnceLock<Option<TokioContext>> = OnceLock::new();
 
-pub(super) fn context() -> Option<Context> {
+pub(super) fn context() -> Option<TokioContext> {
     CONTEXT.get().copied().flatten()
 }
 
@@ -57,11 +56,7 @@ pub(crate) fn ensure_control() -> Result<Sight, String> {
 fn self_test() -> Result<Sight, String> {
     // The first use of each reads the environment, or opens tokio's signal pipe. No run should.
     drop(proptest::test_runner::Config::default());
-    let find = || {
-        let mut factory = LaneFactory::new(0);
-        Context::find(&mut [1, 2, 3].map(|seed| factory.build(0, seed, || {})))
-    };
-    CONTEXT.get_or_init(|| std::thread::spawn(find).join().ok().flatten());
+    CONTEXT.get_or_init(TokioContext::find);
     let seen = observe_all()?;
     let atomics = seen[0].census.atomics > 0;
     lost_power(seen).map_or(Ok(Sight { atomics }), |power| {

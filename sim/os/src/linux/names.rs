@@ -7,6 +7,7 @@ use std::{mem, ptr};
 use libc::{addrinfo, mode_t};
 
 use super::ask;
+use super::preloaded::{Use, tell};
 use crate::call::{Call, Reply};
 use crate::host::with_host;
 
@@ -49,6 +50,9 @@ overrides! {
     }
 
     fn unlink(path: *const c_char) -> c_int {
+        if !path.is_null() {
+            tell(Use::WritePath(CStr::from_ptr(path).to_bytes()));
+        }
         find_socket(path, true)
     }
 

@@ -271,10 +271,6 @@ mod overridden {
             told(path, Use::WritePath)
         }
 
-        fn unlink(path: Text) -> c_int {
-            told(path, Use::WritePath)
-        }
-
         fn rename(from: Text, to: Text) -> c_int {
             told::<()>(from, Use::WritePath);
             told(to, Use::WritePath)
