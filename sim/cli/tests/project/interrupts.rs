@@ -81,7 +81,7 @@ fn a_second_ctrl_c_ends_a_search_that_cannot_stop() {
 }
 
 #[test]
-#[ignore = "builds the lab"]
+#[ignore = "builds tokio"]
 fn ctrl_c_ends_a_hunt_with_its_findings_and_no_file_changed() {
     let project = Scratch::flakes();
     let before = project.files();

@@ -1,10 +1,11 @@
 //! `lastorders hunt`, `test` and `replay`, driven from scratch cargo projects.
 //!
-//! Those that build the lab are ignored, since its cold build is slow. `.ci/trials/cli.sh` runs them.
+//! Those that build the lab or tokio are ignored, since a cold build of those is slow. `.ci/trials/cli.sh` runs them.
 #![cfg(target_os = "linux")]
 
 mod cargo_settings;
 mod hunt;
+mod hunt_plain;
 mod interrupts;
 mod outputs;
 mod parallel;

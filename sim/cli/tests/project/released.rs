@@ -7,6 +7,7 @@ use serde_json::Value;
 use crate::scratch::{Scratch, run};
 
 const TEST: &str = include_str!("v1/test.json");
+const HUNT: &str = include_str!("v1/hunt.json");
 const REPLAY: &str = include_str!("v1/replay.json");
 
 /// Reports as that release's lab did.
@@ -81,5 +82,30 @@ fn todays_lab_gives_every_released_field() {
         let new = run(Scratch::new().command(&line).env("CI", "1")).json();
         let lost = &fields(&old, "") - &fields(&new, "");
         assert!(lost.is_empty(), "`{line}` lacks {lost:?}");
+    }
+}
+
+#[test]
+#[ignore = "builds tokio"]
+fn todays_hunt_gives_every_released_field_and_finds_a_released_tokens_failure() {
+    let (project, old) = (
+        Scratch::flakes(),
+        serde_json::from_str::<Value>(HUNT).unwrap(),
+    );
+    let build = "--workspace --test planted";
+    let line = format!("hunt {build} --runs 100 --seed 1 --json -- select_branch probe_timer");
+    let lost = &fields(&old, "") - &fields(&project.run(&line).json(), "");
+    assert!(lost.is_empty(), "`{line}` lacks {lost:?}");
+
+    let tests = old["tests"].as_array().unwrap().iter();
+    let flaky = Vec::from_iter(tests.filter(|test| test["result"] == "flaky"));
+    assert_eq!(flaky.len(), 2);
+    for test in flaky {
+        let token = test["token"].as_str().unwrap();
+        let replayed = project
+            .run(&format!("replay {token} {build} --json"))
+            .exits(1);
+        let again = &replayed.json()["searches"][0]["findings"][0];
+        assert_eq!(again["site"], test["findings"][0]["site"]);
     }
 }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
+use lastorders_format::hash::hash;
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -82,17 +83,22 @@ impl Scratch {
         project
     }
 
-    /// A copy of `flakes/`, which has tokio tests and no lockfile.
+    /// A copy of `flakes/`, which has tokio tests.
     pub(crate) fn flakes() -> Self {
         let scratch = Self {
             folder: TempDir::with_prefix("some flakes ").unwrap(),
             target: target(),
         };
         let original = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/project/flakes");
+        // Cargo would take copies of one version for each other, in their shared folder.
+        let own = hash(std::thread::current().name().unwrap().as_bytes()) as u32;
+        let version = format!("\nversion = '0.0.{own}'\nedition = ");
         for (path, text) in files_in(&original) {
             let name = path.strip_prefix(&original).unwrap();
+            let text = text.replacen("\nedition = ", &version, 1);
             scratch.write(name.to_str().unwrap(), &text);
         }
+        run(scratch.program("cargo").arg("generate-lockfile")).exits(0);
         scratch
     }
 
@@ -123,6 +129,7 @@ impl Scratch {
                 "GITHUB_",
                 "CARGO_TERM_",
                 "RUST_TEST_",
+                "RUSTC_WRAPPER",
             ];
             if name == "CI" || steers.iter().any(|s| name.to_string_lossy().contains(s)) {
                 command.env_remove(name);

@@ -84,6 +84,21 @@ hook 128_compare_exchange_val
     pop rbx
     ret
 
+# `atomic-expand` calls this for that operation, in a function that may not assume the instruction.
+.weak __atomic_compare_exchange_16
+.type __atomic_compare_exchange_16, @function
+__atomic_compare_exchange_16:
+    push rbx
+    mov rbx, rdx
+    mov rax, [rsi]
+    mov rdx, [rsi + 8]
+    lock cmpxchg16b [rdi]
+    mov [rsi], rax
+    mov [rsi + 8], rdx
+    sete al
+    pop rbx
+    ret
+
 hook _thread_fence
     mfence
     ret

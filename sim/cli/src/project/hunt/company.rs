@@ -38,7 +38,8 @@ pub(super) fn add(finding: &mut Finding, others: &[&Test], threads: usize, share
     }
     let mut facts = format!("\n\n  with     {}\n", printable(&names.join(", ")));
     for line in shared {
-        facts += &format!("  shares   {}\n", printable(line));
+        let line = printable(line).replace(", and ", ",\n           and ");
+        facts += &format!("  shares   {}\n", line.replacen(": ", ":\n           ", 1));
     }
     // The heading ends at the first empty line.
     finding.text = finding.text.replacen("\n\n", &facts, 1);

@@ -107,6 +107,28 @@ mod imported {
     }
 }
 
+#[tokio::test]
+async fn no_span_of_tokios_is_current() {
+    #![allow(unused_variables)]
+    let subscriber = tracing_subscriber::fmt().with_max_level(tracing::Level::TRACE);
+    let _default = tracing::subscriber::set_default(subscriber.finish());
+    let task = tokio::spawn(async { tracing::Span::current().is_none() });
+    assert!(task.await.unwrap());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn default_workers() {
+    let workers = tokio::runtime::Handle::current().metrics().num_workers();
+    assert_eq!(workers, std::thread::available_parallelism().unwrap().get());
+}
+
+#[test]
+fn runtime_built_by_hand() {
+    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    let task = runtime.spawn(async { 1 });
+    assert_eq!(runtime.block_on(task).unwrap(), 1);
+}
+
 #[test]
 fn not_async() {
     assert!(tokio::runtime::Handle::try_current().is_err());

@@ -33,6 +33,13 @@ async fn leaves_a_helper() {
 }
 
 #[tokio::test]
+async fn aborts_its_helper() {
+    let helper = tokio::spawn(std::future::pending::<()>());
+    tokio::task::yield_now().await;
+    helper.abort();
+}
+
+#[tokio::test]
 async fn generous_timeout() {
     let two_steps = async {
         sleep(Duration::from_millis(1)).await;

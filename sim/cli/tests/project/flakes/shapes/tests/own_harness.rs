@@ -1,3 +1,0 @@
-fn main() {
-    panic!("a hunt must leave this alone");
-}
