@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# `lastorders hunt` on every published suite of docs/hunt.md. An argument such as --time=10m searches deeper.
+# `lastorders hunt` on every published suite of docs/hunt.md. The first argument is the budget, such as
+# --time=1h, and any others choose suites.
 set -euo pipefail
 source "$(dirname "$0")/../trials/hunt/common.sh"
-python3 .ci/trials/hunt/suites.py "$lastorders" "$work/suites" "${1:---runs=20}"
+python3 .ci/trials/hunt/suites.py "$lastorders" "$work/suites" "${1:---runs=20 --time=40m}" "${@:2}"

@@ -2,7 +2,7 @@
 
 usage: suites.py LASTORDERS FOLDER BUDGET [SUITE]...
 
-BUDGET is an option of hunt, such as --runs=20 or --time=5m.
+BUDGET is options of hunt in one word, such as --runs=20 or "--runs=20 --time=5m".
 
 The suites become one workspace in FOLDER, so that their dependencies are built once. Their sources
 are not edited. Their manifests lose only the dependencies of examples and benchmarks.
@@ -45,9 +45,16 @@ SUITES = {
     "deadpool": Suite("0.13.1", 25, ["rt_tokio_1"], ["criterion", "config", "async-std", "smol-macros"]),
     "bb8": Suite("0.9.1", 26),
     "tower": Suite("0.5.3", 55, ["full"]),
+    "actix-server": Suite("2.10.1", 21),
+    "crossbeam-channel": Suite("0.5.17", 350, unused=["signal-hook"]),
+    "rayon-core": Suite("1.13.0", 90),
+    "flume": Suite("0.12.0", 200, unused=["criterion"]),
+    "async-channel": Suite("2.5.0", 40),
 }
 # These would look up a public name, or use an interface other than loopback.
 NOT_ON_LOOPBACK = ["locally_resolved", "connect::http::tests"]
+# smol's reactor makes these, and the lab refuses them.
+RAW_CALL = "the raw system call"
 # mini-redis relies on current_thread's order in these.
 NEED_ANY_ORDER = ["key_value_timeout", "pub_sub"]
 
@@ -90,8 +97,9 @@ def faults_of(tests: list[Json], names: list[str]) -> list[str]:
         print(f"| {title} | {counts.total()} | {' | '.join(str(counts[result]) for result in RESULTS)} |")
         if name in SUITES and counts.total() < SUITES[name].tests:
             faults.append(f"{name}: only {counts.total()} tests ran")
-    if sum(test["result"] == "skipped" for test in tests) > len(tests) / 10:
-        faults.append("over a tenth of the tests were skipped")
+        judgeable = [test for test in tests if test["package"] == name and RAW_CALL not in (test["reason"] or "")]
+        if sum(test["result"] == "skipped" for test in judgeable) > len(judgeable) / 10:
+            faults.append(f"{name}: over a tenth of the tests were skipped")
     for test in tests:
         title = f"{test['package']} {test['binary']} {test['name']}"
         if test["result"] in ("broken", "flaky") and title not in explained():
@@ -101,7 +109,7 @@ def faults_of(tests: list[Json], names: list[str]) -> list[str]:
 
 def faults_in_any_order(program: str, folder: Path, build: list[str]) -> list[str]:
     binaries = ["--test=server"]
-    hunt = lastorders(program, folder, ["hunt", "--any-order", "--seed=1", "--runs=300", *build, *binaries])
+    hunt = lastorders(program, folder, ["hunt", "--any-order", "--alone", "--seed=1", "--runs=300", *build, *binaries])
     tests = {test["name"]: test for test in hunt["tests"] if test["package"] == "mini-redis"}
     faults = []
     for name in NEED_ANY_ORDER:
@@ -118,11 +126,15 @@ def faults_in_any_order(program: str, folder: Path, build: list[str]) -> list[st
 def main(program: str, folder: Path, budget: str, names: list[str]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     members = [unpack(name, folder) for name in names]
-    (folder / "Cargo.toml").write_text(f'[workspace]\nresolver = "2"\nmembers = {json.dumps(members)}\n')
+    manifest = f'[workspace]\nresolver = "2"\nmembers = {json.dumps(members)}\n'
+    if "rayon-core" in names:
+        # A workspace may have only one, and tokio-rayon depends on it too.
+        manifest += f'[patch.crates-io]\nrayon-core.path = "{unpack("rayon-core", folder)}"\n'
+    (folder / "Cargo.toml").write_text(manifest)
     features = [f"--features={name}/{feature}" for name in names for feature in SUITES[name].features]
     build = ["--workspace", *features]
     skips = [f"--skip={name}" for name in NOT_ON_LOOPBACK]
-    hunt = lastorders(program, folder, ["hunt", "--seed=1", budget, *build, "--", *skips])
+    hunt = lastorders(program, folder, ["hunt", "--seed=1", *budget.split(), *build, "--", *skips])
     (folder / "hunt.json").write_text(json.dumps(hunt))
     faults = faults_of(hunt["tests"], names)
     if "mini-redis" in names:

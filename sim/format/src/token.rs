@@ -17,8 +17,8 @@ pub const VERSION: u8 = 3;
 const LAND_BEFORE: u64 = 16;
 const LAND_IDLE: u64 = 17;
 const SHRUNK_INPUT: u64 = 18;
-const COMPANION: u64 = 19;
-const TEST_THREADS: u64 = 20;
+const COMPANION: u64 = 32;
+const TEST_THREADS: u64 = 33;
 const DAMAGED: &str = "it is cut short or mistyped";
 
 /// One run of one scenario. It prints and parses as the text that reports show.

@@ -180,3 +180,17 @@ fn failures_are_explained() {
         assert_says(run(), "saved case");
     }
 }
+
+#[lastorders::test(runs = 5, flavor = "multi_thread", name = "rt")]
+async fn its_function_and_runtime_are_as_tokio_makes_them() {
+    #![allow(unused_variables)]
+    fn inner() {}
+    let unused = ();
+    // Snapshot tools find their test's name in this way.
+    let path = std::any::type_name_of_val(&inner);
+    assert!(path.ends_with("as_tokio_makes_them::{{closure}}::inner"));
+    let runtime = tokio::runtime::Handle::current();
+    assert_eq!(runtime.name(), Some("rt"));
+    let cores = std::thread::available_parallelism().unwrap().get();
+    assert_eq!(runtime.metrics().num_workers(), cores);
+}
