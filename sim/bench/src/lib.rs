@@ -6,11 +6,20 @@ use std::fmt;
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 
+use nix::sys::resource::{UsageWho, getrusage};
 use serde::{Deserialize, Serialize};
 
 pub use self::hunt::{Attempt, Hunt, Proof, RUN_BUDGET, Races, cpu_seconds, first_failure};
 
 pub const WINDOW_SEEDS: u64 = 10;
+/// The parts of the lab's search that can be left out.
+pub const PARTS: [&str; 5] = [
+    "POS",
+    "URW",
+    "PCT",
+    "sleepers as candidates",
+    "holding back the preempted",
+];
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Simulator {
@@ -50,8 +59,8 @@ pub enum Work {
     Sleepers {
         tasks: u64,
     },
-    /// The long echo, with a process for each run.
-    IsolatedEcho,
+    /// The long echo, with every run in one process.
+    SharedEcho,
     /// So many `spawn_blocking` closures, all asleep at once.
     Closures {
         count: u64,
@@ -79,6 +88,8 @@ pub enum Job {
     Repeat { work: Work, runs: u64 },
     /// Answered by a [`Hunt`] for each race.
     Hunt(Races),
+    /// The same for the held-out races, with one part of the lab's search left out.
+    HuntWithout { part: usize },
     /// Answered by a [`Proof`] for the repaired twin of each race with no await.
     Prove { preemptions: u32 },
     /// Answered by each race's name, and the share of runs that hit it.
@@ -114,12 +125,17 @@ pub fn answer(answer: impl Serialize) {
     println!("{}", serde_json::json!(answer));
 }
 
-/// Answers [`Job::Repeat`]. `getrusage` would count what the driver held when it forked.
+/// Answers [`Job::Repeat`], for this process or its largest worker. For this one, `getrusage`
+/// would count what the driver held when it forked.
 pub fn answer_with_peak_memory() {
     let status = std::fs::read_to_string("/proc/self/status").expect("Linux has /proc");
     let mut words = status.split_whitespace();
     let peak = words.find(|&word| word == "VmHWM:").and(words.next());
-    answer(peak.and_then(|kib| kib.parse::<u64>().ok()));
+    let workers = getrusage(UsageWho::RUSAGE_CHILDREN).map_or(0, |usage| usage.max_rss() as u64);
+    answer(
+        peak.and_then(|kib| kib.parse::<u64>().ok())
+            .map(|own| own.max(workers)),
+    );
 }
 
 impl fmt::Display for Simulator {

@@ -14,7 +14,7 @@ pub type Result<T> = std::result::Result<T, Box<dyn Error>>;
 /// A rate is the median of this many samples, each of about so many CPU seconds.
 pub const ROUNDS: usize = 5;
 const SAMPLE_SECONDS: f64 = 0.6;
-/// A search makes two runs to check itself, which would swamp a sample of one.
+/// A search's self-test would swamp a sample of one.
 const MIN_RUNS: u64 = 20;
 
 pub struct Timed<T> {
@@ -97,13 +97,19 @@ impl Programs {
 
 /// Returns the program's path.
 fn build(name: &str, build: Build) -> Result<String> {
-    let flags = match (name, build) {
-        ("madsim", _) => "--cfg madsim",
-        (_, Build::Instrumented) => {
-            "-Cpasses=tsan -Cllvm-args=-tsan-instrument-func-entry-exit=0 -Cllvm-args=-tsan-instrument-memintrinsics=0"
-        }
-        _ => "",
+    let flags: &[&str] = match (name, build) {
+        ("madsim", _) => &["--cfg", "madsim"],
+        (_, Build::Instrumented) => &[
+            "-Cpasses=atomic-expand tsan",
+            "-Cforce-frame-pointers=yes",
+            "-Cdebuginfo=line-tables-only",
+            "-Cstrip=none",
+            "-Cllvm-args=-tsan-instrument-func-entry-exit=0",
+            "-Cllvm-args=-tsan-instrument-memintrinsics=0",
+        ],
+        _ => &[],
     };
+    let flags = [&["--cfg", "tokio_unstable"], flags].concat().join("\x1f");
     let options: &[&str] = match build {
         Build::Release if name == "madsim" => {
             &["--release", "--target-dir=../../target/bench/madsim"]
@@ -118,7 +124,7 @@ fn build(name: &str, build: Build) -> Result<String> {
     };
     let output = Command::new(env!("CARGO"))
         .current_dir(env!("CARGO_MANIFEST_DIR"))
-        .env("RUSTFLAGS", format!("--cfg tokio_unstable {flags}"))
+        .env("CARGO_ENCODED_RUSTFLAGS", flags)
         .args(["build", "--bin", name, "--features", name])
         .args(options)
         .arg("--message-format=json-render-diagnostics")

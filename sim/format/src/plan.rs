@@ -44,17 +44,19 @@ pub enum Decision {
     Switch,
     /// A wake of one waiter passes over this many of those that have waited longer.
     Wake,
-    /// This many of the ready actors are passed over for one step.
+    /// This many of the ready actors were passed over for one step. Only `v2` tokens have it.
     Pick,
     /// A poll's `select!`s start this many draws further on.
     Select,
     /// A datagram is lost (1), or arrives twice (2).
     Loss,
+    /// The task that a blocking task woke last waits in its worker's LIFO slot.
+    Strand,
 }
 
 impl Decision {
     /// In the order of their codes in a token.
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 12] = [
         Self::Hold,
         Self::Stall,
         Self::Freeze,
@@ -66,6 +68,7 @@ impl Decision {
         Self::Pick,
         Self::Select,
         Self::Loss,
+        Self::Strand,
     ];
 }
 
@@ -99,6 +102,15 @@ pub enum Position {
     },
     /// At this time, once no task is ready.
     Idle(Millis),
+    /// Just after the `nth` turn of a task.
+    After {
+        /// The task.
+        key: Key,
+        /// Its turn, from 0.
+        nth: u32,
+    },
+    /// At this time, before any task has run in it.
+    At(Millis),
 }
 
 /// One way in which a run differs from the plain run.

@@ -17,6 +17,8 @@ pub const VERSION: u8 = 3;
 const LAND_BEFORE: u64 = 16;
 const LAND_IDLE: u64 = 17;
 const SHRUNK_INPUT: u64 = 18;
+const LAND_AFTER: u64 = 19;
+const LAND_AT: u64 = 20;
 const DAMAGED: &str = "it is cut short or mistyped";
 
 /// One run of one scenario. It prints and parses as the text that reports show.
@@ -57,6 +59,10 @@ impl fmt::Display for Token {
                     Position::Before { key, nth } => {
                         numbers.extend([LAND_BEFORE, moment.0.into(), key.0.into(), nth.into()]);
                     }
+                    Position::After { key, nth } => {
+                        numbers.extend([LAND_AFTER, moment.0.into(), key.0.into(), nth.into()]);
+                    }
+                    Position::At(time) => numbers.extend([LAND_AT, moment.0.into(), time]),
                     Position::Idle(time) => numbers.extend([LAND_IDLE, moment.0.into(), time]),
                 },
             }
@@ -185,6 +191,11 @@ impl Numbers<'_> {
                 key: Key(self.next()?),
                 nth: self.next()?,
             },
+            LAND_AFTER => Position::After {
+                key: Key(self.next()?),
+                nth: self.next()?,
+            },
+            LAND_AT => Position::At(self.next()?),
             LAND_IDLE => Position::Idle(self.next()?),
             _ => {
                 let decision = *Decision::ALL.get(usize::try_from(tag).ok()?)?;
@@ -264,6 +275,12 @@ mod tests {
                 ..sample()
             };
             *flags(&mut token.plan.mode)[bit] = true;
+            let (key, moment) = (Key::SCENARIO, Key::STOP);
+            let places = [Position::After { key, nth: 4 }, Position::At(7)];
+            token
+                .plan
+                .choices
+                .extend(places.map(|at| Choice::Land { moment, at }));
             assert!(token.to_string().starts_with("v3."));
             assert_eq!(token.to_string().parse(), Ok(token));
         }

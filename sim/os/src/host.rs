@@ -42,19 +42,6 @@ pub enum Death {
     Signal(i32),
 }
 
-/// What an atomic operation does, as far as the order of two of them can matter.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Operation {
-    /// A load, or a compare-and-swap that fails.
-    Read,
-    /// Any other change.
-    Write,
-    /// A compare-and-swap on a word of a lock's size that takes it from 0 to 1.
-    Lock,
-    /// A reference count goes up, or down but not to zero. Two of these commute.
-    Count,
-}
-
 /// An atomic operation that has been carried out.
 #[derive(Clone, Copy, Debug)]
 pub struct Access {
@@ -62,12 +49,23 @@ pub struct Access {
     pub address: usize,
     /// Its size in bytes.
     pub size: u8,
-    /// What was done to it.
-    pub operation: Operation,
+    /// It is not a load, or a compare-and-swap that fails.
+    pub writes: bool,
     /// Its value before.
     pub old: u64,
     /// Its value after.
     pub new: u64,
+}
+
+/// What a call does with the real file system.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DiskUse {
+    /// It opens a file to read, or asks about one. The number stands for the path.
+    Look(u64),
+    /// It reads from an open file.
+    Read,
+    /// It may change something.
+    Write,
 }
 
 /// Runs first on a new thread. It gives the thread its host, and returns when the thread may run.
@@ -108,9 +106,14 @@ pub trait Host: Any {
     fn refused(&self, call: &str);
     /// The process ends if this returns.
     fn dying(&self, death: Death);
-    /// Calls `operate`, which does one atomic operation. `code` tells apart the places that do so,
-    /// and `stack` is the stack pointer there.
-    fn atomic(&self, code: usize, stack: usize, operate: &mut dyn FnMut() -> Access);
+    /// Calls `operate`, which does one atomic operation. `calls` are the nearest that lead to it, as
+    /// [`calls`](crate::calls) would give them. Without frame pointers, only the first is right.
+    fn atomic(&self, calls: &[u32], operate: &mut dyn FnMut() -> Access);
+    /// The thread is about to take or release one of libc's locks, or has. It may lose its turn
+    /// only if `may_switch`.
+    fn uses_lock(&self, _address: usize, _may_switch: bool) {}
+    /// The thread is about to use the real file system.
+    fn uses_disk(&self, _how: DiskUse) {}
     /// The thread is in a loop that only another thread can end, and makes no other call. This may
     /// block, or never return. See [`watch_for_spins`](crate::watch_for_spins).
     fn spins(&self) {}
@@ -208,5 +211,20 @@ pub fn host() -> Option<Rc<dyn Host>> {
 /// Asks the [`host`], with the thread [`unhosted`] meanwhile.
 #[inline]
 pub fn with_host<R>(ask: impl FnOnce(&dyn Host) -> R) -> Option<R> {
+    if crate::loops::is_watched() {
+        return with_host_in_a_loop(ask);
+    }
     host().map(|host| unhosted(|| ask(&*host)))
+}
+
+#[cold]
+#[inline(never)]
+fn with_host_in_a_loop<R>(ask: impl FnOnce(&dyn Host) -> R) -> Option<R> {
+    if !IS_HOSTED.get() {
+        return None;
+    }
+    crate::loops::add_callers_state();
+    let answer = host().map(|host| unhosted(|| ask(&*host)));
+    crate::loops::scrub_stack();
+    answer
 }

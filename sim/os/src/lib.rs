@@ -11,6 +11,7 @@
 mod call;
 mod host;
 mod lend;
+mod loops;
 #[cfg_attr(
     all(
         tokio_unstable,
@@ -40,16 +41,17 @@ pub use call::{
     SocketOption,
 };
 pub use host::{
-    Access, Clock, Death, Host, Operation, Signal, ThreadStart, host, hosted, set_host, unhosted,
+    Access, Clock, Death, DiskUse, Host, Signal, ThreadStart, host, hosted, set_host, unhosted,
     watch_atomics, with_host,
 };
 pub use lend::{Lend, Lent};
+pub use loops::{take_fingerprint, watch_loop};
 #[cfg(feature = "tokio")]
 pub use platform::TokioContext;
 pub use platform::{
-    Channel, Futex, Gate, Process, SUPPORTED, catch_crashes, deliver, deprioritise, exit_at_once,
-    fork, has_handler, on_any_processor, on_one_processor, own_pthread, spawn_thread, stack_id,
-    thread_id, trap_raw_system_calls,
+    Channel, Futex, Gate, Process, SUPPORTED, calls, catch_crashes, changed_word, deliver,
+    deprioritise, executable, exit_at_once, fork, has_handler, on_any_processor, on_one_processor,
+    own_pthread, spawn_thread, thread_id, trap_raw_system_calls,
 };
 pub use platform::{
     Client, addresses_repeat, is_rewinding, keep_freed_memory, reply_now, serve, watch_for_spins,

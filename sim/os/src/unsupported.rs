@@ -199,6 +199,22 @@ pub fn thread_id() -> u32 {
     0
 }
 
-pub fn stack_id() -> u32 {
-    0
+pub fn calls() -> Vec<u32> {
+    Vec::new()
+}
+
+pub fn executable() -> std::ops::Range<usize> {
+    0..0
+}
+
+pub fn changed_word(_: usize, _: u32) -> Option<u32> {
+    None
+}
+
+pub(crate) fn stack_bounds() -> std::ops::Range<usize> {
+    0..0
+}
+
+pub(crate) fn saved_registers() -> [usize; 0] {
+    []
 }

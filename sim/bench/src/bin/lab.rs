@@ -1,5 +1,9 @@
 //! The lab's side of each benchmark, through its public API and with its default settings.
 
+#[allow(
+    dead_code,
+    reason = "its count is a static, which each of the lab's runs has afresh"
+)]
 #[path = "../work/echo.rs"]
 mod echo;
 #[path = "../../../lab/tests/lab/races/harder/mod.rs"]
@@ -21,6 +25,7 @@ use std::net::Ipv4Addr;
 use std::sync::Mutex;
 use std::time::Duration;
 
+use lastorders::__private::{Part, without};
 use lastorders::{Kind, Lab, Outcome, Sim};
 use lastorders_bench::{
     Attempt, Build, Hunt, Job, Proof, Races, Simulator, WINDOW_SEEDS, Work, answer,
@@ -67,20 +72,17 @@ fn main() {
                 at_once(sim, no_await::sides(side, repaired))
             })
         })),
-        Job::Hunt(races) => {
-            let is_held_out = matches!(races, Races::HeldOut);
-            let races = if is_held_out {
-                harder::HELD_OUT
-            } else {
-                harder::TUNING
-            };
-            answer(races.map(|(race, serve)| {
-                hunt(lab, race, move |sim, repaired| async move {
-                    sim.server("server", |stop| async move {
-                        assert!(!serve(Box::pin(stop), repaired).await)
-                    });
-                })
-            }));
+        Job::Hunt(Races::Tuning) => answer(hunt_harder(lab, &harder::TUNING)),
+        Job::Hunt(Races::HeldOut) => answer(hunt_harder(lab, &harder::HELD_OUT)),
+        Job::HuntWithout { part } => {
+            let part = [
+                Part::Pos,
+                Part::Urw,
+                Part::Pct,
+                Part::Sleepers,
+                Part::HoldBack,
+            ][part];
+            answer(hunt_harder(|| without(lab(), part), &harder::HELD_OUT));
         }
         Job::Prove { preemptions } => answer(no_await::RACES.map(|(race, side)| {
             Proof::timed(race, || {
@@ -111,6 +113,17 @@ fn main() {
         }
         Job::Shrink { .. } => panic!("{job:?} needs rmcp"),
     }
+}
+
+fn hunt_harder(lab: impl Fn() -> Lab + Copy, races: &[(&str, harder::Serve)]) -> Vec<Hunt> {
+    let hunt_one = |&(race, serve): &(&str, harder::Serve)| {
+        hunt(lab, race, move |sim, repaired| async move {
+            sim.server("server", |stop| async move {
+                assert!(!serve(Box::pin(stop), repaired).await)
+            });
+        })
+    };
+    races.iter().map(hunt_one).collect()
 }
 
 fn hunt<F: Future<Output = ()> + Send + 'static>(
@@ -146,10 +159,14 @@ fn repeat(lab: Lab, work: Work) -> Outcome {
     match work {
         Work::Echo { millis } => {
             let outcome = lab.explore(move |sim| echo(sim, millis));
-            echo::assert_all_answered(outcome.runs());
+            assert!(
+                echo::CLIENTS
+                    .iter()
+                    .all(|name| outcome.reached(name) == outcome.runs())
+            );
             outcome
         }
-        Work::IsolatedEcho => lab.isolate(true).explore(|sim| echo(sim, 30_000)),
+        Work::SharedEcho => lab.isolate(false).explore(|sim| echo(sim, 30_000)),
         Work::Closures { count } => lab.explore(move |_| loads::closures(count)),
         Work::Connections { count } => lab.explore(move |_| loads::connections(count)),
         Work::Bulk { megabytes } => lab.explore(move |_| loads::bulk(megabytes)),
@@ -172,9 +189,13 @@ async fn echo(sim: Sim, millis: u64) {
         echo::server(|| listener.accept()).await
     });
     for name in echo::CLIENTS {
+        let (own, client) = (
+            sim.clone(),
+            echo::client(millis, move || TcpStream::connect(address)),
+        );
         sim.client(
             name,
-            echo::client(millis, move || TcpStream::connect(address)),
+            async move { client.await.map(|()| own.reached(name)) },
         );
     }
 }

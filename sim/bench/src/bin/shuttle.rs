@@ -55,19 +55,19 @@ fn main() {
         })),
         Job::Hunt(races) => {
             let is_held_out = matches!(races, Races::HeldOut);
-            let races = if is_held_out {
-                harder::HELD_OUT
+            let races: &[_] = if is_held_out {
+                &harder::HELD_OUT
             } else {
-                harder::TUNING
+                &harder::TUNING
             };
-            answer(races.map(|(race, serve)| {
+            answer(Vec::from_iter(races.iter().map(|&(race, serve)| {
                 // The stop is a task of its own, so that the scheduler chooses its moment.
                 let stop =
                     || Box::pin(async { tokio::spawn(async {}).await.expect("it cannot panic") });
                 hunt(scheduler, race, move |repaired| {
                     block_on(serve(stop(), repaired))
                 })
-            }));
+            })));
         }
         _ => panic!("shuttle cannot do {job:?}"),
     }

@@ -12,13 +12,14 @@ use crate::report::Report;
 
 type Measure = fn(&mut Programs, &mut Report) -> Result<()>;
 
-pub const ROWS: [(&str, Measure); 15] = [
+pub const ROWS: [(&str, Measure); 16] = [
     ("tcp-long", speed::tcp_long),
     ("tcp-short", speed::tcp_short),
     ("tiny", speed::tiny),
     ("races", races::planted),
     ("tuning", races::tuning),
     ("held-out", races::held_out),
+    ("parts", races::parts),
     ("no-await", races::no_await),
     ("heartbeat", search::heartbeat),
     ("shrink", search::shrink),

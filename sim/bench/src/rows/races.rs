@@ -1,6 +1,6 @@
 //! Runs and CPU time to the first failure, against the peers.
 
-use lastorders_bench::{Attempt, Build, Hunt, Job, Proof, Races, Scheduler, Simulator};
+use lastorders_bench::{Attempt, Build, Hunt, Job, PARTS, Proof, Races, Scheduler, Simulator};
 
 use super::{LAB, TURMOIL_WITHOUT_NETWORK, built};
 use crate::programs::{Programs, Result};
@@ -39,6 +39,25 @@ pub fn held_out(programs: &mut Programs, report: &mut Report) -> Result<()> {
         Races::HeldOut,
         &[LAB],
     )
+}
+
+/// What each part of the search is worth.
+pub fn parts(programs: &mut Programs, report: &mut Report) -> Result<()> {
+    let without = PARTS
+        .iter()
+        .enumerate()
+        .map(|(part, name)| (*name, Job::HuntWithout { part }));
+    let mut rows = Vec::new();
+    for (name, job) in [("nothing", Job::Hunt(Races::HeldOut))]
+        .into_iter()
+        .chain(without)
+    {
+        let hunts: Vec<Hunt> = programs.run(LAB, job)?.answer;
+        let overall = geometric_mean(hunts.iter().map(|hunt| mean(hunt, runs)));
+        rows.push(vec![name.to_owned(), figure(overall)]);
+    }
+    report.detail(&["Left out", "Runs to the first failure, held out"], &rows);
+    Ok(())
 }
 
 pub fn no_await(programs: &mut Programs, report: &mut Report) -> Result<()> {

@@ -8,11 +8,11 @@ use crate::report::{Report, figure};
 
 /// Each row is how many times more a run of the second work costs than one of the first.
 pub fn costs(programs: &mut Programs, report: &mut Report) -> Result<()> {
-    use Work::{Bulk, Closures, Connections, IsolatedEcho, Sleepers};
+    use Work::{Bulk, Closures, Connections, SharedEcho, Sleepers};
     for (measure, works) in [
         (
-            "An isolated run of the TCP workload, against a plain one",
-            [LONG_ECHO, IsolatedEcho],
+            "A run of the TCP workload with `isolate(false)`, against a usual one",
+            [LONG_ECHO, SharedEcho],
         ),
         (
             "10,000 tasks, against 100",

@@ -1,20 +1,21 @@
 //! Atomic operations in an instrumented build: each is a checkpoint, and some go in the timeline.
 
-use lastorders_os::{Access, Host, Operation};
+use std::hash::BuildHasher;
+
+use lastorders_os::Access;
+use rustc_hash::FxBuildHasher;
 
 use super::thread::Thread;
-use crate::sched::Checkpoint;
-use crate::trace::{Decision, Event, EventKind, StackId, TaskId, fold};
+use crate::machine::Spot;
+use crate::trace::{Line, LineKind, Place, StackId, TaskId};
 
-/// After this many looks in a row at values that do not change, a thread is spinning.
-const SPIN_READS: u32 = 256;
 const RECENT_ACCESSES: usize = 48;
 /// A timeline shows this many of the accesses that raced with one preemption.
 const RACES_SHOWN: usize = 2;
 
 #[derive(Default)]
 pub(super) struct Recent {
-    idle_reads: u32,
+    count: u64,
     /// In a detailed run, the accesses of a turn that is going to be preempted.
     accesses: Vec<(Access, StackId)>,
 }
@@ -29,88 +30,94 @@ pub(super) struct Window {
 }
 
 fn verb(access: Access, article: &str) -> String {
-    match access.operation {
-        Operation::Read => format!("reads {article} atomic"),
-        Operation::Lock => format!("takes {} lock", if article == "an" { "a" } else { article }),
-        Operation::Write | Operation::Count => format!("writes {article} atomic"),
+    // A flag is mostly a byte, and std's locks are words.
+    let is_a_lock = access.size == 4;
+    match (access.writes, access.old, access.new) {
+        (false, ..) => format!("reads {article} atomic"),
+        (true, 0, 1) if is_a_lock => {
+            format!("takes {} lock", if article == "an" { "a" } else { article })
+        }
+        _ => format!("writes {article} atomic"),
     }
 }
 
 impl Thread {
-    pub(super) fn watch_atomic(
-        &self,
-        code: usize,
-        stack: usize,
-        operate: &mut dyn FnMut() -> Access,
-    ) {
-        // A debug build calls the hook from one shared function, so the depth tells its callers apart.
-        let place =
-            (fold(code as u64, self.stack_start.wrapping_sub(stack) as u64) >> 36) as u32 & !7 | 8;
-        let mut may_switch = self.may_switch.get() && self.run.mode.parallel;
-        let access = loop {
-            let done = self.run.locked(|state| {
-                let switches = may_switch && state.world.switches_at(self.actor.get(), place);
-                (!switches).then(|| {
-                    let access = operate();
-                    state.world.accessed(access, place);
-                    access
-                })
-            });
-            match done {
-                Some(Some(access)) => break access,
-                Some(None) => self.switch(place),
-                None => return,
-            }
-            may_switch = false;
-        };
-        if !self.may_switch.get() {
-            return;
-        }
-        if self.run.is_detailed && access.operation != Operation::Count {
-            self.log_access(access);
-        }
-        let mut recent = self.recent.borrow_mut();
-        recent.idle_reads = if access.old == access.new {
-            recent.idle_reads + 1
-        } else {
-            0
-        };
-        if recent.idle_reads == SPIN_READS {
-            recent.idle_reads = 0;
-            drop(recent);
-            // Whoever it waits for can only go on if it gives way.
-            if self.run.mode.parallel {
-                self.yield_now();
-            }
-        }
+    /// How many atomic operations of this thread's the engine has seen.
+    pub fn atomics_seen(&self) -> u64 {
+        self.recent.borrow().count
     }
 
-    fn log_access(&self, access: Access) {
+    pub(super) fn watch_atomic(&self, calls: &[u32], operate: &mut dyn FnMut() -> Access) {
+        self.recent.borrow_mut().count += 1;
+        let place = Spot::BeforeAtomic.at(FxBuildHasher.hash_one(calls));
+        let (actor, may_switch) = (self.actor.get(), self.may_switch.get());
+        let mut has_switched = false;
+        let (access, switches_after) = loop {
+            let done = self.run.locked(|state| {
+                let machine = &mut state.machine;
+                self.notice_unseen_writes(machine);
+                if may_switch
+                    && !has_switched
+                    && machine.switches_at(actor, Spot::BeforeAtomic, Some(place))
+                {
+                    return None;
+                }
+                let access = operate();
+                machine.accessed(&access, place, calls);
+                Some((
+                    access,
+                    may_switch && machine.switches_at(actor, Spot::AfterAtomic, Some(place)),
+                ))
+            });
+            match done {
+                Some(Some(done)) => break done,
+                Some(None) => self.switch(Spot::BeforeAtomic),
+                None => return,
+            }
+            has_switched = true;
+        };
+        if self.run.is_tracing {
+            self.watched.borrow_mut().add(&access);
+        }
+        if self.run.is_detailed && may_switch {
+            self.log_access(access, place);
+        }
+        if switches_after {
+            self.switch(Spot::AfterAtomic);
+        }
+        self.may_be_looping(
+            FxBuildHasher.hash_one((place, access.address, access.old, access.new)),
+            1,
+        );
+    }
+
+    fn log_access(&self, access: Access, place: Place) {
         let conflicts = |&(earlier, _): &(Access, StackId)| {
-            earlier.address == access.address
-                && (earlier.operation, access.operation) != (Operation::Read, Operation::Read)
+            earlier.address == access.address && (earlier.writes || access.writes)
         };
         let looked = self.run.locked(|state| {
-            let (scheduler, task) = (&mut state.world.scheduler, state.world.tasks.current);
-            let point = scheduler.actors[self.actor.get()].point(Decision::Switch);
+            let task = state.machine.current();
             state.evidence.windows.retain(|window| window.task != task);
             let raced = state
                 .evidence
                 .windows
                 .iter()
                 .any(|window| window.accesses.iter().any(conflicts));
-            (scheduler.choices.chooser.amount(point, 0) > 0, raced)
+            let is_telling = state.evidence.telling.contains(&place);
+            is_telling.then(|| (state.machine.will_switch(self.actor.get()), raced))
         });
-        let Some((will_switch, has_raced)) = looked.filter(|&looked| looked != (false, false))
-        else {
-            return self.recent.borrow_mut().accesses.clear();
+        let Some((will_switch, has_raced)) = looked.flatten() else {
+            return;
         };
+        if !will_switch && !has_raced {
+            return self.recent.borrow_mut().accesses.clear();
+        }
         let stack = self.stack();
         let accesses = &mut self.recent.borrow_mut().accesses;
         accesses.extend(will_switch.then_some((access, stack)));
         accesses.drain(..accesses.len().saturating_sub(RECENT_ACCESSES));
         self.run.locked(|state| {
-            let world = &mut state.world;
+            let machine = &mut state.machine;
             for window in state
                 .evidence
                 .windows
@@ -126,28 +133,28 @@ impl Thread {
                 window
                     .accesses
                     .retain(|(other, _)| other.address != access.address);
-                let events = &world.record.events;
-                let is_switch = |event: &Event| {
+                let events = &machine.record().timeline;
+                let is_switch = |event: &Line| {
                     (event.kind, event.step, event.task)
-                        == (EventKind::Preempt, window.step, window.task)
+                        == (LineKind::Preempt, window.step, window.task)
                 };
                 if let Some(index) = events.iter().rposition(is_switch) {
                     let text = format!(
                         "{} {}",
-                        world.record.task_name(window.task),
+                        machine.record().task_name(window.task),
                         verb(earlier, "an")
                     );
-                    let event = Event {
-                        kind: EventKind::Access,
+                    let event = Line {
+                        kind: LineKind::Access,
                         text,
                         choice: false,
                         stack: Some(its_stack),
                         ..events[index].clone()
                     };
-                    world.record.events.insert(index, event);
+                    machine.record_mut().timeline.insert(index, event);
                 }
-                let task = world.tasks.current;
-                let event = world.log(task, EventKind::Access, |record| {
+                let task = machine.current();
+                let event = machine.log(task, LineKind::Access, |record| {
                     format!("{} {}", record.task_name(task), verb(access, "that"))
                 });
                 event
@@ -157,30 +164,32 @@ impl Thread {
         });
     }
 
-    pub(super) fn log_switch(&self, place: u32) {
+    pub(super) fn log_switch(&self, spot: Spot) {
         if !self.run.is_detailed {
             return;
         }
-        let when = match place {
-            Checkpoint::ACQUIRE => "before a lock or permit",
-            Checkpoint::SPAWN => "after a spawn",
-            Checkpoint::WAKE => "after a wake",
-            Checkpoint::CALL => "before a system call",
-            Checkpoint::POLL => "before a poll",
-            _ => "before an atomic operation",
+        let when = match spot {
+            Spot::Acquire => "before a lock or permit",
+            Spot::Spawn => "after a spawn",
+            Spot::Wake => "after a wake",
+            Spot::Call => "before a system call",
+            Spot::Poll => "before a poll",
+            Spot::File => "before a call on a file",
+            Spot::BeforeAtomic => "before an atomic operation",
+            Spot::AfterAtomic => "after an atomic operation",
         };
         let (stack, accesses) = (
             self.stack(),
             std::mem::take(&mut self.recent.borrow_mut().accesses),
         );
         self.run.locked(|state| {
-            let (task, step) = (state.world.tasks.current, state.world.record.step_count);
-            let event = state.world.log(task, EventKind::Preempt, |record| {
+            let (task, step) = (state.machine.current(), state.machine.record().step_count);
+            let event = state.machine.log(task, LineKind::Preempt, |record| {
                 format!("{} is preempted {when}", record.task_name(task))
             });
             if let Some(event) = event {
-                (event.choice, event.stack) =
-                    (true, Some(stack).filter(|_| place != Checkpoint::POLL));
+                event.choice = true;
+                event.stack = Some(stack).filter(|_| spot != Spot::Poll);
             }
             state.evidence.windows.push(Window {
                 task,

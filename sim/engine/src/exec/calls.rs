@@ -8,11 +8,11 @@ use std::time::Duration;
 use lastorders_os::{Call, Errno, Fd, Host, Reply};
 use rustc_hash::FxBuildHasher;
 
+use super::loops::CALL_WEIGHT;
 use super::thread::Thread;
 use crate::kernel::Outcome;
-use crate::sched::Checkpoint;
+use crate::machine::{Activity, Spot};
 use crate::trace::millis;
-use crate::world::Deed;
 
 /// The read end of tokio's process-wide signal pipe, which every I/O driver copies.
 static SIGNAL_PIPE: OnceLock<Fd> = OnceLock::new();
@@ -28,9 +28,7 @@ impl Thread {
         }
         match call {
             Call::Duplicate(fd) if fd.is_real() && SIGNAL_PIPE.get() == Some(&fd) => {
-                let opened = self
-                    .run
-                    .locked(|state| state.world.kernel.open_signal_pipe());
+                let opened = self.run.locked(|state| state.kernel.open_signal_pipe());
                 return opened
                     .unwrap_or(Err(Errno::NetworkDown))
                     .map(|fd| Reply::Number(fd.0.into()));
@@ -44,30 +42,31 @@ impl Thread {
             Call::EpollWait { .. } | Call::FindPath { .. } | Call::IsNonblocking(_) => {}
             _ => {
                 self.run.program.before_call(self);
-                self.checkpoint(Checkpoint::CALL);
+                self.checkpoint(Spot::Call);
             }
         }
         let (mut progress, mut deadline) = (0, None);
         loop {
             let outcome = self.run.locked(|state| {
-                let (world, sleeper) = (&mut state.world, self.actor.get());
-                let sleeper = Some(world.sleeper(sleeper));
-                if self.may_switch.get() {
-                    world.touch_kernel();
-                }
-                let outcome = world.in_kernel(|kernel, caller| {
-                    kernel.call(caller, &mut call, &mut progress, sleeper)
+                let sleeper = Some(state.machine.sleeper(self.actor.get()));
+                let outcome = state.in_kernel(|kernel, machine| {
+                    kernel.call(machine, &mut call, &mut progress, sleeper)
                 });
                 if self.may_switch.get() {
                     let has_worked = matches!(outcome, Outcome::Done(Ok(_)));
-                    world.did(
-                        Deed::Call,
-                        FxBuildHasher.hash_one((discriminant(&call), has_worked)),
-                    );
+                    let detail = FxBuildHasher.hash_one((discriminant(&call), has_worked));
+                    state.machine.did(Activity::Call, detail);
                 }
                 outcome
             });
             let (timeout, result) = match outcome.unwrap_or_else(|| self.park_for_ever()) {
+                Outcome::Done(Err(errno)) => {
+                    self.may_be_looping(
+                        FxBuildHasher.hash_one((discriminant(&call), errno as i32)),
+                        CALL_WEIGHT,
+                    );
+                    return Err(errno);
+                }
                 Outcome::Done(result) => return result,
                 Outcome::Blocks(timeout, result) => (timeout, result),
             };
@@ -93,7 +92,7 @@ impl Thread {
             Call::EventFd { .. } => Ok(Fd::INERT),
             Call::EpollCreate => self
                 .run
-                .locked(|state| state.world.kernel.create_epoll(Some(lane)))?,
+                .locked(|state| state.kernel.create_epoll(Some(lane)))?,
             Call::Duplicate(fd) if fd.is_real() => {
                 SIGNAL_PIPE.get_or_init(|| fd);
                 return None;

@@ -9,10 +9,10 @@ use std::time::{Duration, Instant};
 use lastorders_os::{self as os, Signal, hosted};
 
 use super::program::{Lane, Seen};
-use super::run::{Run, State, wake_all};
+use super::run::{Run, State, Work, wake_all};
 use super::thread::Thread;
-use crate::trace::{ActorId, CaveatKind, NodeId, millis};
-use crate::world::{Next, Pause, Visit};
+use crate::machine::{Next, Pause, Visit};
+use crate::trace::{ActorId, CaveatKind, MomentId, NodeId, millis};
 
 /// How long a patient run gives a thread outside it to show that the verdict depends on it.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -22,7 +22,7 @@ impl Run {
     pub(super) fn start_carrier(self: &Arc<Self>, first: impl FnOnce(&Thread) + Send + 'static) {
         let run = self.clone();
         let started = os::spawn_thread(move || {
-            let Some(errand) = run.locked(|state| state.world.add_errand(false)) else {
+            let Some(errand) = run.locked(|state| state.machine.add_errand(false)) else {
                 return;
             };
             let thread = Thread::join(run, Arc::default(), errand, true);
@@ -59,25 +59,34 @@ impl Thread {
                 if let Some((lane, event_loop, visited)) = back.take() {
                     state.slot(lane).lane = Some(event_loop);
                     match visited {
-                        Some((visit, seen)) => state.world.visited(
+                        Some((visit, seen)) => state.machine.visited(
                             lane,
                             visit,
                             seen.sleep.map(millis),
                             seen.was_ticked,
                         ),
-                        None => state.world.pause(lane, Pause::Polled),
+                        None => state.machine.pause(lane, Pause::Polled),
                     }
                 }
                 let next = self.next(state);
                 let event_loop = match next {
-                    Next::Poll(lane) | Next::Visit(lane, _) => state.slot(lane).lane.take(),
+                    Work::Machine(Next::Poll(lane) | Next::Visit(lane, _)) => {
+                        state.slot(lane).lane.take()
+                    }
                     _ => None,
                 };
                 (next, event_loop)
             });
             // Its tasks' destructors must not run on a thread that the run has given up on.
             std::mem::forget(back.take());
-            match work? {
+            let (next, event_loop) = match work? {
+                (Work::Machine(next), event_loop) => (next, event_loop),
+                (Work::Wake(wakers), _) => {
+                    self.tracking(|| wake_all(wakers));
+                    continue;
+                }
+            };
+            match (next, event_loop) {
                 (Next::Poll(lane), Some(mut event_loop)) => {
                     self.actor.set(lane);
                     hosted(|| event_loop.poll());
@@ -87,31 +96,25 @@ impl Thread {
                     back = Some((lane, event_loop, None));
                 }
                 (Next::Visit(lane, visit), Some(mut event_loop)) => {
-                    let seen = hosted(|| event_loop.visit(visit));
+                    let seen = match visit {
+                        Visit::Serve => self.tracking(|| event_loop.visit(visit)),
+                        _ => hosted(|| event_loop.visit(visit)),
+                    };
                     back = Some((lane, event_loop, Some((visit, seen))));
                 }
                 (Next::Poll(_) | Next::Visit(..), None) => {
-                    unreachable!("E3: the world lends a lane to one thread at a time")
+                    unreachable!("E3: the machine lends a lane to one thread at a time")
                 }
                 (Next::Resume(actor), _) => self.stand_by(actor)?,
-                (Next::Wake(wakeups), _) => hosted(|| wake_all(wakeups)),
-                (Next::Fire(moments), _) => {
-                    let latches: Vec<_> = self.run.locked(|state| {
-                        state.evidence.something_fired();
-                        moments
-                            .iter()
-                            .filter_map(|id| state.latches.remove(id))
-                            .collect()
-                    })?;
-                    self.tracking(|| latches.into_iter().for_each(|latch| latch.fire()));
-                }
+                (Next::Arrive(_), _) => unreachable!("the state hands these to the kernel"),
+                (Next::Fire(moment), _) => self.fire(moment)?,
                 (Next::Deliver(signal), _) => self.deliver(signal)?,
                 (Next::Close(lanes, node), _) => self.close(lanes, node)?,
                 (Next::Linger, _) => self.linger(),
                 (Next::Finish(ending), _) => self.finish(ending)?,
                 (Next::Done, _) => {
-                    let (is_blocked, patience) = self.run.locked(|State { world, .. }| {
-                        (world.kernel.futexes.has_waiters(), world.rules.watchdog)
+                    let (is_blocked, patience) = self.run.locked(|State { machine, .. }| {
+                        (machine.has_waiters(), machine.rules().watchdog)
                     })?;
                     if !(is_blocked && self.run.is_freed_by_a_neighbour(patience)) {
                         return self.wind_up();
@@ -121,19 +124,35 @@ impl Thread {
         }
     }
 
-    fn tracking(&self, work: impl FnOnce()) {
-        self.is_tracked.set(true);
-        hosted(work);
+    /// Runs code under test outside any turn. In a trace, it belongs to the last one.
+    fn tracking<R>(&self, work: impl FnOnce() -> R) -> R {
+        self.is_tracked.set(self.run.is_tracing);
+        let result = hosted(work);
         self.is_tracked.set(false);
+        self.watched.borrow_mut().clear();
+        result
+    }
+
+    fn fire(&self, moment: MomentId) -> Option<()> {
+        let latch = self.run.locked(|state| {
+            state.evidence.something_fired();
+            let latch = state.latches.remove(&moment)?;
+            if latch.has_waiters() {
+                state.machine.runs_code();
+            }
+            Some(latch)
+        })?;
+        self.tracking(|| latch.map(|latch| latch.fire()));
+        Some(())
     }
 
     /// Gives the turn to a thread that waits for it, and waits to be needed again.
     fn stand_by(&self, actor: ActorId) -> Option<()> {
-        let seat = self.run.locked(|state| {
+        let gate = self.run.locked(|state| {
             state.idle_carriers.push(self.gate.clone());
-            state.slot(actor).seat.clone()
+            state.slot(actor).gate.clone()
         })?;
-        seat.expect("E3: an actor that is resumed has a seat")
+        gate.expect("E3: an actor that is resumed has a seat")
             .open();
         self.gate.pass(None);
         self.has_the_turn();
@@ -142,7 +161,7 @@ impl Thread {
 
     fn deliver(&self, signal: Signal) -> Option<()> {
         if os::has_handler(signal) && self.needs_process("a server takes its stop as a signal") {
-            self.run.locked(|state| state.world.signalled(signal))?;
+            self.run.locked(|state| state.machine.signalled(signal))?;
             self.tracking(|| os::deliver(signal));
         }
         Some(())
@@ -151,14 +170,14 @@ impl Thread {
     /// Returns whether the run has a process of its own, and ends it if not.
     pub(super) fn needs_process(&self, why: &str) -> bool {
         self.run.locked(|state| {
-            let world = &mut state.world;
-            world
-                .record
+            let machine = &mut state.machine;
+            machine
+                .record_mut()
                 .needs_process
                 .get_or_insert_with(|| why.to_owned());
             if !self.run.has_own_process {
                 let advice = "That takes a process for each run. Remove `isolate(false)`.";
-                world.escaped(world.tasks.current, why, advice, None);
+                machine.escaped(machine.current(), why, advice, None);
             }
         });
         self.run.has_own_process
@@ -169,10 +188,13 @@ impl Thread {
         for lane in lanes {
             let lane = self.run.locked(|state| state.slot(lane).lane.take())?;
             self.run.progress.fetch_add(1, Relaxed);
-            hosted(|| lane.map(Lane::close));
+            self.tracking(|| lane.map(Lane::close));
         }
-        self.run
-            .locked(|state| node.into_iter().for_each(|node| state.world.closed(node)))
+        self.run.locked(|state| {
+            if let Some(node) = node {
+                state.in_kernel(|kernel, machine| kernel.close_all_of(machine, node));
+            }
+        })
     }
 
     fn linger(&self) {
@@ -184,7 +206,12 @@ impl Thread {
             std::thread::sleep(Duration::from_millis(1));
         }
         run.locked(|state| {
-            has_heard().then(|| state.world.record.caveat(CaveatKind::Stranger, 0, ""))
+            has_heard().then(|| {
+                state
+                    .machine
+                    .record_mut()
+                    .caveat(CaveatKind::Stranger, 0, "")
+            })
         });
     }
 }

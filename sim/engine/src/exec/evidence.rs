@@ -1,20 +1,21 @@
 //! What a detailed run gathers for its report: stacks, and where each task waits.
 
-use std::backtrace::Backtrace;
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::Arc;
+use std::hash::BuildHasher;
 
 use lastorders_os::{self as os, unhosted};
+use rustc_hash::FxBuildHasher;
 
 use super::atomics::Window;
 use super::run::State;
 use super::tasks::WakerUse;
 use super::thread::Thread;
 use crate::judge::faults;
+use crate::kernel::Kernel;
+use crate::machine::Machine;
 use crate::trace::{
-    ActorId, Event, EventKind, Fault, NodeId, Record, Stack, StackId, TaskId, Waits,
+    ActorId, Fault, Line, LineKind, NodeId, Place, Record, Rules, StackId, TaskId, Waits,
 };
-use crate::world::World;
 
 /// A future that is polled again keeps its old waker, so the oldest captures are kept too.
 const OLDEST: usize = 4;
@@ -28,10 +29,10 @@ struct Watch {
     /// Wakers that have been handed out, and neither used nor dropped.
     live_wakers: usize,
     /// Oldest first.
-    captures: VecDeque<Arc<Backtrace>>,
+    captures: VecDeque<StackId>,
     seen: u64,
     /// Where it holds its thread, now or last.
-    blocked: Option<Arc<Backtrace>>,
+    blocked: Option<StackId>,
     is_blocked: bool,
     waits_for: Option<TaskId>,
 }
@@ -47,33 +48,19 @@ impl Watch {
 pub(super) struct Evidence {
     pub(super) is_patient: bool,
     pub(super) windows: Vec<Window>,
-    stacks: BTreeMap<StackId, Backtrace>,
+    /// The atomic operations that are worth a line in the timeline.
+    pub(super) telling: Vec<Place>,
     watches: BTreeMap<TaskId, Watch>,
     /// As they were when each task's node returned.
     at_return: BTreeMap<TaskId, Watch>,
 }
 
-/// Backtraces that have yet to be read, which is too slow to do under the watchdog.
-#[derive(Default)]
-pub(super) struct Stacks {
-    named: BTreeMap<StackId, Backtrace>,
-    of_waits: Vec<(TaskId, Vec<Arc<Backtrace>>)>,
-}
-
-impl Stacks {
-    pub(super) fn read_into(self, record: &mut Record) {
-        record.stacks = self
-            .named
-            .iter()
-            .map(|(&id, backtrace)| (id, Stack::of(backtrace)))
-            .collect();
-        for (task, backtraces) in self.of_waits {
-            record.waits.entry(task).or_default().stacks = backtraces
-                .iter()
-                .map(|backtrace| Stack::of(backtrace))
-                .collect();
-        }
-    }
+/// Names the calling thread's stack, and keeps its calls under that name.
+fn capture(record: &mut Record) -> StackId {
+    let calls = unhosted(os::calls);
+    let id = FxBuildHasher.hash_one(&calls);
+    record.stacks.entry(id).or_insert(calls);
+    id
 }
 
 impl Evidence {
@@ -81,9 +68,9 @@ impl Evidence {
         self.watches.values_mut().for_each(|watch| watch.seen = 0);
     }
 
-    pub(super) fn node_returned(&mut self, world: &World, node: NodeId) {
+    pub(super) fn node_returned(&mut self, machine: &Machine, node: NodeId) {
         let is_alive = |id: TaskId| {
-            world.record.tasks[id].node == node && world.record.tasks[id].ended_at.is_none()
+            machine.record().tasks[id].node == node && machine.record().tasks[id].ended_at.is_none()
         };
         let alive = self.watches.iter().filter(|(id, _)| is_alive(**id));
         self.at_return
@@ -91,13 +78,9 @@ impl Evidence {
     }
 
     /// Keeps what the tasks of the record's faults were waiting for.
-    pub(super) fn into_stacks(self, record: &mut Record, world: &World) -> Stacks {
-        let mut stacks = Stacks {
-            named: self.stacks,
-            of_waits: Vec::new(),
-        };
+    pub(super) fn add_waits(self, record: &mut Record, rules: &Rules, kernel: &Kernel) {
         let faults = if record.is_detailed {
-            faults(record, &world.rules, &Default::default())
+            faults(record, rules, None)
         } else {
             Vec::new()
         };
@@ -120,66 +103,60 @@ impl Evidence {
             let blocked = watch
                 .blocked
                 .filter(|_| is_blocked || watch.captures.is_empty());
-            stacks
-                .of_waits
-                .push((task, watch.captures.into_iter().chain(blocked).collect()));
-            let sockets = world.kernel.sockets_of(record, task);
+            let stacks = watch.captures.into_iter().chain(blocked).collect();
+            let sockets = kernel.sockets_of(record, task);
             record.waits.insert(
                 task,
                 Waits {
                     live_wakers,
-                    stacks: Vec::new(),
+                    stacks,
                     is_blocked,
                     waits_for,
                     sockets,
                 },
             );
         }
-        stacks
     }
 }
 
 impl Thread {
-    /// Names the calling thread's stack. A detailed run keeps its frames under that name.
     pub(super) fn stack(&self) -> StackId {
-        let id = unhosted(os::stack_id);
-        if self.run.is_detailed {
-            self.run.locked(|state| {
-                state
-                    .evidence
-                    .stacks
-                    .entry(id)
-                    .or_insert_with(Backtrace::force_capture);
-            });
-        }
-        id
+        self.run
+            .locked(|state| capture(state.machine.record_mut()))
+            .unwrap_or(0)
     }
 
     /// Gives the line of a wake that the kernel has just logged, if it has.
     pub(super) fn locate_wake(&self) {
-        let is_wanted = |event: &Event| event.kind == EventKind::Wake && event.stack.is_none();
-        let was_logged =
-            |state: &mut State| state.world.record.events.last().is_some_and(is_wanted);
+        let is_wanted = |event: &Line| event.kind == LineKind::Wake && event.stack.is_none();
+        let was_logged = |state: &mut State| {
+            state
+                .machine
+                .record()
+                .timeline
+                .last()
+                .is_some_and(is_wanted)
+        };
         if self.run.is_detailed && self.run.locked(was_logged) == Some(true) {
             let stack = Some(self.stack());
             self.run.locked(|state| {
                 state
-                    .world
-                    .record
-                    .events
+                    .machine
+                    .record_mut()
+                    .timeline
                     .last_mut()
                     .map(|event| event.stack = stack)
             });
         }
     }
 
-    fn watch(&self, task: Option<TaskId>, change: impl FnOnce(&mut Watch, &World)) {
+    fn watch(&self, task: Option<TaskId>, change: impl FnOnce(&mut Watch, &mut Machine)) {
         if self.run.is_detailed {
             self.run.locked(|state| {
-                let task = task.unwrap_or(state.world.tasks.current);
+                let task = task.unwrap_or(state.machine.current());
                 change(
                     state.evidence.watches.entry(task).or_default(),
-                    &state.world,
+                    &mut state.machine,
                 );
             });
         }
@@ -187,56 +164,53 @@ impl Thread {
 
     /// Only a detailed run needs to hear of this.
     pub fn waker_used(&self, task: TaskId, how: WakerUse) {
-        self.watch(Some(task), |watch, world| {
+        self.watch(Some(task), |watch, machine| {
             if how == WakerUse::Spent {
                 return watch.live_wakers = watch.live_wakers.saturating_sub(1);
             }
             watch.live_wakers += 1;
-            if world.tasks.current == task && !self.spans.borrow().is_empty() && watch.is_due() {
+            if machine.current() == task && !self.spans.borrow().is_empty() && watch.is_due() {
                 if watch.captures.len() == OLDEST + NEWEST {
                     watch.captures.remove(OLDEST);
                 }
-                watch
-                    .captures
-                    .push_back(Arc::new(Backtrace::force_capture()));
+                watch.captures.push_back(capture(machine.record_mut()));
             }
         });
     }
 
     /// A test's own future has a waker that no hook sees, so its wrapper calls this.
     pub fn root_waker_cloned(&self) {
-        self.watch(Some(0), |watch, _| {
+        self.watch(Some(0), |watch, machine| {
             watch.live_wakers = 1;
             if watch.captures.len() == NEWEST {
                 watch.captures.pop_front();
             }
-            watch
-                .captures
-                .push_back(Arc::new(Backtrace::force_capture()));
+            watch.captures.push_back(capture(machine.record_mut()));
         });
     }
 
     pub(super) fn note_blocked(&self) {
         if self.may_switch.get() {
-            self.watch(None, |watch, _| {
+            self.watch(None, |watch, machine| {
                 watch.is_blocked = true;
                 if watch.is_due() {
-                    watch.blocked = Some(Arc::new(Backtrace::force_capture()));
+                    watch.blocked = Some(capture(machine.record_mut()));
                 }
             });
         }
     }
 
     pub(super) fn note_joining(&self, actor: ActorId) {
-        self.watch(None, |watch, world| {
-            watch.waits_for = Some(world.scheduler.actors[actor].task)
+        self.watch(None, |watch, machine| {
+            watch.waits_for = Some(machine.task_of(actor))
         });
     }
 
     pub(super) fn note_unblocked(&self) {
         if self.may_switch.get() {
             self.watch(None, |watch, _| {
-                (watch.is_blocked, watch.waits_for) = (false, None)
+                watch.is_blocked = false;
+                watch.waits_for = None;
             });
         }
     }

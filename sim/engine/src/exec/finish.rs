@@ -7,55 +7,49 @@ use std::time::Duration;
 
 use lastorders_os::{Death, hosted, unhosted};
 
-use super::run::{Run, State, Verdict};
+use super::run::{Run, State};
 use super::thread::Thread;
 use crate::judge::{faults, has_reportable_panic, has_settled};
-use crate::sched::Body;
-use crate::trace::{Ending, EventKind, Form, Mishap, Panicked, Record, lock};
-use crate::world::World;
+use crate::machine::Machine;
+use crate::trace::{Ending, Form, LineKind, Mishap, Panicked, Record, lock};
 
 /// How many turns a run's threads get to finish after it. A process that is about to end only
 /// needs their destructors to run.
 const TEARDOWN_TURNS: u32 = 1_000;
 const ISOLATED_TEARDOWN_TURNS: u32 = 50;
 
-fn conclude(state: &mut State) -> Verdict {
-    let mut record = state.world.take_record();
-    let stacks = mem::take(&mut state.evidence).into_stacks(&mut record, &state.world);
-    Ok((record, stacks))
-}
-
-fn mark_wedged_tasks(world: &mut World) {
-    for actor in world.kernel.futexes.waiters() {
-        let actor = &world.scheduler.actors[actor];
-        let task = &mut world.record.tasks[actor.task];
-        task.is_wedged |= actor.body == Body::Lane && task.form == Form::Task;
-    }
+fn conclude(state: &mut State) -> Result<Record, String> {
+    state.in_kernel(|kernel, machine| kernel.log_backlogs(machine));
+    let mut record = state.machine.take_record();
+    record.has_waiters = state.machine.has_waiters();
+    mem::take(&mut state.evidence).add_waits(&mut record, state.machine.rules(), &state.kernel);
+    Ok(record)
 }
 
 impl Thread {
     pub(super) fn finish(&self, ending: Ending) -> Option<()> {
         let run = &self.run;
         let checks = run.locked(|state| {
-            let world = &mut state.world;
-            (world.record.ending, world.tasks.current) = (ending, 0);
+            let machine = &mut state.machine;
+            machine.record_mut().ending = ending;
+            machine.act_as(0);
             if mem::replace(&mut state.is_finishing, true) {
-                world.escaped(
+                machine.escaped(
                     0,
                     "an at_end check blocks for ever",
                     "It waits for a lock or thread that nothing will release.",
                     None,
                 );
             } else if ending == Ending::Quiet {
-                mark_wedged_tasks(world);
+                machine.mark_wedged_tasks();
             }
             // After a panic, the state that they would check means nothing.
             let is_wanted = !state.at_end.is_empty()
-                && !world.turns.is_spoiled
-                && has_settled(&world.record)
+                && !machine.is_spoiled()
+                && has_settled(machine.record())
                 && !has_reportable_panic(
-                    &faults(&world.record, &world.rules, &Default::default()),
-                    &world.rules,
+                    &faults(machine.record(), machine.rules(), None),
+                    machine.rules(),
                 );
             if is_wanted {
                 mem::take(&mut state.at_end)
@@ -67,11 +61,11 @@ impl Thread {
             if self.run_foreign(check).is_err() {
                 run.locked(|state| {
                     state
-                        .world
-                        .log(0, EventKind::Panic, |_| "at_end FAILS".into());
+                        .machine
+                        .log(0, LineKind::Panic, |_| "at_end FAILS".into());
                     state
-                        .world
-                        .record
+                        .machine
+                        .record_mut()
                         .mishaps
                         .push(Mishap::Check(added_at, self.last_panic()));
                 })?;
@@ -104,20 +98,18 @@ impl Thread {
             TEARDOWN_TURNS
         };
         let taken = run.locked(|state| {
-            if state.world.is_tearing_down() {
+            if state.machine.is_tearing_down() {
                 return None;
             }
             let verdict = conclude(state);
             lock(&run.verdict).get_or_insert(verdict);
-            let lanes = state
-                .world
-                .begin_teardown(turns + state.world.scheduler.actors.len() as u32);
+            let lanes = state.machine.begin_teardown(turns);
             let held = (
                 mem::take(&mut state.at_end),
                 mem::take(&mut state.kept),
                 mem::take(&mut state.latches),
             );
-            Some((lanes, held, state.world.kernel.take_wakers()))
+            Some((lanes, held, state.kernel.take_wakers()))
         });
         let Some((lanes, held, wakers)) = taken? else {
             return Some(());
@@ -131,20 +123,18 @@ impl Thread {
     /// Lets every thread go, and tells the watchdog that the run is over.
     pub(super) fn wind_up(&self) -> Option<()> {
         let mut state = lock(&self.run.state).take()?;
-        let world = &state.world;
-        let is_lost = |id: &usize| {
-            state.slots[*id].seat.is_some() && world.scheduler.actors[*id].body != Body::Closed
+        let machine = &state.machine;
+        let is_lost = |id: &usize| state.slots[*id].gate.is_some() && !machine.is_closed(*id);
+        let lost = Vec::from_iter((0..state.slots.len()).filter(is_lost));
+        let is_a_thread = |&id: &usize| {
+            matches!(
+                machine.record().tasks[machine.task_of(id)].form,
+                Form::Thread(_)
+            )
         };
-        let lost: Vec<_> = (0..state.slots.len())
-            .filter(is_lost)
-            .map(|id| &world.scheduler.actors[id])
-            .collect();
-        if let Some(Ok((record, _))) = &mut *lock(&self.run.verdict) {
+        if let Some(Ok(record)) = &mut *lock(&self.run.verdict) {
             record.lost_threads = lost.len() as u64;
-            if lost
-                .iter()
-                .any(|actor| matches!(world.record.tasks[actor.task].form, Form::Thread(_)))
-            {
+            if lost.iter().any(is_a_thread) {
                 record
                     .needs_process
                     .get_or_insert("a thread lives on after its run".into());
@@ -152,8 +142,8 @@ impl Thread {
         }
         self.run.done.open();
         if !self.run.has_own_process {
-            let seats = state.slots.iter_mut().filter_map(|slot| slot.seat.take());
-            seats
+            let gates = state.slots.iter_mut().filter_map(|slot| slot.gate.take());
+            gates
                 .chain(state.idle_carriers.drain(..))
                 .for_each(|gate| gate.open());
         }
@@ -189,25 +179,25 @@ impl Run {
             Death::Signal(signal) => format!("ends the process with signal {signal}"),
         };
         let ends_search =
-            (!self.mode.isolated && panics.is_some()).then_some("a double panic took its thread");
-        self.abandon(ends_search, |world| {
-            let task = world.tasks.current;
-            world.log(task, EventKind::Panic, |record| {
+            (!self.has_own_process && panics.is_some()).then_some("a double panic took its thread");
+        self.abandon(ends_search, |machine| {
+            let task = machine.current();
+            machine.log(task, LineKind::Panic, |record| {
                 format!("{} {how}", record.task_name(task))
             });
-            world.record.mishaps.push(Mishap::Death(
+            machine.record_mut().mishaps.push(Mishap::Death(
                 task,
                 how.clone(),
                 panics.clone().unwrap_or_default(),
             ));
-            world.record.lost_threads += 1;
-            world.record.needs_process = panics.is_none().then(|| format!("a run {how}"));
+            machine.record_mut().lost_threads += 1;
+            machine.record_mut().needs_process = panics.is_none().then(|| format!("a run {how}"));
         });
     }
 
     /// Judges a run whose own threads never will, and gives up on them. It only ever tries the
     /// run's lock, since one of them may hold it for good (E6).
-    pub(super) fn abandon(&self, ends_search: Option<&str>, blame: impl Fn(&mut World)) {
+    pub(super) fn abandon(&self, ends_search: Option<&str>, blame: impl Fn(&mut Machine)) {
         const TRIES: u32 = 100;
         let take = |_| {
             let state = self.state.try_lock().ok().map(|mut state| state.take());
@@ -217,12 +207,12 @@ impl Run {
         let mut verdict = lock(&self.verdict);
         match state {
             Some(Some(mut state)) => {
-                blame(&mut state.world);
-                state.world.record.ending = Ending::CutShort;
+                blame(&mut state.machine);
+                state.machine.record_mut().ending = Ending::CutShort;
                 match &mut *verdict {
                     // It was torn down, and a destructor is to blame.
-                    Some(Ok((record, _))) if ends_search.is_some() => {
-                        blame_teardown(record, &mut state.world)
+                    Some(Ok(record)) if ends_search.is_some() => {
+                        blame_teardown(record, &mut state.machine)
                     }
                     Some(_) => {}
                     None => *verdict = Some(conclude(&mut state)),
@@ -235,7 +225,7 @@ impl Run {
                 verdict.get_or_insert(Err("a run stopped inside the lab's own code".into()));
             }
         }
-        if let (Some(Ok((record, _))), Some(why)) = (&mut *verdict, ends_search) {
+        if let (Some(Ok(record)), Some(why)) = (&mut *verdict, ends_search) {
             record.ends_search = Some(why.into());
         }
         drop(verdict);
@@ -243,8 +233,8 @@ impl Run {
     }
 }
 
-fn blame_teardown(record: &mut Record, world: &mut World) {
-    for mishap in world.record.mishaps.drain(..) {
+fn blame_teardown(record: &mut Record, machine: &mut Machine) {
+    for mishap in machine.record_mut().mishaps.drain(..) {
         if let Mishap::Escape {
             headline, advice, ..
         } = mishap

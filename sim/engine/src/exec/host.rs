@@ -6,13 +6,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use lastorders_os::{
-    self as os, Access, Call, Clock, Death, Errno, Futex, Gate, Host, Reply, Signal, ThreadStart,
+    self as os, Access, Call, Clock, Death, DiskUse, Errno, Futex, Gate, Host, Reply, Signal,
+    ThreadStart,
 };
 
+use super::loops::CALL_WEIGHT;
 use super::thread::{Starting, Thread};
-use crate::sched::{Body, Checkpoint};
-use crate::trace::{EventKind, Form, fold, millis};
-use crate::world::Pause;
+use crate::machine::{Pause, Spin, Spot};
+use crate::trace::{Form, LineKind, Object, Operation, fold, millis};
 
 /// Far from zero, so that code can subtract from an `Instant`.
 const BOOT_TIME: Duration = Duration::from_secs(1 << 28);
@@ -20,6 +21,10 @@ const BOOT_TIME: Duration = Duration::from_secs(1 << 28);
 const EPOCH_SECONDS: u64 = 1_767_225_600;
 const OUTPUT_BYTES: usize = 1 << 20;
 const DRIFT_NANOS: u64 = 100;
+/// After this many reads with no wait, the clock stops drifting, so that a loop on it repeats itself.
+const DRIFTING_READS: u32 = 4_096;
+/// What a round of a loop that makes no call at all counts for. Noticing one takes long.
+const SILENT_SPIN: u32 = 1_024;
 /// A contended lock may be held by a thread outside the run, which lets go in real time. That is
 /// all but certain if no other actor of the run is part-way through its work.
 const LOCK_PATIENCE: Duration = Duration::from_millis(50);
@@ -39,13 +44,22 @@ impl Thread {
     ) -> Option<bool> {
         let timeout = timeout.map(millis);
         self.note_blocked();
+        let holds_a_worker =
+            self.is_carrier && self.may_switch.get() && self.run.program.holds_a_worker(self);
         let timed_out = self.pause(|state, actor| {
-            address
-                .into_iter()
-                .for_each(|address| state.world.wait_on(address, actor));
+            if let Some(address) = address {
+                state.machine.wait_on(address, actor);
+            }
+            if holds_a_worker {
+                state.machine.block_worker(actor);
+            }
             Pause::Blocked { timeout, on_a_lock }
         })?;
         self.note_unblocked();
+        if let Some(address) = address {
+            // std takes a contended lock in code that no hook sees.
+            self.touch(Object::Memory(address, 0), Operation::Write);
+        }
         Some(!timed_out)
     }
 
@@ -59,7 +73,7 @@ impl Thread {
         }
         let is_alone = !self
             .run
-            .locked(|state| state.world.has_other_seats(self.actor.get()))?;
+            .locked(|state| state.machine.has_company(self.actor.get()))?;
         Some(if is_alone {
             LOCK_PATIENCE
         } else {
@@ -73,8 +87,8 @@ impl Thread {
             self.run.locked(|state| {
                 for line in text.lines() {
                     state
-                        .world
-                        .log(state.world.tasks.current, EventKind::Print, |_| {
+                        .machine
+                        .log(state.machine.current(), LineKind::Print, |_| {
                             line.to_owned()
                         });
                 }
@@ -88,8 +102,12 @@ impl Host for Thread {
         let run = &self.run;
         self.clock_reads.set(self.clock_reads.get().wrapping_add(1));
         run.program.before_call(self);
-        if run.policy.clock_drifts {
+        let reads = self.reads_in_a_row.get().saturating_add(1);
+        self.reads_in_a_row.set(reads);
+        if run.policy.clock_drifts && reads <= DRIFTING_READS {
             run.drift.fetch_add(DRIFT_NANOS, Relaxed);
+        } else if reads > DRIFTING_READS {
+            self.may_be_looping(0, 1);
         }
         run.elapsed()
             + match clock {
@@ -165,19 +183,28 @@ impl Host for Thread {
     fn wake(&self, address: usize, count: u32) -> u32 {
         let woken = self
             .run
-            .locked(|state| state.world.wake(address, count))
+            .locked(|state| {
+                self.notice_unseen_writes(&mut state.machine);
+                state.machine.wake(address, count)
+            })
             .unwrap_or(0);
         if woken > 0 {
             self.locate_wake();
-            self.checkpoint(Checkpoint::WAKE);
+        }
+        // Where atomic operations are seen, the next one is a checkpoint anyway.
+        if woken > 0 && !self.run.is_instrumented {
+            self.checkpoint(Spot::Wake);
         }
         woken
     }
 
     fn woke_a_stranger(&self) {
         self.woke_a_stranger.set(true);
-        self.run
-            .locked(|state| state.world.pacing.may_linger |= state.evidence.is_patient);
+        self.run.locked(|state| {
+            if state.evidence.is_patient {
+                state.machine.linger_when_idle();
+            }
+        });
     }
 
     fn starting_thread(&self) -> ThreadStart {
@@ -185,21 +212,17 @@ impl Host for Thread {
         let is_for_a_pool = matches!(self.starting.get(), Starting::PoolThread);
         let stack = (!is_for_a_pool).then(|| self.stack());
         let actor = run.locked(|state| {
-            let world = &mut state.world;
-            let actor = match (stack, world.tasks.next_root.take()) {
-                (None, _) => world.add_errand(true),
-                (_, Some(root)) => world.add_thread(root),
-                (Some(stack), None) => {
-                    let task = world.add_child(
-                        world.record.tasks[world.tasks.current].site,
-                        Form::Thread(stack),
-                        true,
-                    );
-                    world.add_thread(task)
+            let machine = &mut state.machine;
+            let actor = match stack {
+                None => machine.add_errand(true),
+                Some(stack) => {
+                    let site = machine.record().tasks[machine.current()].site;
+                    let task = machine.spawn(site, Form::Thread(stack), true);
+                    machine.add_thread(task)
                 }
             };
-            world.scheduler.actors[actor].is_seated = true;
-            state.slot(actor).seat = Some(gate.clone());
+            machine.give_thread(actor);
+            state.slot(actor).gate = Some(gate.clone());
             actor
         });
         self.starting
@@ -220,11 +243,13 @@ impl Host for Thread {
             return;
         };
         let is_a_thread = self.run.locked(|state| {
-            let actor = &state.world.scheduler.actors[id];
-            let (is_a_thread, task) = (actor.body == Body::Thread, actor.task);
+            let (is_a_thread, task) = (
+                state.machine.task_of_thread(id).is_some(),
+                state.machine.task_of(id),
+            );
             match thread {
                 Some(thread) => drop(state.by_pthread.insert(thread, id)),
-                None => state.world.escaped(
+                None => state.machine.escaped(
                     task,
                     "the system has no more threads to give",
                     "Start fewer at once, or raise `ulimit -u`.",
@@ -232,16 +257,17 @@ impl Host for Thread {
                 ),
             }
             if thread.is_none() {
-                state.world.abandon_actor(id);
+                state.machine.abandon_actor(id);
             }
             is_a_thread
         });
         if is_a_thread == Some(true) {
-            self.checkpoint(Checkpoint::SPAWN);
+            self.checkpoint(Spot::Spawn);
         }
     }
 
     fn join(&self, thread: usize) {
+        self.touch(Object::Thread(thread), Operation::Read);
         while let Some(Some(actor)) = self
             .run
             .locked(|state| state.by_pthread.get(&thread).copied())
@@ -256,16 +282,16 @@ impl Host for Thread {
         self.flush_line();
         let (actor, panic) = (self.actor.get(), self.panics.take().pop());
         self.run.locked(|state| {
-            let world = &mut state.world;
-            if let Some(panic) =
-                panic.filter(|_| world.scheduler.actors[actor].body == Body::Thread)
-            {
-                world.task_panicked(world.scheduler.actors[actor].task, panic);
+            let machine = &mut state.machine;
+            self.notice_unseen_writes(machine);
+            if let Some((task, panic)) = machine.task_of_thread(actor).zip(panic) {
+                machine.task_panicked(task, panic);
             }
+            machine.touch(Object::Thread(os::own_pthread()), Operation::Write);
             if let Some(first) = state.by_pthread.remove(&os::own_pthread()) {
-                world.wake(FIRST_JOIN + first, u32::MAX);
+                machine.wake(FIRST_JOIN + first, u32::MAX);
             }
-            world.pause(actor, Pause::Finished);
+            machine.pause(actor, Pause::Finished);
         });
         self.leave();
         self.pass_turn(None);
@@ -278,7 +304,7 @@ impl Host for Thread {
     fn printed(&self, bytes: &[u8]) -> bool {
         if self.run.keeps_output {
             self.run.locked(|state| {
-                let output = &mut state.world.record.output;
+                let output = &mut state.machine.record_mut().output;
                 output.extend(bytes.iter().take(OUTPUT_BYTES.saturating_sub(output.len())));
             });
         }
@@ -295,15 +321,15 @@ impl Host for Thread {
 
     fn uses_signal(&self, signal: Signal) {
         self.needs_process("the code listens for a signal");
-        self.run.locked(|state| state.world.listens_for(signal));
+        self.run.locked(|state| state.machine.listens_for(signal));
     }
 
     fn refused(&self, call: &str) {
         let stack = Some(self.stack());
         let advice = "The lab cannot simulate this, so it made the call fail. Give the code a stand-in for it under test.";
         self.run.locked(|state| {
-            let (task, headline) = (state.world.tasks.current, format!("the code uses {call}"));
-            state.world.escaped(task, &headline, advice, stack);
+            let (task, headline) = (state.machine.current(), format!("the code uses {call}"));
+            state.machine.escaped(task, &headline, advice, stack);
         });
     }
 
@@ -328,9 +354,40 @@ impl Host for Thread {
         self.park_for_ever();
     }
 
-    fn atomic(&self, code: usize, stack: usize, operate: &mut dyn FnMut() -> Access) {
+    fn atomic(&self, calls: &[u32], operate: &mut dyn FnMut() -> Access) {
         if self.is_tracked.get() {
-            self.watch_atomic(code, stack, operate);
+            self.watch_atomic(calls, operate);
+        }
+    }
+
+    fn uses_lock(&self, address: usize, may_switch: bool) {
+        if may_switch {
+            self.checkpoint(Spot::Call);
+            self.may_be_looping(address as u64, 1);
+        }
+        self.touch(Object::Memory(address, 0), Operation::Write);
+    }
+
+    fn uses_disk(&self, how: DiskUse) {
+        self.checkpoint(Spot::File);
+        if let DiskUse::Look(path) = how {
+            self.may_be_looping(path, CALL_WEIGHT);
+        }
+        let operation = if how == DiskUse::Write {
+            Operation::Write
+        } else {
+            Operation::Read
+        };
+        self.touch(Object::Disk, operation);
+    }
+
+    fn spins(&self) {
+        if self.may_switch.get() {
+            self.give_way(Spin {
+                operations: SILENT_SPIN,
+                is_proven: true,
+                is_long: true,
+            });
         }
     }
 }

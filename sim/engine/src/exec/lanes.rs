@@ -5,9 +5,8 @@ use lastorders_os::hosted;
 use super::program::Lane;
 use super::run::{Outsider, Run};
 use super::thread::Thread;
-use crate::sched::{Body, Checkpoint};
-use crate::trace::{ActorId, Choice, Decision, Executor, Form, Point, Site, TaskId};
-use crate::world::{LaneOrder, Purpose};
+use crate::machine::{LaneOrder, Purpose, Spot};
+use crate::trace::{ActorId, Executor, Form, Site, Switching, TaskId};
 
 /// How the poll that is about to start departs from the plain run.
 #[derive(Clone, Copy, Default)]
@@ -28,9 +27,6 @@ pub struct PollOptions {
     pub awaits: u32,
 }
 
-/// The first of a poll's two forks, what was chosen at each, and where.
-pub(super) type PollForks = (usize, [u32; 2], [Point; 2]);
-
 impl Thread {
     /// An empty lane on the node of `task`. If it has to be a new one, `build` gets its number and
     /// the seed for its random numbers.
@@ -42,7 +38,7 @@ impl Thread {
     ) -> Option<ActorId> {
         let LaneOrder { lane, seed } = self
             .run
-            .locked(|state| state.world.lane_for(task, purpose))??;
+            .locked(|state| state.machine.lane_for(task, purpose))??;
         let Some(seed) = seed else {
             return Some(lane);
         };
@@ -59,30 +55,30 @@ impl Thread {
     /// The task that is being spawned has been put on `lane`.
     pub fn spawned_on(&self, lane: ActorId, site: Site) -> Option<TaskId> {
         self.run.locked(|state| {
-            let world = &mut state.world;
-            if world.scheduler.actors[lane].body != Body::Lane {
+            let machine = &mut state.machine;
+            if machine.is_closed(lane) {
                 return None;
             }
             let task = self.announced.take().unwrap_or_else(|| {
-                let task = world.add_child(site, Form::Task, false);
+                let task = machine.spawn(site, Form::Task, false);
                 let advice = "The lab steers tasks through tokio's tracing spans. Set your subscriber \
                     globally or before the search starts, and its events will still reach it.";
                 if self.run.policy.executor == Executor::Lanes {
-                    world.escaped(task, "another tracing subscriber hid a spawn from the lab", advice, None);
+                    machine.escaped(task, "another tracing subscriber hid a spawn from the lab", advice, None);
                 }
                 task
             });
-            world.occupy(lane, task);
+            machine.occupy(lane, task);
             Some(task)
         })?
     }
 
     /// The lane has a task to poll, or a new earliest timer.
     pub fn lane_woken(&self, lane: ActorId, is_by_a_spawn: bool) {
-        self.run.locked(|state| state.world.lane_woken(lane));
+        self.run.locked(|state| state.machine.lane_woken(lane));
         self.checkpoint(match is_by_a_spawn {
-            true => Checkpoint::SPAWN,
-            false => Checkpoint::WAKE,
+            true => Spot::Spawn,
+            false => Spot::Wake,
         });
     }
 
@@ -90,22 +86,20 @@ impl Thread {
     pub fn begin_poll(&self, task: Option<TaskId>) -> Option<(TaskId, PollChoices)> {
         let lane = self.actor.get();
         let begun = self.run.locked(|state| {
-            let world = &mut state.world;
-            let task = task.unwrap_or(world.tasks.current);
-            world.tasks.current = task;
-            let first = world.record.forks.len();
-            let points = [Decision::Select, Decision::Preempt]
-                .map(|decision| world.scheduler.actors[lane].point(decision));
-            let chosen = points.map(|point| {
-                world.scheduler.fork(&mut world.record, None, Vec::new);
-                world.scheduler.decide(&mut world.record, task, point, 0)
-            });
-            world.record.cut_step(chosen[1] > 0);
-            self.poll_forks.set(Some((first, chosen, points)));
+            let machine = &mut state.machine;
+            let task = task.unwrap_or(machine.current());
+            machine.act_as(task);
+            let [(skips, selects), (yields_at, awaits)] = machine.begin_poll(lane);
+            // With atomic operations in view, a switch can fall wherever a yield could.
+            let switches =
+                self.run.policy.switching == Switching::Anywhere && self.run.is_instrumented;
+            let may_yield =
+                self.run.policy.executor == Executor::Lanes && !switches && yields_at == 0;
+            self.poll_forks.set([selects, awaits.filter(|_| may_yield)]);
             let choices = PollChoices {
-                skips: chosen[0],
-                yields_at: chosen[1],
-                lists_options: self.run.explores,
+                skips,
+                yields_at,
+                lists_options: self.run.is_tracing,
             };
             (task, choices)
         });
@@ -117,38 +111,26 @@ impl Thread {
     pub fn end_poll(&self, options: impl FnOnce() -> Option<PollOptions>) {
         self.is_tracked.set(false);
         self.announced.set(None);
-        let forks = self.poll_forks.take().filter(|_| self.run.explores);
-        let Some(((first, chosen, points), options)) =
-            forks.and_then(|forks| Some((forks, options()?)))
-        else {
+        self.leave_loop();
+        let [Some(selects), awaits] = self.poll_forks.take() else {
             return;
         };
-        let skips = if chosen[0] == 0 {
-            options.skips
-        } else {
-            Some(Vec::new())
-        };
-        // With atomic operations in view, a switch can fall wherever a yield could.
-        let yields = chosen[1] == 0 && !(self.run.mode.parallel && self.run.mode.instrumented);
-        let awaits = if yields { options.awaits } else { 0 };
+        let options = options();
         self.run.locked(|state| {
-            let record = &mut state.world.record;
-            if skips.is_none() {
-                record.ends_search = Some(
-                    "one poll makes over four random choices, too many to try every order".into(),
-                );
+            let machine = &mut state.machine;
+            self.notice_unseen_writes(machine);
+            self.watched.borrow_mut().clear();
+            let Some(options) = options else { return };
+            match options.skips {
+                Some(skips) => machine.set_ways(selects, skips),
+                None => {
+                    let why =
+                        "one poll makes over four random choices, too many to try every order";
+                    machine.record_mut().ends_search = Some(why.into());
+                }
             }
-            let way = |index: usize, amount| {
-                let point = points[index];
-                (Choice::Depart { point, amount }, index == 1)
-            };
-            if let Some(forks) = record.forks.get_mut(first..first + 2) {
-                forks[0].ways = skips
-                    .into_iter()
-                    .flatten()
-                    .map(|skip| way(0, skip))
-                    .collect();
-                forks[1].ways = (1..=awaits).map(|nth| way(1, nth)).collect();
+            if let Some(awaits) = awaits {
+                machine.set_ways(awaits, (1..=options.awaits).collect());
             }
         });
     }
@@ -156,8 +138,8 @@ impl Thread {
     /// The runtime is done with a task that was on `lane`.
     pub fn left_lane(&self, task: TaskId, lane: ActorId) {
         self.run.locked(|state| {
-            state.world.vacate(lane);
-            state.world.task_ended(task);
+            state.machine.vacate(lane);
+            state.machine.task_ended(task);
         });
     }
 }

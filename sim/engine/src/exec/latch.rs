@@ -7,7 +7,8 @@ use std::task::{Context, Poll, Wake, Waker};
 
 use lastorders_os::unhosted;
 
-use crate::trace::lock;
+use super::Thread;
+use crate::trace::{Object, Operation, lock};
 
 #[derive(Debug, Default)]
 struct Waiting {
@@ -25,7 +26,22 @@ pub struct Latch {
 impl Latch {
     /// Whether it has been set.
     pub fn is_set(&self) -> bool {
+        self.touch(Operation::Read);
         self.is_set.load(Ordering::Acquire)
+    }
+
+    /// Any build shows this to the trace, so that a moment which nobody looks at races with nothing.
+    fn touch(&self, operation: Operation) {
+        if let Some(thread) = Thread::current() {
+            thread.touch(
+                Object::Memory((&raw const self.is_set).addr(), 0),
+                operation,
+            );
+        }
+    }
+
+    pub(super) fn has_waiters(&self) -> bool {
+        self.with_waiting(|waiting| !waiting.wakers.is_empty())
     }
 
     /// No turn can be lost under this lock, and `work` hands back any waker that it displaces.
@@ -47,6 +63,7 @@ impl Latch {
     }
 
     pub(super) fn fire(&self) {
+        self.touch(Operation::Write);
         self.is_set.store(true, Ordering::Release);
         let wakers = self.with_waiting(|waiting| std::mem::take(&mut waiting.wakers));
         wakers.into_values().for_each(Waker::wake);

@@ -4,7 +4,8 @@ use std::any::Any;
 use std::time::Duration;
 
 use super::Thread;
-use crate::world::Visit;
+use crate::machine::Visit;
+use crate::trace::{Frame, Meaning};
 
 /// What is searched. One value serves every run, so what it must remember goes in the states that
 /// it makes for each run and each thread.
@@ -35,6 +36,18 @@ pub trait Program: Send + Sync + 'static {
 
     /// The run is about to be judged, so this is the last chance to say that it escaped.
     fn audit(&self, _: &Thread) {}
+
+    /// Whether the task that the thread is polling would keep a worker of a real runtime to itself
+    /// if it blocked now.
+    fn holds_a_worker(&self, _: &Thread) -> bool {
+        false
+    }
+
+    /// What the atomic operation that these calls lead to is for, if it is the runtime's own. They
+    /// are innermost first. `has_guests` says that some tasks of the run are on no lane.
+    fn meaning(&self, _: &[Frame], _has_guests: bool) -> Option<Meaning> {
+        None
+    }
 
     /// Takes and releases each process-wide lock that a run may need. A forked process does this
     /// first, to find out whether it has inherited one shut.

@@ -12,8 +12,7 @@ const STACK_BYTES: usize = 4 << 20;
 impl Thread {
     /// Starts the run's first task on a thread of its own.
     pub fn start_root(&self, name: Option<String>, main: impl FnOnce(&Self) + Send + 'static) {
-        self.run
-            .locked(|state| state.world.tasks.next_root = Some(0));
+        self.run.locked(|state| state.machine.expect_root(0));
         let mut builder = std::thread::Builder::new().stack_size(STACK_BYTES);
         if let Some(name) = name {
             builder = builder.name(name);
@@ -24,8 +23,13 @@ impl Thread {
 
     /// The first task has failed, with no panic.
     pub fn root_failed(&self, error: String) {
-        self.run
-            .locked(|state| state.world.record.mishaps.push(Mishap::Error(0, error)));
+        self.run.locked(|state| {
+            state
+                .machine
+                .record_mut()
+                .mishaps
+                .push(Mishap::Error(0, error))
+        });
     }
 
     /// The first task has ended in a panic, which is its failure unless `is_expected` accepts the message.
@@ -42,7 +46,8 @@ impl Thread {
             message,
             stack: None,
         };
-        self.run.locked(|state| state.world.task_panicked(0, panic));
+        self.run
+            .locked(|state| state.machine.task_panicked(0, panic));
     }
 
     /// Every panic that this thread has had so far was caught.
@@ -61,6 +66,6 @@ impl Thread {
 
     /// Whether anything else is ready, stalled or in flight.
     pub fn is_anything_busy(&self) -> bool {
-        self.run.locked(|state| state.world.scheduler.is_busy()) == Some(true)
+        self.run.locked(|state| state.machine.is_busy()) == Some(true)
     }
 }

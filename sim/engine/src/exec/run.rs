@@ -3,49 +3,82 @@
 use std::any::Any;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
+use std::task::Waker;
 use std::time::Duration;
 
 use lastorders_os::{Death, Gate, unhosted};
 use rustc_hash::FxHashMap;
 
-use super::evidence::{Evidence, Stacks};
+use super::evidence::Evidence;
 use super::latch::Latch;
 use super::program::{Lane, Program};
-use crate::kernel::Wakeup;
+use crate::kernel::Kernel;
+use crate::machine::{Machine, Next};
 use crate::trace::{
-    ActorId, Executor, Lifespan, Millis, Mode, MomentId, Policy, Record, Site, TaskId, lock,
+    ActorId, Executor, Lifespan, Millis, MomentId, Policy, Record, Site, TaskId, lock,
 };
-use crate::world::{Next, World};
 
-pub(crate) type Check = (Site, Box<dyn FnOnce() + Send>);
+pub(super) type Check = (Site, Box<dyn FnOnce() + Send>);
 
-/// What the world knows only by number.
+/// What the machine knows only by number.
 #[derive(Default)]
 pub(super) struct Slot {
     /// It is out while it is being ticked.
     pub(super) lane: Option<Box<dyn Lane>>,
     /// Where the actor's thread waits for its turn.
-    pub(super) seat: Option<Arc<Gate>>,
+    pub(super) gate: Option<Arc<Gate>>,
 }
 
-/// The world, and beside it the foreign things that it must not touch.
-pub(crate) struct State {
-    pub(crate) world: World,
-    pub(crate) at_end: Vec<Check>,
+/// The machine and the kernel, and beside them the foreign things that they must not touch.
+pub(super) struct State {
+    pub(super) machine: Machine,
+    pub(super) kernel: Kernel,
+    /// Wakers for whoever holds the lock to wake, or else to drop, once it has let go.
+    pub(super) outbox: Vec<(Waker, bool)>,
+    pub(super) at_end: Vec<Check>,
     /// Things that must not be dropped before the run is over.
-    pub(crate) kept: Vec<Box<dyn Send>>,
-    pub(crate) latches: FxHashMap<MomentId, Arc<Latch>>,
+    pub(super) kept: Vec<Box<dyn Send>>,
+    pub(super) latches: FxHashMap<MomentId, Arc<Latch>>,
     pub(super) slots: Vec<Slot>,
     pub(super) by_pthread: FxHashMap<usize, ActorId>,
     pub(super) idle_carriers: Vec<Arc<Gate>>,
-    /// Work that a thread has taken from the world, and left for a carrier.
-    pub(super) pending: Option<Next>,
+    /// Work that a thread has taken from the machine, and left for a carrier.
+    pub(super) pending: Option<Work>,
     pub(super) is_finishing: bool,
     pub(super) program: Box<dyn Any + Send>,
     pub(super) evidence: Evidence,
 }
 
+/// What a run's loop does next.
+pub(super) enum Work {
+    Wake(Vec<(Waker, bool)>),
+    Machine(Next),
+}
+
 impl State {
+    /// Calls into the kernel for the current task, and takes in what that has touched and woken.
+    pub(super) fn in_kernel<R>(&mut self, work: impl FnOnce(&mut Kernel, &mut Machine) -> R) -> R {
+        let result = work(&mut self.kernel, &mut self.machine);
+        self.kernel.report_to(&mut self.machine, &mut self.outbox);
+        result
+    }
+
+    pub(super) fn next(&mut self) -> Work {
+        if let Some(work) = self.pending.take() {
+            return work;
+        }
+        while self.outbox.is_empty() {
+            match self.machine.next() {
+                Next::Arrive(delivery) => {
+                    self.in_kernel(|kernel, machine| kernel.deliver(machine, delivery))
+                }
+                next => return Work::Machine(next),
+            }
+        }
+        self.machine.runs_wakers();
+        Work::Wake(std::mem::take(&mut self.outbox))
+    }
+
     pub(super) fn slot(&mut self, actor: ActorId) -> &mut Slot {
         if actor >= self.slots.len() {
             self.slots.resize_with(actor + 1, Slot::default);
@@ -53,9 +86,6 @@ impl State {
         &mut self.slots[actor]
     }
 }
-
-/// A finished run's record, and the stacks that have yet to be read into it.
-pub(super) type Verdict = Result<(Record, Stacks), String>;
 
 /// A thread that is not the run's has woken one of its lanes.
 pub(super) struct Outsider {
@@ -67,13 +97,14 @@ pub(super) struct Outsider {
 pub struct Run {
     /// `None` once the run is over, which turns every hook into a no-op.
     pub(super) state: Mutex<Option<State>>,
-    pub(crate) stop: Arc<Latch>,
+    pub(super) stop: Arc<Latch>,
     pub(super) serial: u8,
-    pub(super) mode: Mode,
+    pub(super) is_instrumented: bool,
     pub(super) entropy: u64,
-    pub(crate) is_detailed: bool,
+    pub(super) is_detailed: bool,
     pub(super) policy: Policy,
-    pub(super) explores: bool,
+    /// It keeps every event, for an exhaustive search.
+    pub(super) is_tracing: bool,
     pub(super) keeps_output: bool,
     /// Nothing else lives in this process.
     pub(super) has_own_process: bool,
@@ -91,7 +122,7 @@ pub struct Run {
     pub(super) thread: AtomicU32,
     /// The thread that crashed may hold the allocator's lock, so the watchdog gives the account.
     pub(super) crash: OnceLock<Death>,
-    pub(super) verdict: Mutex<Option<Verdict>>,
+    pub(super) verdict: Mutex<Option<Result<Record, String>>>,
     /// Opens when teardown is over, or never will be.
     pub(super) done: Gate,
 }
@@ -104,28 +135,23 @@ impl Run {
 
     /// For the API: as `locked`, and then wakes whatever that has woken. From the verdict on, the
     /// run counts as over.
-    pub(crate) fn with_state<R>(&self, work: impl FnOnce(&mut State) -> R) -> Option<R> {
+    pub(super) fn with_state<R>(&self, work: impl FnOnce(&mut State) -> R) -> Option<R> {
         let done = self.locked(|state| {
-            let result = (!state.world.is_tearing_down()).then(|| work(state));
-            (result, std::mem::take(&mut state.world.turns.outbox))
+            let result = (!state.machine.is_tearing_down()).then(|| work(state));
+            (result, std::mem::take(&mut state.outbox))
         });
         let (result, wakeups) = done?;
         wake_all(wakeups);
         result
     }
 
-    pub(crate) fn with_world<R>(&self, work: impl FnOnce(&mut World) -> R) -> Option<R> {
-        self.with_state(|state| work(&mut state.world))
+    pub(super) fn with_machine<R>(&self, work: impl FnOnce(&mut Machine) -> R) -> Option<R> {
+        self.with_state(|state| work(&mut state.machine))
     }
 
     /// Lends the program's own state for this run, and the current task, under the run's lock (E2).
     pub fn with_program<T: Any, R>(&self, work: impl FnOnce(&mut T, TaskId) -> R) -> Option<R> {
-        self.locked(|state| {
-            Some(work(
-                state.program.downcast_mut()?,
-                state.world.tasks.current,
-            ))
-        })?
+        self.locked(|state| Some(work(state.program.downcast_mut()?, state.machine.current())))?
     }
 
     /// Tells this run from others in the process.
@@ -156,7 +182,7 @@ impl Run {
     /// Moves the clock on, as a paused runtime's `advance` does.
     pub fn advance(&self, by: Millis) {
         let now = self.now() + by;
-        self.locked(|state| state.world.scheduler.advance_to(now));
+        self.locked(|state| state.machine.advance_to(now));
         self.clock.store(now, Relaxed);
     }
 
@@ -171,12 +197,10 @@ impl Run {
     }
 }
 
-pub(super) fn wake_all(wakeups: Vec<Wakeup>) {
-    for wakeup in wakeups {
-        match wakeup {
-            Wakeup::Wake(waker) => waker.wake(),
-            Wakeup::Discard(waker) => drop(waker),
-            Wakeup::Sleeper(_) | Wakeup::Lane(_) => {}
+pub(super) fn wake_all(wakers: Vec<(Waker, bool)>) {
+    for (waker, wakes) in wakers {
+        if wakes {
+            waker.wake();
         }
     }
 }

@@ -12,11 +12,11 @@ use serde::{Deserialize, Serialize};
 
 use super::run::{Run, State};
 use super::{Latch, Program, Thread, panics};
-use crate::sched::{Chooser, Script};
+use crate::kernel::Kernel;
+use crate::machine::{Machine, Script, Strategy, Tracing, Tracking};
 use crate::trace::{
-    Choice, Decision, Mishap, Plan, Proven, Record, Role, Rules, STOP, Site, lock, millis,
+    Mishap, Network, Place, Plan, Proven, Record, Role, Rules, STOP, Site, lock, millis,
 };
-use crate::world::World;
 
 const WATCHDOG_TICK: Duration = Duration::from_millis(100);
 
@@ -37,8 +37,9 @@ pub(crate) struct Options {
     pub(crate) is_patient: bool,
     /// It keeps what it prints.
     pub(crate) keeps_output: bool,
-    /// It lists every other way that it could have gone.
-    pub(crate) explores: bool,
+    pub(crate) tracing: Tracing,
+    /// The atomic operations that are worth a line in its timeline.
+    pub(crate) telling: Vec<Place>,
     /// It ends early if one of these is all that is left.
     pub(crate) proven: Proven,
 }
@@ -48,27 +49,27 @@ impl Setup {
     pub(crate) fn run(
         &self,
         plan: &Plan,
-        chooser: Box<dyn Chooser>,
+        strategy: Box<dyn Strategy>,
         options: &Options,
         has_own_process: bool,
     ) -> Result<Record, String> {
         static SERIAL: AtomicU8 = AtomicU8::new(0);
         panics::install_hook();
+        if has_own_process {
+            // An address then stands for one object throughout the run.
+            os::keep_freed_memory(options.tracing != Tracing::Summary);
+        }
         let (serial, stop) = (SERIAL.fetch_add(1, Relaxed), Arc::<Latch>::default());
-        let mut world = World::new(
-            self.rules.clone(),
-            plan.with_choices(Vec::new()),
-            chooser,
-            serial,
-        );
-        let is_pick = |choice: &Choice| matches!(choice, Choice::Depart { point, .. } if point.decision == Decision::Pick);
-        (world.record.is_detailed, world.scheduler.explores) =
-            (options.is_detailed, options.explores);
-        world.scheduler.sharing.is_on |= options.explores;
-        (world.pacing.has_picks, world.pacing.proven) =
-            (plan.choices.iter().any(is_pick), options.proven.clone());
+        let tracking = Tracking {
+            timeline: options.is_detailed,
+            tracing: options.tracing,
+            proven: options.proven.clone(),
+        };
+        let policy = self.rules.policy(plan.mode);
         let mut state = State {
-            world,
+            machine: Machine::new(self.rules.clone(), plan, strategy, tracking),
+            kernel: Kernel::new(serial, policy.network == Network::Loopback),
+            outbox: Vec::new(),
             at_end: Vec::new(),
             kept: Vec::new(),
             latches: [(STOP, stop.clone())].into_iter().collect(),
@@ -82,16 +83,17 @@ impl Setup {
             evidence: Default::default(),
         };
         state.evidence.is_patient = options.is_patient;
-        self.add_first_node(&mut state.world);
+        state.evidence.telling = options.telling.clone();
+        self.add_first_node(&mut state.machine);
         let run = Arc::new(Run {
             state: Mutex::new(Some(state)),
             stop,
             serial,
-            mode: plan.mode,
+            is_instrumented: plan.mode.instrumented,
             entropy: plan.entropy,
             is_detailed: options.is_detailed,
-            policy: self.rules.policy(plan.mode),
-            explores: options.explores,
+            policy,
+            is_tracing: options.tracing != Tracing::Summary,
             keeps_output: options.keeps_output,
             has_own_process,
             program: self.program.clone(),
@@ -109,41 +111,54 @@ impl Setup {
             done: Default::default(),
         });
         let begin = |thread: &Thread| thread.run.program.start(thread);
-        run.among_neighbours(|| {
-            os::on_one_processor(|| {
-                run.start_carrier(begin);
-                self.watch(&run);
-            })
-        });
+        if os::is_rewinding() {
+            // Its threads are fibers, so the server keeps the time of the run in place of a watchdog.
+            run.start_carrier(begin);
+            run.done.pass(None);
+        } else {
+            run.among_neighbours(|| {
+                os::on_one_processor(|| {
+                    run.start_carrier(begin);
+                    self.watch(&run);
+                })
+            });
+        }
         run.crash.get().inspect(|&&death| run.died(death, None));
-        let (mut record, stacks) = lock(&run.verdict)
-            .take()
-            .unwrap_or(Err("the run ended without a verdict".into()))?;
-        stacks.read_into(&mut record);
+        let verdict = lock(&run.verdict).take();
+        let mut record = verdict.unwrap_or(Err("the run ended without a verdict".into()))?;
+        record.was_woken_from_outside = run
+            .woken_from_outside
+            .get()
+            .is_some_and(|outsider| !outsider.is_another_run);
+        record.presumed = options.proven.clone();
         Ok(record)
     }
 
     /// For a run whose process ended before it could say anything.
     pub(crate) fn record_of_death(&self, plan: &Plan, how: String) -> Record {
-        let mut world = World::new(
+        let mut machine = Machine::new(
             self.rules.clone(),
-            plan.clone(),
+            plan,
             Box::<Script>::default(),
-            0,
+            Tracking::default(),
         );
-        self.add_first_node(&mut world);
-        world.record.needs_process = Some(format!("a run {how}"));
-        world.record.mishaps.push(Mishap::Death(0, how, Vec::new()));
-        world.take_record()
+        machine.record_mut().plan = plan.clone();
+        self.add_first_node(&mut machine);
+        machine.record_mut().needs_process = Some(format!("a run {how}"));
+        machine
+            .record_mut()
+            .mishaps
+            .push(Mishap::Death(0, how, Vec::new()));
+        machine.take_record()
     }
 
-    fn add_first_node(&self, world: &mut World) {
-        let (name, role) = if !world.record.policy.has_stop() {
+    fn add_first_node(&self, machine: &mut Machine) {
+        let (name, role) = if !machine.record().policy.has_stop() {
             ("test", Role::Test)
         } else {
             ("scenario", Role::Scenario)
         };
-        world.add_node(name, role, self.site);
+        machine.add_node(name, role, self.site);
     }
 
     fn watch(&self, run: &Run) {
@@ -162,11 +177,10 @@ impl Setup {
                 let limit = time(millis(self.rules.watchdog));
                 let advice = "Look for a loop with no await or yield, or a read of a real pipe or terminal. \
                     If it is only slow, or in a debugger, raise LASTORDERS_WATCHDOG.";
-                run.abandon(Some("a run blocked its thread"), |world| {
-                    let who = world.record.task_name(world.tasks.current);
-                    world.turns.is_spoiled = false;
-                    world.escaped(
-                        world.tasks.current,
+                run.abandon(Some("a run blocked its thread"), |machine| {
+                    let who = machine.record().task_name(machine.current());
+                    machine.overrule(
+                        machine.current(),
                         &format!("{who} blocks its thread for {limit} of real time"),
                         advice,
                         None,

@@ -1,11 +1,11 @@
 //! What any async runtime tells a run of its tasks, whether it polls them on lanes or by itself.
 
 use super::thread::{Span, Starting, Thread};
-use crate::sched::Checkpoint;
+use crate::machine::Pause;
+use crate::machine::Spot;
 use crate::trace::{
-    ActorId, CaveatKind, EventKind, Executor, Form, Millis, Panicked, Site, TaskId, fold,
+    ActorId, CaveatKind, Executor, Form, LineKind, Millis, Panicked, Site, TaskId, fold,
 };
-use crate::world::Pause;
 
 /// How a task is being spawned.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -38,25 +38,23 @@ pub enum WakerUse {
 impl Thread {
     /// The task on whose behalf code is running, and whether a node's own task is being spawned.
     pub fn current_task(&self) -> Option<(TaskId, bool)> {
-        self.run.locked(|state| {
-            let tasks = &state.world.tasks;
-            (tasks.current, tasks.next_root.is_some())
-        })
+        self.run
+            .locked(|state| (state.machine.current(), state.machine.expects_root()))
     }
 
     /// A spawn has begun. Until its task is put on a lane, it counts as a guest of its thread.
     pub fn spawning(&self, Spawn { kind, site, name }: Spawn) -> Option<TaskId> {
         let task = self.run.locked(|state| {
-            let world = &mut state.world;
+            let machine = &mut state.machine;
             let is_local = kind == SpawnKind::Local;
             if is_local && self.run.policy.executor == Executor::Lanes {
-                world
-                    .record
-                    .caveat(CaveatKind::LocalSet, world.tasks.current, "");
+                machine.caveat(CaveatKind::LocalSet, "");
             }
-            let root = world.tasks.next_root.take();
-            let task = root.unwrap_or_else(|| world.add_child(site, Form::Guest, is_local));
-            world.record.tasks[task].name = name;
+            let task = machine.spawn(site, Form::Guest, is_local);
+            if self.run.is_detailed {
+                state.kernel.adopt_reads(machine.current(), task);
+            }
+            machine.record_mut().tasks[task].name = name;
             task
         });
         self.announced.set(task);
@@ -71,8 +69,8 @@ impl Thread {
         };
         self.starting.set(Starting::PoolThread);
         self.run.locked(|state| {
-            state.world.record.tasks[task].form = Form::Closure;
-            state.world.add_thread(task);
+            state.machine.record_mut().tasks[task].form = Form::Closure;
+            state.machine.add_thread(task);
         });
     }
 
@@ -80,9 +78,9 @@ impl Thread {
     fn become_closure(&self, closure: ActorId) {
         let before = self.actor.replace(closure);
         self.run.locked(|state| {
-            state.world.pause(before, Pause::Finished);
-            state.world.seat(closure);
-            state.slot(closure).seat = Some(self.gate.clone());
+            state.machine.pause(before, Pause::Finished);
+            state.machine.give_thread(closure);
+            state.slot(closure).gate = Some(self.gate.clone());
         });
         self.pass_turn(Some(closure));
         if self.resumed(closure, None).is_none() {
@@ -93,14 +91,14 @@ impl Thread {
     /// The task's own code is about to be polled or dropped.
     pub fn task_entered(&self, task: TaskId) {
         let seen = self.run.locked(|state| {
-            let world = &mut state.world;
-            let (form, before) = (world.record.tasks.get(task)?.form, world.tasks.current);
+            let machine = &mut state.machine;
+            let (form, before) = (machine.record().tasks.get(task)?.form, machine.current());
             if form == Form::Guest {
-                world.tasks.current = task;
-                world.record.digest =
-                    fold(world.record.digest, world.record.tasks[task].key.0.into());
+                machine.act_as(task);
+                let record = machine.record_mut();
+                record.digest = fold(record.digest, record.tasks[task].key.0.into());
             }
-            Some((form, before, world.tasks.actors[task]))
+            Some((form, before, machine.actor_of(task)))
         });
         let Some((form, mut before, actor)) = seen.flatten() else {
             return;
@@ -121,7 +119,7 @@ impl Thread {
             self.may_switch.set(true);
         }
         if form == Form::Guest && !self.is_carrier {
-            self.checkpoint(Checkpoint::POLL);
+            self.checkpoint(Spot::Poll);
         }
     }
 
@@ -135,19 +133,19 @@ impl Thread {
         // A panic that the code catches never unwinds this far.
         let is_unwinding = std::thread::panicking();
         self.run.locked(|state| {
-            let world = &mut state.world;
-            let is_guest = world.record.tasks[task].form == Form::Guest;
-            let is_its_panic = world.tasks.actors[task] == Some(self.actor.get())
+            let machine = &mut state.machine;
+            let is_guest = machine.record_mut().tasks[task].form == Form::Guest;
+            let is_its_panic = machine.actor_of(task) == Some(self.actor.get())
                 || is_guest && !span.was_unwinding && !self.panics.borrow().is_empty();
             if is_unwinding && is_its_panic {
                 let panic = Panicked {
                     stack: None,
                     ..self.last_panic()
                 };
-                world.task_panicked(task, panic);
+                machine.task_panicked(task, panic);
             }
             if is_guest {
-                world.tasks.current = span.before;
+                machine.act_as(span.before);
             }
         });
         // A task that is dropped by a panic of the test's own has no part in it.
@@ -161,15 +159,15 @@ impl Thread {
     /// The task's code is gone.
     pub fn task_closed(&self, task: TaskId) {
         self.run.locked(|state| {
-            if task < state.world.record.tasks.len() {
-                state.world.task_ended(task);
+            if task < state.machine.record().tasks.len() {
+                state.machine.task_ended(task);
             }
         });
     }
 
     /// An async lock, semaphore or bounded channel is about to take a permit.
     pub fn acquiring(&self) {
-        self.checkpoint(Checkpoint::ACQUIRE);
+        self.checkpoint(Spot::Acquire);
     }
 
     /// The current task has set a timer, on `lane` if that is known.
@@ -177,20 +175,20 @@ impl Thread {
         // A closure's timers go to the lane that it was spawned from, which is not known here.
         let own = (self.run.policy.executor == Executor::Lanes).then(|| self.actor.get());
         self.run
-            .locked(|state| state.world.timer_set(lane.or(own), duration));
+            .locked(|state| state.machine.timer_set(lane.or(own), duration));
     }
 
     /// The runtime's own clock is paused, so the code may assert exact times.
     pub fn clock_paused(&self) {
         self.run
-            .locked(|state| state.world.record.pauses_clock = true);
+            .locked(|state| state.machine.record_mut().pauses_clock = true);
     }
 
     /// Adds a line of the code's own log to the timeline.
     pub fn logged(&self, line: String) {
         self.run.locked(|state| {
-            let task = state.world.tasks.current;
-            state.world.log(task, EventKind::Log, |_| line);
+            let task = state.machine.current();
+            state.machine.log(task, LineKind::Log, |_| line);
         });
     }
 

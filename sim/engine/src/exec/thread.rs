@@ -9,11 +9,11 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use lastorders_os::{self as os, Gate, unhosted};
 
 use super::atomics::Recent;
-use super::lanes::PollForks;
-use super::run::{Run, State};
-use crate::sched::Checkpoint;
-use crate::trace::{ActorId, Executor, Panicked, Switching, TaskId};
-use crate::world::{Next, Pause};
+use super::loops::Loop;
+use super::run::{Run, State, Work};
+use super::unseen::Watched;
+use crate::machine::{Next, Pause, Spot};
+use crate::trace::{ActorId, Object, Operation, Panicked, TaskId};
 
 /// The thread that a call to `pthread_create` is about to start, or has.
 #[derive(Clone, Copy, Default)]
@@ -43,7 +43,8 @@ pub struct Thread {
     pub(super) may_switch: Cell<bool>,
     /// Its atomic operations are the run's business, and not a lane's own housekeeping.
     pub(super) is_tracked: Cell<bool>,
-    pub(super) poll_forks: Cell<Option<PollForks>>,
+    /// The forks in the trace for the current poll's `select!`s and awaits.
+    pub(super) poll_forks: Cell<[Option<usize>; 2]>,
     /// Innermost last.
     pub(super) spans: RefCell<Vec<Span>>,
     /// The task that the runtime is in the middle of spawning.
@@ -59,9 +60,11 @@ pub struct Thread {
     /// It is printing the error that a test returned, which every run needs.
     pub(super) keeps_line: Cell<bool>,
     pub(super) clock_reads: Cell<u32>,
+    /// Those since it last came to a real wait.
+    pub(super) reads_in_a_row: Cell<u32>,
     pub(super) woke_a_stranger: Cell<bool>,
-    /// Where its stack starts, from which a checkpoint's depth is measured.
-    pub(super) stack_start: usize,
+    pub(super) repetition: RefCell<Loop>,
+    pub(super) watched: RefCell<Watched>,
     thread: u32,
     program: Box<dyn Any>,
 }
@@ -92,13 +95,15 @@ impl Thread {
             is_quiet: Cell::new(false),
             keeps_line: Cell::new(false),
             clock_reads: Cell::new(0),
+            reads_in_a_row: Cell::new(0),
             woke_a_stranger: Cell::new(false),
-            stack_start: (&raw const actor).addr(),
+            repetition: RefCell::default(),
+            watched: RefCell::default(),
             thread: os::thread_id(),
             run,
         });
         os::trap_raw_system_calls();
-        os::watch_atomics(thread.run.mode.instrumented);
+        os::watch_atomics(thread.run.is_instrumented);
         os::set_host(Some(thread.clone()));
         thread
     }
@@ -151,33 +156,33 @@ impl Thread {
         result
     }
 
-    /// Asks the world what is next, once it has heard of anything from outside.
-    pub(super) fn next(&self, state: &mut State) -> Next {
-        let (run, world) = (&self.run, &mut state.world);
+    /// Asks the machine what is next, once it has heard of anything from outside.
+    pub(super) fn next(&self, state: &mut State) -> Work {
+        let (run, machine) = (&self.run, &mut state.machine);
         if run.unblocked_from_outside.load(Relaxed)
             && run.unblocked_from_outside.swap(false, Acquire)
         {
-            world.wake_everyone();
+            machine.wake_everyone();
         }
         if let Some(outsider) = run
             .woken_from_outside
             .get()
-            .filter(|_| !world.turns.is_spoiled && !world.is_tearing_down())
+            .filter(|_| !machine.is_spoiled() && !machine.is_tearing_down())
         {
-            world.record.needs_process = outsider
+            machine.record_mut().needs_process = outsider
                 .is_another_run
                 .then(|| "runs wake each other through something that they share".into());
             let advice = "The lab orders only the threads that a run starts. Start this one in the scenario.";
-            let task = world.scheduler.actors[outsider.lane].task;
-            world.escaped(
+            let task = machine.task_of(outsider.lane);
+            machine.escaped(
                 task,
                 "a real thread from outside the run wakes a task",
                 advice,
                 None,
             );
         }
-        let next = state.pending.take().unwrap_or_else(|| world.next());
-        run.clock.store(world.now(), Relaxed);
+        let next = state.next();
+        run.clock.store(state.machine.now(), Relaxed);
         run.progress.store(run.progress.load(Relaxed) + 1, Relaxed);
         next
     }
@@ -188,9 +193,13 @@ impl Thread {
         self.flush_line();
         let actor = self.actor.get();
         let task = self.run.locked(|state| {
-            let (pause, task) = (prepare(state, actor), state.world.tasks.current);
-            state.slot(actor).seat = Some(self.gate.clone());
-            state.world.pause(actor, pause);
+            self.notice_unseen_writes(&mut state.machine);
+            let (pause, task) = (prepare(state, actor), state.machine.current());
+            state.slot(actor).gate = Some(self.gate.clone());
+            if !matches!(pause, Pause::Spinning(_) | Pause::Switched(_)) {
+                self.leave_loop();
+            }
+            state.machine.pause(actor, pause);
             task
         })?;
         self.pass_turn(Some(actor));
@@ -202,17 +211,20 @@ impl Thread {
         self.woke_a_stranger.set(false);
         self.run.locked(|state| {
             self.run.thread.store(self.thread, Relaxed);
-            state.slot(actor).seat = None;
-            state.world.tasks.current = task.unwrap_or(state.world.tasks.current);
-            state.world.scheduler.actors[actor].timed_out
+            state.slot(actor).gate = None;
+            if let Some(task) = task {
+                state.machine.act_as(task);
+            }
+            self.watched.borrow_mut().refresh();
+            state.machine.timed_out(actor)
         })
     }
 
     /// Hands the turn to whichever thread is next, and waits for that of `own` if there is one.
     pub(super) fn pass_turn(&self, own: Option<ActorId>) {
         let gate = self.run.locked(|state| match self.next(state) {
-            Next::Resume(actor) if Some(actor) == own => Some(self.gate.clone()),
-            Next::Resume(actor) => state.slot(actor).seat.clone(),
+            Work::Machine(Next::Resume(actor)) if Some(actor) == own => Some(self.gate.clone()),
+            Work::Machine(Next::Resume(actor)) => state.slot(actor).gate.clone(),
             // Anything else needs a thread that is not in the middle of a runtime's code.
             work => {
                 state.pending = Some(work);
@@ -242,30 +254,29 @@ impl Thread {
         }
     }
 
-    /// Lets the search take the turn away here, in a run whose actors are truly parallel.
-    pub(super) fn checkpoint(&self, place: u32) {
-        let policy = &self.run.policy;
-        let is_enabled = policy.executor == Executor::Own
-            || match policy.switching {
-                Switching::AtWaits => false,
-                Switching::AtAwaits => place == Checkpoint::ACQUIRE,
-                Switching::Anywhere => true,
-            };
-        if is_enabled
-            && self.may_switch.get()
-            && self
-                .run
-                .locked(|state| state.world.switches_at(self.actor.get(), place))
-                == Some(true)
-        {
-            self.switch(place);
+    /// Lets the search take the turn away here.
+    pub(super) fn checkpoint(&self, spot: Spot) {
+        let switches = |state: &mut State| {
+            self.notice_unseen_writes(&mut state.machine);
+            state.machine.switches_at(self.actor.get(), spot, None)
+        };
+        if self.may_switch.get() && self.run.locked(switches) == Some(true) {
+            self.switch(spot);
         }
     }
 
-    pub(super) fn switch(&self, place: u32) {
-        self.log_switch(place);
-        if self.pause(|_, _| Pause::Switched).is_none() {
+    pub(super) fn switch(&self, spot: Spot) {
+        self.log_switch(spot);
+        if self.pause(|_, _| Pause::Switched(spot)).is_none() {
             self.park_for_ever();
+        }
+    }
+
+    /// Adds to the trace, if the run keeps one.
+    pub(super) fn touch(&self, object: Object, operation: Operation) {
+        if self.run.is_tracing {
+            self.run
+                .locked(|state| state.machine.touch(object, operation));
         }
     }
 }

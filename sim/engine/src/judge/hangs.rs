@@ -117,7 +117,7 @@ fn spinning(record: &Record, rules: &Rules) -> Fault {
         .steps
         .iter()
         .rev()
-        .take(256)
+        .take(256.min(record.steps.len().div_ceil(2)))
         .map(|step| step.task)
         .collect();
     tasks.sort_by_key(|&task| (record.tasks[task].ended_at.is_some(), task));

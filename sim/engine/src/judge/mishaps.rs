@@ -1,7 +1,6 @@
 //! Panics, errors, deaths and escapes.
 
-use super::Stacks;
-use crate::trace::{Fault, Kind, Mishap, Panicked, Panics, Record, Rules, TaskId};
+use crate::trace::{Fault, Kind, Mishap, Panicked, Panics, Record, Rules, Symbols, TaskId};
 
 /// A message with one of these only passes on an earlier panic.
 const ECHOES: [&str; 6] = [
@@ -13,7 +12,7 @@ const ECHOES: [&str; 6] = [
     "Any { .. }",
 ];
 
-pub(super) fn escape(record: &Record, rules: &Rules, stacks: &Stacks) -> Option<Fault> {
+pub(super) fn escape(record: &Record, rules: &Rules, symbols: Option<&Symbols>) -> Option<Fault> {
     record.mishaps.iter().find_map(|mishap| {
         let Mishap::Escape {
             task,
@@ -24,8 +23,10 @@ pub(super) fn escape(record: &Record, rules: &Rules, stacks: &Stacks) -> Option<
         else {
             return None;
         };
-        let frames = stack.and_then(|stack| stacks.get(&stack));
-        let users = frames.and_then(|stack| {
+        let frames = stack
+            .zip(symbols)
+            .map(|(stack, symbols)| symbols.stack(record, stack));
+        let users = frames.as_ref().and_then(|stack| {
             stack
                 .0
                 .iter()
@@ -53,7 +54,7 @@ pub(crate) fn has_reportable_panic(faults: &[Fault], rules: &Rules) -> bool {
     })
 }
 
-pub(super) fn panics(record: &Record, rules: &Rules, stacks: &Stacks) -> Vec<Fault> {
+pub(super) fn panics(record: &Record, rules: &Rules, symbols: Option<&Symbols>) -> Vec<Fault> {
     let mut faults: Vec<Fault> = Vec::new();
     for mishap in &record.mishaps {
         let (fault, message) = match mishap {
@@ -66,7 +67,9 @@ pub(super) fn panics(record: &Record, rules: &Rules, stacks: &Stacks) -> Vec<Fau
                 Panicked {
                     stack: Some(stack), ..
                 },
-            ) if stacks.get(stack).is_none_or(|stack| stack.catches_panics()) => continue,
+            ) if symbols.is_none_or(|symbols| symbols.stack(record, *stack).catches_panics()) => {
+                continue;
+            }
             Mishap::Panic(_, Panicked { site: None, .. })
                 if has_reportable_panic(&faults, rules) =>
             {

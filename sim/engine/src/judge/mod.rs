@@ -10,33 +10,36 @@ mod survivors;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
-
 pub(crate) use self::mishaps::has_reportable_panic;
-use crate::trace::{
-    Ending, Fault, Form, Mishap, NodeState, Panics, Record, Role, Rules, Stack, StackId,
-};
-
-pub(crate) type Stacks = BTreeMap<StackId, Stack>;
+use crate::trace::{Ending, Fault, Form, NodeState, Panics, Record, Role, Rules, Symbols};
 
 /// Fills in the record's faults, its caveats, and the sites of its threads.
-pub(crate) fn judge(record: &mut Record, rules: &Rules, stacks: &Stacks) {
-    for task in &mut record.tasks {
-        if let Form::Thread(stack) = task.form
-            && let Some(site) = stacks.get(&stack).and_then(|stack| stack.cause()?.site)
+pub(crate) fn judge(record: &mut Record, rules: &Rules, symbols: &Symbols) {
+    for id in 0..record.tasks.len() {
+        let task = &record.tasks[id];
+        // Debug info is slow to load, so a search that finds nothing should not need it.
+        let is_wanted = record.is_detailed
+            || task.panicked && record.policy.panics == Panics::Anyones
+            || survivors::offence(record, rules, id).is_some();
+        if let (Form::Thread(stack), true) = (task.form, is_wanted)
+            && let Some(site) = symbols
+                .stack(record, stack)
+                .cause()
+                .and_then(|frame| frame.site)
         {
-            task.site = site.within(&rules.workspace);
+            record.tasks[id].site = site.within(&rules.workspace);
         }
     }
-    record.faults = faults(record, rules, stacks);
+    record.faults = faults(record, rules, Some(symbols));
     caveats::add(record);
 }
 
-pub(crate) fn faults(record: &Record, rules: &Rules, stacks: &Stacks) -> Vec<Fault> {
-    if let Some(escape) = mishaps::escape(record, rules, stacks) {
+/// With no `symbols`, a panic on a bare thread is taken to have been caught.
+pub(crate) fn faults(record: &Record, rules: &Rules, symbols: Option<&Symbols>) -> Vec<Fault> {
+    if let Some(escape) = mishaps::escape(record, rules, symbols) {
         return vec![escape];
     }
-    let mut faults = mishaps::panics(record, rules, stacks);
+    let mut faults = mishaps::panics(record, rules, symbols);
     if let Some(hang) = hangs::hang(record, rules) {
         return hangs::alone(hang, faults, rules);
     }
@@ -57,27 +60,4 @@ pub(crate) fn has_settled(record: &Record) -> bool {
         |node: &crate::trace::Node| node.role == Role::Server && node.state == NodeState::Running;
     matches!(record.ending, Ending::Quiet | Ending::Deadline)
         && !record.nodes.iter().any(is_running)
-}
-
-/// The stacks that a verdict on this record turns on.
-pub(crate) fn stacks_needed(record: &Record, rules: &Rules) -> Vec<StackId> {
-    let threads = record
-        .tasks
-        .iter()
-        .enumerate()
-        .filter_map(|(id, task)| match task.form {
-            Form::Thread(stack)
-                if survivors::offence(record, rules, id).is_some()
-                    || task.panicked && record.policy.panics == Panics::Anyones =>
-            {
-                Some(stack)
-            }
-            _ => None,
-        });
-    let calls = record.mishaps.iter().filter_map(|mishap| match mishap {
-        Mishap::Escape { stack, .. } => *stack,
-        Mishap::Panic(_, panic) if record.policy.panics == Panics::Anyones => panic.stack,
-        _ => None,
-    });
-    threads.chain(calls).collect()
 }

@@ -3,32 +3,36 @@
 use std::sync::Arc;
 
 use super::faults;
-use crate::sched::Script;
+use crate::machine::{Machine, Script, Tracking};
 use crate::trace::{
     Ending, Form, Kind, Mishap, NodeState, Panicked, Plan, Record, Role, Rules, Site,
 };
-use crate::world::World;
 
 const WORKER: usize = 2;
 
 /// A quiet run, whose server has returned and left its one worker alive.
 fn record() -> Record {
-    let mut world = World::new(Arc::default(), Plan::default(), Box::<Script>::default(), 0);
-    world.add_node("scenario", Role::Scenario, Site::caller());
-    let server = world.add_node("server", Role::Server, Site::caller());
-    world.tasks.current = 1;
-    world.add_child(Site::caller(), Form::Task, false);
-    world.node_returned(server, Ok(()));
+    let mut machine = Machine::new(
+        Arc::default(),
+        &Plan::default(),
+        Box::<Script>::default(),
+        Tracking::default(),
+    );
+    machine.add_node("scenario", Role::Scenario, Site::caller());
+    let server = machine.add_node("server", Role::Server, Site::caller());
+    machine.act_as(1);
+    machine.spawn(Site::caller(), Form::Task, false);
+    machine.node_returned(server, Ok(()));
     Record {
         ending: Ending::Quiet,
-        ..world.take_record()
+        ..machine.take_record()
     }
 }
 
 fn kinds(rules: Rules, change: impl FnOnce(&mut Record)) -> Vec<Kind> {
     let mut record = record();
     change(&mut record);
-    faults(&record, &rules, &Default::default())
+    faults(&record, &rules, None)
         .iter()
         .map(|fault| fault.id.kind)
         .collect()

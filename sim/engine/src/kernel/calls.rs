@@ -4,12 +4,14 @@ use std::time::Duration;
 
 use lastorders_os::{Address, Call, Errno, Fd, Readiness, Reply, SocketKind, SocketOption};
 
+use super::Kernel;
 use super::connection::Transport;
 use super::datagram::Mailbox;
 use super::files::{Body, FileId};
 use super::names::seen_by;
 use super::socket::{Origin, Socket, State};
-use super::{Caller, Kernel, Sleeper};
+use crate::machine::{Machine, Sleeper};
+use crate::trace::Object;
 
 pub(crate) enum Outcome {
     Done(Result<Reply, Errno>),
@@ -25,17 +27,48 @@ fn descriptor(fd: Fd) -> Reply {
     Reply::Number(fd.0.into())
 }
 
+/// The descriptors that a call is made on.
+fn descriptors(call: &Call<'_>) -> Vec<Fd> {
+    match *call {
+        Call::Bind(fd, _)
+        | Call::Listen(fd, _)
+        | Call::Accept { fd, .. }
+        | Call::Connect(fd, _)
+        | Call::PeerAddress(fd)
+        | Call::Shutdown(fd, _)
+        | Call::Send { fd, .. }
+        | Call::Receive { fd, .. }
+        | Call::SetOption(fd, ..)
+        | Call::GetOption(fd, _)
+        | Call::Unread(fd)
+        | Call::SetNonblocking(fd, _)
+        | Call::Close(fd)
+        | Call::EpollWait { epoll: fd, .. } => vec![fd],
+        Call::EpollControl { epoll, fd, .. } => vec![epoll, fd],
+        Call::Poll { ref entries, .. } => entries.iter().map(|entry| entry.fd).collect(),
+        _ => Vec::new(),
+    }
+}
+
 impl Kernel {
     /// Carries out a call, or as much of it as can be done now. `progress` starts at 0, and keeps
     /// count between the attempts of a call that blocks. With no `sleeper`, none does.
     pub(crate) fn call(
         &mut self,
-        caller: &mut Caller<'_>,
+        machine: &mut Machine,
         call: &mut Call<'_>,
         progress: &mut usize,
         sleeper: Option<Sleeper>,
     ) -> Outcome {
-        let result = self.attempt(caller, call, progress);
+        self.touch_descriptors(machine, call);
+        let result = self.attempt(machine, call, progress);
+        // A connect or an accept has given its socket another identity.
+        self.touch_descriptors(machine, call);
+        if let (Call::Accept { .. }, Ok(reply)) = (&*call, &result)
+            && let Ok(file) = self.files.find(Fd(reply.number() as i32))
+        {
+            self.touch(file);
+        }
         let Some(sleeper) =
             sleeper.filter(|_| matches!(result, Err(Errno::WouldBlock | Errno::InProgress)))
         else {
@@ -105,6 +138,20 @@ impl Kernel {
         )
     }
 
+    fn touch_descriptors(&mut self, machine: &Machine, call: &Call<'_>) {
+        if !machine.is_tracing() {
+            return;
+        }
+        if matches!(call, Call::Resolve(_) | Call::FindPath { .. }) {
+            self.touched.push(Object::Names);
+        }
+        for fd in descriptors(call) {
+            if let Ok(file) = self.files.find(fd) {
+                self.touch(file);
+            }
+        }
+    }
+
     fn block(
         &mut self,
         on: impl IntoIterator<Item = Fd>,
@@ -123,7 +170,7 @@ impl Kernel {
 
     fn attempt(
         &mut self,
-        caller: &mut Caller<'_>,
+        machine: &mut Machine,
         call: &mut Call<'_>,
         progress: &mut usize,
     ) -> Result<Reply, Errno> {
@@ -136,27 +183,25 @@ impl Kernel {
             } => {
                 let state = match kind {
                     SocketKind::Stream => State::Fresh,
-                    SocketKind::Datagram => {
-                        State::Datagrams(Mailbox::new(caller.record.side_key(caller.task)))
-                    }
+                    SocketKind::Datagram => State::Datagrams(Mailbox::new(machine.side_key())),
                 };
                 let socket = Socket::new(family, kind, Origin::Libc, state);
-                self.add_socket(caller, socket, nonblocking)
+                self.add_socket(machine, socket, nonblocking)
                     .map(|(fd, _)| descriptor(fd))
             }
-            Call::SocketPair { kind, nonblocking } => self.pair(caller, kind, nonblocking),
+            Call::SocketPair { kind, nonblocking } => self.pair(machine, kind, nonblocking),
             Call::Bind(fd, ref address) => self
-                .bind(caller, self.files.find(fd)?, address.clone())
+                .bind(machine, self.files.find(fd)?, address.clone())
                 .map(done),
-            Call::Listen(fd, backlog) => {
-                self.listen(caller, self.files.find(fd)?, backlog).map(done)
-            }
+            Call::Listen(fd, backlog) => self
+                .listen(machine, self.files.find(fd)?, backlog)
+                .map(done),
             Call::Accept { fd, nonblocking } => {
-                let (fd, peer) = self.accept(caller, self.files.find(fd)?, nonblocking)?;
+                let (fd, peer) = self.accept(machine, self.files.find(fd)?, nonblocking)?;
                 Ok(Reply::From(fd.0.into(), Some(peer)))
             }
             Call::Connect(fd, ref to) => self
-                .connect(caller, self.files.find(fd)?, to, progress)
+                .connect(machine, self.files.find(fd)?, to, progress)
                 .map(done),
             Call::LocalAddress(fd) => {
                 let socket = self.socket(self.files.find(fd)?)?;
@@ -169,7 +214,7 @@ impl Kernel {
                 0,
                 Some(self.peer_address(self.files.find(fd)?)?),
             )),
-            Call::Shutdown(fd, how) => self.shutdown(caller, self.files.find(fd)?, how).map(done),
+            Call::Shutdown(fd, how) => self.shutdown(machine, self.files.find(fd)?, how).map(done),
             Call::Send {
                 fd,
                 bytes,
@@ -178,7 +223,7 @@ impl Kernel {
             } => {
                 let file = self.files.find(fd)?;
                 let sends_all = !dont_wait && !self.files.all[file].nonblocking;
-                match self.send(caller, file, &bytes[*progress..], to.as_ref(), !sends_all) {
+                match self.send(machine, file, &bytes[*progress..], to.as_ref(), !sends_all) {
                     Ok(size) => *progress += size,
                     Err(error) if *progress == 0 || error == Errno::WouldBlock => {
                         return Err(error);
@@ -205,7 +250,7 @@ impl Kernel {
                 let may_block = !dont_wait && !self.files.all[file].nonblocking;
                 let fills = wait_for_all && !peek && may_block;
                 loop {
-                    let (size, from) = match self.receive(caller, file, *sink, peek, may_block) {
+                    let (size, from) = match self.receive(machine, file, *sink, peek, may_block) {
                         Err(error) if *progress > 0 && error != Errno::WouldBlock => {
                             self.defer_error(file, error);
                             (0, None)
@@ -239,7 +284,7 @@ impl Kernel {
                 self.files.all[self.files.find(fd)?].nonblocking.into(),
             )),
             Call::Duplicate(fd) => self.files.open(self.files.find(fd)?).map(descriptor),
-            Call::Close(fd) => self.close(caller, fd).map(done),
+            Call::Close(fd) => self.close(machine, fd).map(done),
             Call::EventFd {
                 count,
                 is_semaphore,
@@ -250,7 +295,7 @@ impl Kernel {
                         count,
                         is_semaphore,
                     },
-                    caller.node(),
+                    machine.current_node(),
                     nonblocking,
                 );
                 self.files.open(file).map(descriptor)
@@ -294,7 +339,7 @@ impl Kernel {
                 }
                 Ok(number(1))
             }
-            Call::Resolve(name) => self.names.resolve(caller, name).map(Reply::Addresses),
+            Call::Resolve(name) => self.names.resolve(machine, name).map(Reply::Addresses),
             Call::FindPath { path, unlinks } => {
                 let paths = &mut self.names.paths;
                 let found = if unlinks {
@@ -309,19 +354,19 @@ impl Kernel {
 
     fn pair(
         &mut self,
-        caller: &mut Caller<'_>,
+        machine: &mut Machine,
         kind: SocketKind,
         nonblocking: bool,
     ) -> Result<Reply, Errno> {
-        let keys = [(); 2].map(|()| caller.record.side_key(caller.task));
+        let keys = [(); 2].map(|()| machine.side_key());
         if kind == SocketKind::Stream {
-            let [near, far] = self.connected_pair(caller, keys, Transport::Unix, nonblocking)?;
+            let [near, far] = self.connected_pair(machine, keys, Transport::Unix, nonblocking)?;
             return Ok(Reply::Pair(near, far));
         }
         let [near, far] = keys.map(|key| {
             let state = State::Datagrams(Mailbox::new(key));
             self.add_socket(
-                caller,
+                machine,
                 Socket::new(lastorders_os::Family::Unix, kind, Origin::Libc, state),
                 nonblocking,
             )
@@ -336,7 +381,7 @@ impl Kernel {
 
     fn connect(
         &mut self,
-        caller: &mut Caller<'_>,
+        machine: &mut Machine,
         file: FileId,
         to: &Address,
         attempts: &mut usize,
@@ -344,7 +389,7 @@ impl Kernel {
         let nonblocking = self.files.all[file].nonblocking;
         *attempts += 1;
         let end = match self.socket(file)?.state {
-            State::Datagrams(_) => return self.connect_mailbox(caller, file, to.clone()),
+            State::Datagrams(_) => return self.connect_mailbox(machine, file, to.clone()),
             State::Stream(end)
                 if end.has_dialed()
                     && self.is_tcp(end)
@@ -354,8 +399,8 @@ impl Kernel {
             }
             State::Listening(_) | State::Stream(_) => return Err(Errno::AlreadyConnected),
             State::Fresh => {
-                let keys = [(); 2].map(|()| caller.record.side_key(caller.task));
-                let end = self.dial(caller, file, to.clone(), keys)?;
+                let keys = [(); 2].map(|()| machine.side_key());
+                let end = self.dial(machine, file, to.clone(), keys)?;
                 if nonblocking && self.is_tcp(end) {
                     return Err(Errno::InProgress);
                 }

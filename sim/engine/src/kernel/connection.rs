@@ -4,9 +4,10 @@ use std::collections::VecDeque;
 
 use lastorders_os::{Address, Errno, Readiness};
 
+use super::Kernel;
 use super::files::FileId;
 use super::wire::Wire;
-use super::{Caller, Kernel};
+use crate::machine::Machine;
 use crate::trace::{Key, Millis, NodeId, TaskId};
 
 /// One end of one connection. As a number, it is the delivery of what that end has sent.
@@ -139,7 +140,7 @@ impl Kernel {
         }
     }
 
-    pub(super) fn transmit(&mut self, caller: &mut Caller<'_>, from: End, packet: Packet) {
+    pub(super) fn transmit(&mut self, machine: &mut Machine, from: End, packet: Packet) {
         let (is_tcp, is_pipe) = (
             self.is_tcp(from),
             matches!(self.transport(from), Transport::Pipe(_)),
@@ -147,68 +148,72 @@ impl Kernel {
         let may_be_late =
             !matches!(packet, Packet::Ack) && (is_tcp || !self.network.is_one_machine);
         let side = self.side_mut(from);
-        let arrival = side.wire.arrival(caller, may_be_late);
+        let arrival = side.wire.arrival(machine, may_be_late);
         side.in_flight.push_back((arrival, packet));
-        if is_pipe && arrival > caller.now() {
-            caller.scheduler.deliver_at(arrival, from.0);
+        if is_pipe && arrival > machine.now() {
+            machine.deliver_at(arrival, from.0);
         } else if side.in_flight.len() == 1 {
-            self.release_packets(caller, from);
+            self.release_packets(machine, from);
         }
     }
 
     /// Sends a SYN once more, to arrive when the present call is over.
-    pub(super) fn dial_again(&mut self, caller: &mut Caller<'_>, dialer: End) {
+    pub(super) fn dial_again(&mut self, machine: &mut Machine, dialer: End) {
         self.side_mut(dialer)
             .in_flight
-            .push_back((caller.now(), Packet::Syn));
-        caller.scheduler.deliver_at(caller.now(), dialer.0);
+            .push_back((machine.now(), Packet::Syn));
+        machine.deliver_at(machine.now(), dialer.0);
     }
 
     /// Delivers what has arrived from `from`, and arranges to be called again for the rest.
-    pub(super) fn release_packets(&mut self, caller: &mut Caller<'_>, from: End) {
+    pub(super) fn release_packets(&mut self, machine: &mut Machine, from: End) {
         while let Some(&(arrival, packet)) = self.side(from).in_flight.front() {
             if let (Packet::Syn, None) = (packet, self.side(from.peer()).node) {
-                self.side_mut(from.peer()).node = self.node_dialed(caller, from);
+                self.side_mut(from.peer()).node = self.node_dialed(machine, from);
             }
             let nodes = [from, from.peer()].map(|end| self.side(end).node);
             let is_pipe = matches!(self.transport(from), Transport::Pipe(_));
-            if !is_pipe && self.network.is_cut(caller.record, nodes, self.is_tcp(from)) {
+            if !is_pipe
+                && self
+                    .network
+                    .is_cut(machine.record(), nodes, self.is_tcp(from))
+            {
                 return self.network.held.push(from.0);
             }
-            if arrival > caller.now() {
+            if arrival > machine.now() {
                 if !is_pipe {
-                    caller.scheduler.deliver_at(arrival, from.0);
+                    machine.deliver_at(arrival, from.0);
                 }
                 return;
             }
             self.side_mut(from).in_flight.pop_front();
-            self.receive_packet(caller, from.peer(), packet);
+            self.receive_packet(machine, from.peer(), packet);
         }
     }
 
-    fn receive_packet(&mut self, caller: &mut Caller<'_>, to: End, packet: Packet) {
+    fn receive_packet(&mut self, machine: &mut Machine, to: End, packet: Packet) {
         let is_tcp = self.is_tcp(to);
         let side = self.side_mut(to);
         match packet {
-            Packet::Syn => self.answer_syn(caller, to),
+            Packet::Syn => self.answer_syn(machine, to),
             // Linux has forgotten the connection, and says so to whatever still comes.
             Packet::Data(_) | Packet::Fin | Packet::Ack
                 if is_tcp && side.is_reset && side.is_closed =>
             {
-                self.reset(caller, to)
+                self.reset(machine, to)
             }
             Packet::Ack => {}
             _ if side.is_reset => {}
-            Packet::SynAck if side.is_closed => self.reset(caller, to),
+            Packet::SynAck if side.is_closed => self.reset(machine, to),
             Packet::SynAck => {
                 side.is_established = true;
                 self.notify_end(to, Readiness::WRITE);
                 self.complete_handshake(to.peer());
-                self.acknowledge(caller, to);
+                self.acknowledge(machine, to);
             }
             Packet::Data(_) if is_tcp && (side.is_closed || side.shut_reading && side.sent_fin) => {
                 self.fail(to, Errno::ConnectionReset);
-                self.reset(caller, to);
+                self.reset(machine, to);
             }
             Packet::Data(_) if side.is_closed => {}
             Packet::Data(size) => {
@@ -222,7 +227,7 @@ impl Kernel {
                     to,
                     Readiness::READ | Readiness::READ_HANG_UP | Readiness::HANG_UP.when(is_over),
                 );
-                self.acknowledge(caller, to);
+                self.acknowledge(machine, to);
             }
             // With both directions closed in good order, Linux has forgotten the connection.
             Packet::Reset if is_tcp && side.saw_fin && side.sent_fin => {}
@@ -236,14 +241,14 @@ impl Kernel {
                     _ => Errno::ConnectionReset,
                 };
                 self.fail(to, error);
-                self.abandon_handshake(caller, to);
+                self.abandon_handshake(machine, to);
             }
         }
     }
 
-    fn acknowledge(&mut self, caller: &mut Caller<'_>, from: End) {
+    fn acknowledge(&mut self, machine: &mut Machine, from: End) {
         if self.is_tcp(from) && self.side(from.peer()).is_reset {
-            self.transmit(caller, from, Packet::Ack);
+            self.transmit(machine, from, Packet::Ack);
         }
     }
 
@@ -256,8 +261,8 @@ impl Kernel {
         self.notify_end(end, Readiness::ALL);
     }
 
-    pub(super) fn reset(&mut self, caller: &mut Caller<'_>, from: End) {
+    pub(super) fn reset(&mut self, machine: &mut Machine, from: End) {
         self.side_mut(from).is_reset = true;
-        self.transmit(caller, from, Packet::Reset);
+        self.transmit(machine, from, Packet::Reset);
     }
 }

@@ -5,11 +5,12 @@ use std::net::SocketAddr;
 
 use lastorders_os::{Address, Errno, Family, Readiness, Sink, SocketKind};
 
+use super::Kernel;
 use super::files::FileId;
 use super::names::{route, seen_by};
 use super::socket::State;
 use super::wire::Wire;
-use super::{Caller, Kernel};
+use crate::machine::Machine;
 use crate::trace::Key;
 
 /// The deliveries of datagrams are numbered from here, clear of those of streams.
@@ -84,14 +85,14 @@ impl Kernel {
     /// Gives an unbound UDP socket a port. Returns where it sends from, and to.
     fn aim(
         &mut self,
-        caller: &mut Caller<'_>,
+        machine: &mut Machine,
         file: FileId,
         to: SocketAddr,
     ) -> Result<[SocketAddr; 2], Errno> {
-        let (to, ip) = route(caller, to)?;
+        let (to, ip) = route(machine, to)?;
         let socket = self.socket(file)?;
         if socket.local.is_none() {
-            self.bind(caller, file, socket.unbound())?;
+            self.bind(machine, file, socket.unbound())?;
         }
         match self.socket(file)?.local {
             Some(Address::Inet(at)) if at.ip().is_unspecified() => {
@@ -114,7 +115,7 @@ impl Kernel {
 
     pub(super) fn connect_mailbox(
         &mut self,
-        caller: &mut Caller<'_>,
+        machine: &mut Machine,
         file: FileId,
         to: Address,
     ) -> Result<(), Errno> {
@@ -123,7 +124,7 @@ impl Kernel {
         let (peer, partner) = match to {
             Address::Inet(to) => {
                 let [from, to] = self
-                    .aim(caller, file, to)?
+                    .aim(machine, file, to)?
                     .map(|at| seen_by(family, &Address::Inet(at)));
                 self.socket_mut(file)?.local = Some(from);
                 (to, None)
@@ -137,7 +138,7 @@ impl Kernel {
 
     pub(super) fn send_datagram(
         &mut self,
-        caller: &mut Caller<'_>,
+        machine: &mut Machine,
         file: FileId,
         bytes: &[u8],
         to: Option<&Address>,
@@ -168,7 +169,7 @@ impl Kernel {
             _ if mailbox.shut_writing => return Err(Errno::BrokenPipe),
             Address::Unix(path) => {
                 let receiver = partner.map_or_else(|| self.named_mailbox(&path), Ok)?;
-                return self.send_locally(caller, [file, receiver], bytes, own);
+                return self.send_locally(machine, [file, receiver], bytes, own);
             }
             Address::Inet(to) if to.port() == 0 => return Err(Errno::Invalid),
             Address::Inet(to) if to.is_ipv6() && self.socket(file)?.family == Family::Ipv4 => {
@@ -176,21 +177,21 @@ impl Kernel {
             }
             Address::Inet(to) => to,
         };
-        let [from, to] = self.aim(caller, file, to)?;
-        let receiver = self.receiver(caller.record, SocketKind::Datagram, to, false);
+        let [from, to] = self.aim(machine, file, to)?;
+        let receiver = self.receiver(machine.record(), SocketKind::Datagram, to, false);
         let (node, may_lose) = (
             receiver.map(|file| self.files.all[file].node),
             !self.network.is_one_machine,
         );
         let wire = &mut self.mailbox(file)?.wire;
-        wire.log_send(caller, bytes, node);
-        let copies = if may_lose { wire.copies(caller) } else { 1 };
+        wire.log_send(machine, bytes, node);
+        let copies = if may_lose { wire.copies(machine) } else { 1 };
         // Loopback keeps datagrams in order. Elsewhere each takes its own time, and so may overtake.
         let arrivals = [(); 2].map(|()| {
             if may_lose {
-                caller.now() + wire.latency(caller)
+                machine.now() + wire.latency(machine)
             } else {
-                caller.now()
+                machine.now()
             }
         });
         let datagram = Datagram {
@@ -200,15 +201,15 @@ impl Kernel {
             sender: file,
         };
         for &arrival in &arrivals[..copies as usize] {
-            if arrival == caller.now() {
-                self.land(caller, datagram.clone());
+            if arrival == machine.now() {
+                self.land(machine, datagram.clone());
             } else {
                 let number = self
                     .datagrams
                     .last_key_value()
                     .map_or(FIRST_DELIVERY, |(last, _)| last + 1);
                 self.datagrams.insert(number, datagram.clone());
-                caller.scheduler.deliver_at(arrival, number);
+                machine.deliver_at(arrival, number);
             }
         }
         Ok(())
@@ -216,7 +217,7 @@ impl Kernel {
 
     fn send_locally(
         &mut self,
-        caller: &mut Caller<'_>,
+        machine: &mut Machine,
         [sender, receiver]: [FileId; 2],
         bytes: &[u8],
         from: Address,
@@ -237,13 +238,13 @@ impl Kernel {
         let node = self.files.all[receiver].node;
         self.mailbox(sender)?
             .wire
-            .log_send(caller, bytes, Some(node));
+            .log_send(machine, bytes, Some(node));
         Ok(())
     }
 
     pub(super) fn land(
         &mut self,
-        caller: &Caller<'_>,
+        machine: &Machine,
         Datagram {
             bytes,
             from,
@@ -251,9 +252,9 @@ impl Kernel {
             sender,
         }: Datagram,
     ) {
-        let receiver = self.receiver(caller.record, SocketKind::Datagram, to, false);
+        let receiver = self.receiver(machine.record(), SocketKind::Datagram, to, false);
         let nodes = [Some(sender), receiver].map(|file| Some(self.files.all[file?].node));
-        if self.network.is_cut(caller.record, nodes, true) {
+        if self.network.is_cut(machine.record(), nodes, true) {
             return;
         }
         let is_taken = receiver.is_some_and(|file| {

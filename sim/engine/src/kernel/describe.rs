@@ -3,12 +3,13 @@
 use lastorders_format::text::counted;
 use lastorders_os::Address;
 
+use super::Kernel;
 use super::connection::{End, Transport};
 use super::listener::Listener;
 use super::names::address_of;
 use super::socket::State;
-use super::{Caller, Kernel};
-use crate::trace::{EventKind, Record, TaskId};
+use crate::machine::Machine;
+use crate::trace::{LineKind, Record, TaskId};
 
 const SOCKETS_SHOWN: usize = 3;
 
@@ -28,27 +29,25 @@ pub(super) fn place(record: &Record, address: &Address) -> String {
 }
 
 impl Kernel {
-    pub(super) fn log_backlog(&self, caller: &mut Caller<'_>, listener: &Listener, fate: &str) {
+    pub(super) fn log_backlog(&self, machine: &mut Machine, listener: &Listener, fate: &str) {
         for &end in listener.backlog.iter().take(SOCKETS_SHOWN) {
             let Some(dialer) = self.side(end.peer()).users[0] else {
                 continue;
             };
-            caller
-                .record
-                .log(caller.now(), dialer, EventKind::Backlog, |record| {
-                    format!(
-                        "its connection to {} {fate}",
-                        place(record, &self.side(end).address)
-                    )
-                });
+            machine.log(dialer, LineKind::Backlog, |record| {
+                format!(
+                    "its connection to {} {fate}",
+                    place(record, &self.side(end).address)
+                )
+            });
         }
     }
 
     /// Adds the connections that nobody has accepted to the timeline.
-    pub(crate) fn log_backlogs(&self, caller: &mut Caller<'_>) {
+    pub(crate) fn log_backlogs(&self, machine: &mut Machine) {
         for file in 0..self.files.all.len() {
             if let Ok(State::Listening(listener)) = self.socket(file).map(|socket| &socket.state) {
-                self.log_backlog(caller, listener, "is left in the backlog, never accepted");
+                self.log_backlog(machine, listener, "is left in the backlog, never accepted");
             }
         }
     }

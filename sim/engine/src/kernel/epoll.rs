@@ -31,6 +31,10 @@ pub(super) struct Epoll {
 }
 
 impl Epoll {
+    pub(super) fn is_a_lanes(&self) -> bool {
+        self.lane.is_some()
+    }
+
     fn list(&mut self, fd: Fd) -> u64 {
         let place = self.listed.last_key_value().map_or(0, |(last, _)| last + 1);
         self.listed.insert(place, fd);

@@ -5,9 +5,10 @@ use std::task::Waker;
 use lastorders_os::{Errno, Fd, Readiness};
 
 use super::epoll::Epoll;
-use super::socket::Socket;
-use super::{Caller, Kernel, Sleeper, Wakeup};
-use crate::trace::NodeId;
+use super::socket::{Socket, State};
+use super::{Kernel, Wakeup};
+use crate::machine::{Machine, Sleeper};
+use crate::trace::{NodeId, Object};
 
 /// A descriptor's number has its run's serial above these bits. Numbers are never used twice.
 const INDEX_BITS: u32 = 22;
@@ -89,7 +90,7 @@ impl Files {
 }
 
 impl Kernel {
-    pub(crate) fn close(&mut self, caller: &mut Caller<'_>, fd: Fd) -> Result<(), Errno> {
+    pub(crate) fn close(&mut self, machine: &mut Machine, fd: Fd) -> Result<(), Errno> {
         let file = match self.files.find(fd) {
             Err(Errno::NetworkDown) => return Ok(()),
             found => found?,
@@ -97,21 +98,24 @@ impl Kernel {
         self.files.descriptors[(fd.0 - self.files.first) as usize] = None;
         self.files.all[file].descriptors -= 1;
         if self.files.all[file].descriptors == 0 && self.files.signal_pipe != Some(file) {
-            self.release(caller, file);
+            self.release(machine, file);
         }
         Ok(())
     }
 
-    pub(super) fn release(&mut self, caller: &mut Caller<'_>, file: FileId) {
+    pub(super) fn release(&mut self, machine: &mut Machine, file: FileId) {
         let wakers = std::mem::take(&mut self.files.all[file].wakers);
-        self.wakeups
-            .extend(wakers.into_iter().map(|(_, waker)| Wakeup::Discard(waker)));
+        self.wakeups.extend(
+            wakers
+                .into_iter()
+                .map(|(_, waker)| Wakeup::Waker(waker, false)),
+        );
         for (epoll, fd) in std::mem::take(&mut self.files.all[file].epolls) {
             self.forget_interest(epoll, fd);
         }
         if let Body::Socket(socket) = std::mem::replace(&mut self.files.all[file].body, Body::Gone)
         {
-            self.close_socket(caller, file, *socket);
+            self.close_socket(machine, file, *socket);
         }
     }
 
@@ -125,15 +129,33 @@ impl Kernel {
         }
     }
 
+    /// Notes that the present call touches `file`, whose identity in the trace this gives.
+    pub(super) fn touch(&mut self, file: FileId) {
+        let object = match &self.files.all[file].body {
+            // Its tasks only see what it has handed out, which is memory.
+            Body::Epoll(epoll) if epoll.is_a_lanes() => return,
+            Body::Socket(socket) => match socket.state {
+                State::Stream(end) => Object::Connection(end.connection()),
+                // Whoever has the address can reach these.
+                State::Fresh | State::Listening(_) | State::Datagrams(_) => Object::Names,
+            },
+            _ => Object::File(file),
+        };
+        if self.touched.last() != Some(&object) {
+            self.touched.push(object);
+        }
+    }
+
     /// Raises an edge: tells all who wait on `file` for any of `what`.
     pub(super) fn notify(&mut self, file: FileId, what: Readiness) {
+        self.touch(file);
         let File {
             sleepers, wakers, ..
         } = &mut self.files.all[file];
         self.wakeups.extend(sleepers.drain(..).map(Wakeup::Sleeper));
         let woken = wakers.extract_if(.., |(interest, _)| interest.meets(what));
         self.wakeups
-            .extend(woken.map(|(_, waker)| Wakeup::Wake(waker)));
+            .extend(woken.map(|(_, waker)| Wakeup::Waker(waker, true)));
         for index in 0..self.files.all[file].epolls.len() {
             let (epoll, fd) = self.files.all[file].epolls[index];
             self.raise(epoll, fd, what);
@@ -150,12 +172,12 @@ impl Kernel {
     pub(crate) fn wake_when(&mut self, fd: Fd, interest: Readiness, waker: Waker) {
         let file = self.files.find(fd).ok();
         let Some(file) = file.filter(|&file| !self.readiness(file).meets(interest)) else {
-            return self.wakeups.push(Wakeup::Wake(waker));
+            return self.wakeups.push(Wakeup::Waker(waker, true));
         };
         let wakers = &mut self.files.all[file].wakers;
         let replaced = wakers.extract_if(.., |(of, _)| *of == interest);
         self.wakeups
-            .extend(replaced.map(|(_, old)| Wakeup::Discard(old)));
+            .extend(replaced.map(|(_, old)| Wakeup::Waker(old, false)));
         wakers.push((interest, waker));
     }
 

@@ -5,13 +5,14 @@ use std::net::SocketAddr;
 
 use lastorders_os::{Address, Errno, Family, Fd, Readiness, SocketKind, SocketOption};
 
+use super::Kernel;
 use super::connection::{End, Packet, Side, Transport};
 use super::describe::place;
 use super::files::FileId;
 use super::names::{node_at, route, seen_by};
 use super::socket::{Socket, State};
-use super::{Caller, Kernel};
-use crate::trace::{CaveatKind, EventKind, Key, NodeId};
+use crate::machine::Machine;
+use crate::trace::{CaveatKind, Key, LineKind, NodeId};
 
 /// Linux's `somaxconn`.
 const LONGEST_BACKLOG: usize = 4_096;
@@ -54,7 +55,7 @@ impl Kernel {
 
     pub(super) fn listen(
         &mut self,
-        caller: &mut Caller<'_>,
+        machine: &mut Machine,
         file: FileId,
         backlog: u32,
     ) -> Result<(), Errno> {
@@ -62,7 +63,7 @@ impl Kernel {
         if let State::Fresh = socket.state {
             match &socket.local {
                 None if socket.family == Family::Unix => return Err(Errno::Invalid),
-                None => self.bind(caller, file, socket.unbound())?,
+                None => self.bind(machine, file, socket.unbound())?,
                 Some(Address::Inet(at)) if self.is_taken(file, at.port()) => {
                     return Err(Errno::AddressInUse);
                 }
@@ -70,13 +71,13 @@ impl Kernel {
             }
             let socket = self.socket_mut(file)?;
             socket.state = State::Listening(Listener::default());
-            let record = &*caller.record;
+            let record = machine.record();
             let place = socket
                 .local
                 .as_ref()
                 .filter(|_| record.is_detailed)
                 .map(|at| place(record, at));
-            caller.log(EventKind::Link, || {
+            machine.note(LineKind::Link, || {
                 format!("listens on {}", place.unwrap_or_default())
             });
         }
@@ -87,7 +88,7 @@ impl Kernel {
     /// Starts a connection. A Unix socket's is made at once.
     pub(super) fn dial(
         &mut self,
-        caller: &mut Caller<'_>,
+        machine: &mut Machine,
         file: FileId,
         to: Address,
         keys: [Key; 2],
@@ -102,7 +103,7 @@ impl Kernel {
         let (bound, is_by_name, family) = (socket.local.clone(), socket.is_by_name, socket.family);
         let (transport, from, to, listener) = match to {
             Address::Inet(to) => {
-                let (to, ip) = route(caller, to)?;
+                let (to, ip) = route(machine, to)?;
                 let from = match bound {
                     Some(Address::Inet(at)) if at.ip().is_unspecified() => {
                         SocketAddr::new(ip, at.port())
@@ -120,7 +121,7 @@ impl Kernel {
             Address::Unix(path) => {
                 let listener = self.names.paths.get(&path).copied();
                 if listener.is_none() {
-                    caller.caveat(CaveatKind::NothingListens, String::from_utf8_lossy(&path));
+                    machine.caveat(CaveatKind::NothingListens, String::from_utf8_lossy(&path));
                 }
                 let missing = if path.first() == Some(&0) {
                     Errno::ConnectionRefused
@@ -141,69 +142,70 @@ impl Kernel {
                 (Transport::Unix, from, Address::Unix(path), Some(listener))
             }
         };
-        let text = caller
-            .record
+        let text = machine
+            .record()
             .is_detailed
-            .then(|| format!("connects to {}", place(caller.record, &to)));
+            .then(|| format!("connects to {}", place(machine.record(), &to)));
         let end = self.add_connection(
             transport,
             [Side::new(keys[0], from.clone()), Side::new(keys[1], to)],
         );
         let side = self.side_mut(end);
-        (side.file, side.node, side.users) =
-            (Some(file), Some(caller.node()), [Some(caller.task); 2]);
+        (side.file, side.node, side.users) = (
+            Some(file),
+            Some(machine.current_node()),
+            [Some(machine.current()); 2],
+        );
         let socket = self.socket_mut(file)?;
         (socket.state, socket.local) = (State::Stream(end), Some(seen_by(family, &from)));
         self.side_mut(end.peer()).node = listener
             .map(|file| self.files.all[file].node)
-            .or_else(|| self.node_dialed(caller, end));
-        self.log_link(caller, end, &text.unwrap_or_default());
+            .or_else(|| self.node_dialed(machine, end));
+        self.log_link(machine, end, &text.unwrap_or_default());
         if listener.is_some() {
             self.connections[end.connection()].listener = listener;
             self.side_mut(end).is_established = true;
             self.complete_handshake(end.peer());
         } else {
-            self.transmit(caller, end, Packet::Syn);
+            self.transmit(machine, end, Packet::Syn);
         }
         Ok(end)
     }
 
     /// The node that listens where `dialer` is calling, or else the one whose address that is.
-    pub(super) fn node_dialed(&self, caller: &Caller<'_>, dialer: End) -> Option<NodeId> {
+    pub(super) fn node_dialed(&self, machine: &Machine, dialer: End) -> Option<NodeId> {
         let listening = self
-            .listener_for(caller, dialer)
+            .listener_for(machine, dialer)
             .map(|file| self.files.all[file].node);
         let Address::Inet(to) = self.side(dialer.peer()).address else {
             return listening;
         };
-        listening.or_else(|| node_at(caller, to.ip()))
+        listening.or_else(|| node_at(machine, to.ip()))
     }
 
-    fn listener_for(&self, caller: &Caller<'_>, dialer: End) -> Option<FileId> {
+    fn listener_for(&self, machine: &Machine, dialer: End) -> Option<FileId> {
         match (&self.side(dialer.peer()).address, self.transport(dialer)) {
             (Address::Inet(to), Transport::Tcp(is_by_name)) => {
-                self.receiver(caller.record, SocketKind::Stream, *to, is_by_name)
+                self.receiver(machine.record(), SocketKind::Stream, *to, is_by_name)
             }
             _ => None,
         }
     }
 
-    pub(super) fn answer_syn(&mut self, caller: &mut Caller<'_>, end: End) {
-        let Some(file) = self.listener_for(caller, end.peer()) else {
+    pub(super) fn answer_syn(&mut self, machine: &mut Machine, end: End) {
+        let Some(file) = self.listener_for(machine, end.peer()) else {
             if let Address::Inet(to) = self.side(end).address
                 && !self.names.ever_bound.contains(&to.port())
-                && caller.record.policy.notes_refusals
+                && machine.record().policy.notes_refusals
             {
-                caller.caveat(CaveatKind::NothingListens, to);
+                machine.caveat(CaveatKind::NothingListens, to);
             }
             if let Some(dialer) = self.side(end.peer()).users[0] {
-                caller
-                    .record
-                    .log(caller.now(), dialer, EventKind::Link, |_| {
-                        "is refused: nothing listens there".into()
-                    });
+                machine.log(dialer, LineKind::Link, |_| {
+                    "is refused: nothing listens there".into()
+                });
             }
-            return self.reset(caller, end);
+            return self.reset(machine, end);
         };
         self.side_mut(end).node = Some(self.files.all[file].node);
         self.connections[end.connection()].listener = Some(file);
@@ -214,7 +216,7 @@ impl Kernel {
             return listener.unanswered.push_back(end);
         }
         listener.answered.push_back(end);
-        self.transmit(caller, end, Packet::SynAck);
+        self.transmit(machine, end, Packet::SynAck);
     }
 
     pub(super) fn complete_handshake(&mut self, end: End) {
@@ -229,7 +231,7 @@ impl Kernel {
     }
 
     /// A dialer that has given up leaves its place to the next.
-    pub(super) fn abandon_handshake(&mut self, caller: &mut Caller<'_>, end: End) {
+    pub(super) fn abandon_handshake(&mut self, machine: &mut Machine, end: End) {
         if !self.side(end).is_established
             && let Some(file) = self.connections[end.connection()].listener
             && let Ok(listener) = self.listener(file)
@@ -237,17 +239,17 @@ impl Kernel {
             && let Some(next) = listener.unanswered.pop_front()
         {
             // Through the agenda, since a long line of dialers may all have given up.
-            self.dial_again(caller, next.peer());
+            self.dial_again(machine, next.peer());
         }
     }
 
     pub(super) fn accept(
         &mut self,
-        caller: &mut Caller<'_>,
+        machine: &mut Machine,
         file: FileId,
         nonblocking: bool,
     ) -> Result<(Fd, Address), Errno> {
-        self.socket_mut(file)?.user = Some(caller.task);
+        self.socket_mut(file)?.user = Some(machine.current());
         let listener = self.listener(file)?;
         let end = listener.backlog.pop_front().ok_or(Errno::WouldBlock)?;
         let next = listener.unanswered.pop_front();
@@ -266,20 +268,20 @@ impl Kernel {
         } else {
             Errno::ConnectionReset
         });
-        let (fd, accepted) = self.add_socket(caller, socket, nonblocking)?;
+        let (fd, accepted) = self.add_socket(machine, socket, nonblocking)?;
         let side = self.side_mut(end);
-        (side.file, side.users) = (Some(accepted), [Some(caller.task), None]);
-        side.node = Some(caller.node());
-        self.log_link(caller, end, "accepts");
+        (side.file, side.users) = (Some(accepted), [Some(machine.current()), None]);
+        side.node = Some(machine.current_node());
+        self.log_link(machine, end, "accepts");
         self.offer_room(file);
         next.into_iter()
-            .for_each(|next| self.answer_syn(caller, next));
+            .for_each(|next| self.answer_syn(machine, next));
         Ok((fd, seen_by(family, &self.side(end.peer()).address)))
     }
 
-    pub(super) fn stop_listening(&mut self, caller: &mut Caller<'_>, listener: Listener) {
-        caller.log(EventKind::Link, || "stops listening".into());
-        self.log_backlog(caller, &listener, "is reset, never accepted");
+    pub(super) fn stop_listening(&mut self, machine: &mut Machine, listener: Listener) {
+        machine.note(LineKind::Link, || "stops listening".into());
+        self.log_backlog(machine, &listener, "is reset, never accepted");
         let queues = [
             (listener.backlog, false),
             (listener.answered, true),
@@ -295,7 +297,7 @@ impl Kernel {
                 // Its dialer learns of this when it answers in turn.
                 side.is_reset = true;
             } else if !side.is_reset {
-                self.reset(caller, end);
+                self.reset(machine, end);
             }
         }
     }

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use lastorders_os::{Address, Errno, Family, SocketKind, SocketOption};
-use rustc_hash::FxHashMap;
 
+use super::Kernel;
 use super::files::FileId;
-use super::{Caller, Kernel};
+use crate::machine::Machine;
 use crate::trace::{CaveatKind, NodeId};
 
 const FIRST_HOST: u32 = 0x0A00_0001;
@@ -17,7 +17,6 @@ const PORTS_EACH: u16 = 16_384;
 
 #[derive(Default)]
 pub(crate) struct Names {
-    pub(crate) hosts: FxHashMap<String, NodeId>,
     ports: BTreeMap<(SocketKind, u16), Vec<FileId>>,
     /// As on disk, a path stays taken after its socket has closed, until it is unlinked.
     pub(super) paths: BTreeMap<Vec<u8>, Option<FileId>>,
@@ -43,27 +42,26 @@ pub(super) fn seen_by(family: Family, address: &Address) -> Address {
 }
 
 impl Names {
-    pub(super) fn resolve(
-        &self,
-        caller: &mut Caller<'_>,
-        name: &str,
-    ) -> Result<Vec<IpAddr>, Errno> {
+    pub(super) fn resolve(&self, machine: &mut Machine, name: &str) -> Result<Vec<IpAddr>, Errno> {
         let plain = name.trim_end_matches('.').to_ascii_lowercase();
         if plain == "localhost" || plain.ends_with(".localhost") {
             return Ok(vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()]);
         }
         let alike = || {
-            self.hosts
+            machine
+                .hosts()
                 .iter()
                 .filter(|(known, _)| known.eq_ignore_ascii_case(&plain))
                 .map(|(_, host)| host)
                 .min()
         };
-        let host = self.hosts.get(name).or_else(alike);
-        host.map(|&host| vec![address_of(host)]).ok_or_else(|| {
-            caller.caveat(CaveatKind::UnknownHost, name);
-            Errno::NoEntry
-        })
+        let host = machine.hosts().get(name).or_else(alike);
+        host.copied()
+            .map(|host| vec![address_of(host)])
+            .ok_or_else(|| {
+                machine.caveat(CaveatKind::UnknownHost, name);
+                Errno::NoEntry
+            })
     }
 
     pub(super) fn dialing_port(&mut self) -> u16 {
@@ -72,27 +70,24 @@ impl Names {
     }
 }
 
-pub(super) fn node_at(caller: &Caller<'_>, ip: IpAddr) -> Option<NodeId> {
+pub(super) fn node_at(machine: &Machine, ip: IpAddr) -> Option<NodeId> {
     let IpAddr::V4(ip) = ip.to_canonical() else {
         return None;
     };
     Some(u32::from(ip).wrapping_sub(FIRST_HOST) as usize)
-        .filter(|&node| node < caller.record.nodes.len())
+        .filter(|&node| node < machine.record().nodes.len())
 }
 
 /// Whether `ip` is loopback, unspecified or some node's.
-pub(super) fn is_local(caller: &Caller<'_>, ip: IpAddr) -> bool {
+pub(super) fn is_local(machine: &Machine, ip: IpAddr) -> bool {
     let ip = ip.to_canonical();
-    ip.is_loopback() || ip.is_unspecified() || node_at(caller, ip).is_some()
+    ip.is_loopback() || ip.is_unspecified() || node_at(machine, ip).is_some()
 }
 
 /// Where something sent to `to` really goes, and the address that it comes from.
-pub(super) fn route(
-    caller: &mut Caller<'_>,
-    to: SocketAddr,
-) -> Result<(SocketAddr, IpAddr), Errno> {
-    if !is_local(caller, to.ip()) {
-        caller.caveat(CaveatKind::NoRoute, to);
+pub(super) fn route(machine: &mut Machine, to: SocketAddr) -> Result<(SocketAddr, IpAddr), Errno> {
+    if !is_local(machine, to.ip()) {
+        machine.caveat(CaveatKind::NoRoute, to);
         return Err(Errno::NetworkUnreachable);
     }
     let ip = to.ip().to_canonical();
@@ -105,7 +100,7 @@ pub(super) fn route(
     let from = if ip.is_loopback() {
         loopback
     } else {
-        address_of(caller.host())
+        address_of(machine.current_host())
     };
     Ok((SocketAddr::new(ip, to.port()), from))
 }
@@ -147,7 +142,7 @@ impl Kernel {
 
     pub(super) fn bind(
         &mut self,
-        caller: &mut Caller<'_>,
+        machine: &mut Machine,
         file: FileId,
         address: Address,
     ) -> Result<(), Errno> {
@@ -168,8 +163,8 @@ impl Kernel {
                 return Ok(());
             }
         };
-        if !is_local(caller, at.ip()) {
-            caller.caveat(CaveatKind::NoRoute, at);
+        if !is_local(machine, at.ip()) {
+            machine.caveat(CaveatKind::NoRoute, at);
             return Err(Errno::AddressNotAvailable);
         }
         self.socket_mut(file)?.local = Some(Address::Inet(at));

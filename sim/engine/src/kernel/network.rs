@@ -5,11 +5,12 @@ use std::net::Shutdown;
 
 use lastorders_os::Readiness;
 
+use super::Kernel;
 use super::connection::End;
 use super::datagram::FIRST_DELIVERY;
 use super::files::FileId;
 use super::socket::{Origin, State};
-use super::{Caller, Kernel};
+use crate::machine::Machine;
 use crate::trace::{NodeId, Record};
 
 /// Each of a stream's two buffers: small enough that a scenario can fill them.
@@ -99,11 +100,11 @@ impl Kernel {
     }
 
     /// Something that was in flight arrives.
-    pub(crate) fn deliver(&mut self, caller: &mut Caller<'_>, delivery: u64) {
+    pub(crate) fn deliver(&mut self, machine: &mut Machine, delivery: u64) {
         if delivery < FIRST_DELIVERY {
-            self.release_packets(caller, End(delivery));
+            self.release_packets(machine, End(delivery));
         } else if let Some(datagram) = self.datagrams.remove(&delivery) {
-            self.land(caller, datagram);
+            self.land(machine, datagram);
         }
     }
 
@@ -111,14 +112,16 @@ impl Kernel {
         self.network.partitions.insert(link(record, nodes));
     }
 
-    pub(crate) fn heal(&mut self, caller: &mut Caller<'_>, nodes: [NodeId; 2]) {
-        self.network.partitions.remove(&link(caller.record, nodes));
+    pub(crate) fn heal(&mut self, machine: &mut Machine, nodes: [NodeId; 2]) {
+        self.network
+            .partitions
+            .remove(&link(machine.record(), nodes));
         for delivery in std::mem::take(&mut self.network.held) {
-            caller.scheduler.deliver_at(caller.now(), delivery);
+            machine.deliver_at(machine.now(), delivery);
         }
     }
 
-    pub(crate) fn misbehave(&mut self, caller: &mut Caller<'_>, node: NodeId, how: Misconduct) {
+    pub(crate) fn misbehave(&mut self, machine: &mut Machine, node: NodeId, how: Misconduct) {
         let is_new = self.network.misconduct.insert((node, how));
         for file in 0..self.files.all.len() {
             if self.files.all[file].node == node
@@ -127,7 +130,7 @@ impl Kernel {
                 match how {
                     // One that is over already has nothing left to close.
                     Misconduct::HalfClose => {
-                        self.shut_down(caller, end, Shutdown::Write).unwrap_or(())
+                        self.shut_down(machine, end, Shutdown::Write).unwrap_or(())
                     }
                     Misconduct::StopReading if is_new => {
                         let has_ended = self.stream_readiness(end).meets(Readiness::READ_HANG_UP);
@@ -140,14 +143,14 @@ impl Kernel {
     }
 
     /// Closes the sockets that a crashed node's threads still hold.
-    pub(crate) fn close_all_of(&mut self, caller: &mut Caller<'_>, node: NodeId) {
+    pub(crate) fn close_all_of(&mut self, machine: &mut Machine, node: NodeId) {
         for file in 0..self.files.all.len() {
             if self.files.all[file].node == node
                 && self
                     .socket(file)
                     .is_ok_and(|socket| socket.origin == Origin::Libc)
             {
-                self.release(caller, file);
+                self.release(machine, file);
             }
         }
     }

@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use lastorders_os::{Address, Errno, Family, Fd, Readiness, SocketKind, SocketOption};
 
+use super::Kernel;
 use super::connection::End;
 use super::datagram::Mailbox;
 use super::files::{Body, FileId};
 use super::listener::Listener;
-use super::{Caller, Kernel};
-use crate::trace::TaskId;
+use crate::machine::Machine;
+use crate::trace::{Object, TaskId};
 
 /// Which interface opened a socket.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -135,14 +136,16 @@ impl Kernel {
 
     pub(super) fn add_socket(
         &mut self,
-        caller: &Caller<'_>,
+        machine: &Machine,
         mut socket: Socket,
         nonblocking: bool,
     ) -> Result<(Fd, FileId), Errno> {
-        socket.user = Some(caller.task);
-        let file = self
-            .files
-            .add(Body::Socket(Box::new(socket)), caller.node(), nonblocking);
+        socket.user = Some(machine.current());
+        let file = self.files.add(
+            Body::Socket(Box::new(socket)),
+            machine.current_node(),
+            nonblocking,
+        );
         Ok((self.files.open(file)?, file))
     }
 
@@ -166,8 +169,9 @@ impl Kernel {
         }
     }
 
-    pub(super) fn close_socket(&mut self, caller: &mut Caller<'_>, file: FileId, socket: Socket) {
+    pub(super) fn close_socket(&mut self, machine: &mut Machine, file: FileId, socket: Socket) {
         if let Some(address) = &socket.local {
+            self.touched.push(Object::Names);
             self.unbind(file, socket.kind, address);
         }
         for &sender in &socket.turned_away {
@@ -175,8 +179,8 @@ impl Kernel {
         }
         let aborts = socket.option(SocketOption::Linger) == 0;
         match socket.state {
-            State::Listening(listener) => self.stop_listening(caller, listener),
-            State::Stream(end) => self.close_end(caller, end, aborts),
+            State::Listening(listener) => self.stop_listening(machine, listener),
+            State::Stream(end) => self.close_end(machine, end, aborts),
             State::Fresh | State::Datagrams(_) => {}
         }
     }

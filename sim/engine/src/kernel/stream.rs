@@ -4,26 +4,27 @@ use std::net::Shutdown;
 
 use lastorders_os::{Address, Errno, Family, Fd, Readiness, Sink, SocketKind, SocketOption};
 
+use super::Kernel;
 use super::connection::{End, Packet, Side, Transport};
 use super::files::FileId;
 use super::socket::{Origin, Socket, State};
-use super::{Caller, Kernel};
-use crate::trace::{EventKind, Key};
+use crate::machine::Machine;
+use crate::trace::{Key, LineKind};
 
 impl Kernel {
     /// The two ends of a `Sim::pipe`.
     pub(crate) fn pipe(
         &mut self,
-        caller: &mut Caller<'_>,
+        machine: &mut Machine,
         keys: [Key; 2],
         capacity: usize,
     ) -> Result<[Fd; 2], Errno> {
-        self.connected_pair(caller, keys, Transport::Pipe(capacity), true)
+        self.connected_pair(machine, keys, Transport::Pipe(capacity), true)
     }
 
     pub(super) fn connected_pair(
         &mut self,
-        caller: &mut Caller<'_>,
+        machine: &mut Machine,
         keys: [Key; 2],
         transport: Transport,
         nonblocking: bool,
@@ -39,11 +40,11 @@ impl Kernel {
         };
         let mut open = |end| {
             let socket = Socket::new(Family::Unix, SocketKind::Stream, origin, State::Stream(end));
-            let (fd, file) = self.add_socket(caller, socket, nonblocking)?;
+            let (fd, file) = self.add_socket(machine, socket, nonblocking)?;
             let side = self.side_mut(end);
             (side.file, side.is_established) = (Some(file), true);
-            side.node = (origin == Origin::Libc).then(|| caller.node());
-            side.users[0] = (origin == Origin::Libc).then_some(caller.task);
+            side.node = (origin == Origin::Libc).then(|| machine.current_node());
+            side.users[0] = (origin == Origin::Libc).then_some(machine.current());
             Ok(fd)
         };
         Ok([open(near)?, open(near.peer())?])
@@ -97,7 +98,7 @@ impl Kernel {
 
     pub(super) fn read(
         &mut self,
-        caller: &mut Caller<'_>,
+        machine: &mut Machine,
         file: FileId,
         end: End,
         sink: &mut dyn Sink,
@@ -106,7 +107,7 @@ impl Kernel {
         let (is_tcp, may_split) = (self.is_tcp(end), !peek && !self.network.is_one_machine);
         let is_libc = self.socket(file)?.origin == Origin::Libc;
         let side = self.side_mut(end);
-        side.users[0] = Some(caller.task);
+        side.users[0] = Some(machine.current());
         let (available, is_over) = (
             side.arrived.min(sink.room()),
             side.saw_fin || side.shut_reading || side.is_reset,
@@ -125,7 +126,7 @@ impl Kernel {
         let size = self
             .side_mut(end.peer())
             .wire
-            .read_size(caller, available, may_split);
+            .read_size(machine, available, may_split);
         let side = self.side_mut(end);
         let (front, back) = side.inbox.as_slices();
         sink.put(&front[..size.min(front.len())]);
@@ -151,7 +152,7 @@ impl Kernel {
 
     pub(super) fn write(
         &mut self,
-        caller: &mut Caller<'_>,
+        machine: &mut Machine,
         file: FileId,
         end: End,
         bytes: &[u8],
@@ -163,9 +164,9 @@ impl Kernel {
         let offered = is_tcp.then(|| {
             self.side_mut(end)
                 .wire
-                .write_size(caller, bytes.len(), may_split)
+                .write_size(machine, bytes.len(), may_split)
         });
-        self.side_mut(end).users[1] = Some(caller.task);
+        self.side_mut(end).users[1] = Some(machine.current());
         if is_tcp && let Some(error) = self.socket_mut(file)?.error.take() {
             return Err(error);
         }
@@ -183,11 +184,11 @@ impl Kernel {
         }
         let fits = room.min(bytes.len());
         let size = offered
-            .unwrap_or_else(|| side.wire.write_size(caller, fits, may_split))
+            .unwrap_or_else(|| side.wire.write_size(machine, fits, may_split))
             .min(fits);
-        side.wire.log_send(caller, &bytes[..size], to);
+        side.wire.log_send(machine, &bytes[..size], to);
         self.side_mut(end.peer()).inbox.extend(&bytes[..size]);
-        self.transmit(caller, end, Packet::Data(size));
+        self.transmit(machine, end, Packet::Data(size));
         if size < fits && self.socket(file)?.origin == Origin::Libc {
             self.notify(file, Readiness::WRITE);
         }
@@ -196,7 +197,7 @@ impl Kernel {
 
     pub(super) fn shut_down(
         &mut self,
-        caller: &mut Caller<'_>,
+        machine: &mut Machine,
         end: End,
         how: Shutdown,
     ) -> Result<(), Errno> {
@@ -208,7 +209,7 @@ impl Kernel {
             return Err(Errno::NotConnected);
         }
         if how != Shutdown::Read {
-            self.finish_sending(caller, end, "half-closes");
+            self.finish_sending(machine, end, "half-closes");
         }
         if how != Shutdown::Write && !is_tcp {
             self.notify_end(end.peer(), Readiness::WRITE);
@@ -220,22 +221,22 @@ impl Kernel {
         Ok(())
     }
 
-    fn finish_sending(&mut self, caller: &mut Caller<'_>, end: End, verb: &str) {
+    fn finish_sending(&mut self, machine: &mut Machine, end: End, verb: &str) {
         let is_pointless = !self.is_tcp(end) && self.side(end.peer()).is_closed;
         if !std::mem::replace(&mut self.side_mut(end).sent_fin, true) && !is_pointless {
-            self.log_link(caller, end, verb);
-            self.transmit(caller, end, Packet::Fin);
+            self.log_link(machine, end, verb);
+            self.transmit(machine, end, Packet::Fin);
         }
     }
 
-    pub(super) fn log_link(&self, caller: &mut Caller<'_>, end: End, text: &str) {
-        if let Some(event) = caller.log(EventKind::Link, || text.to_owned()) {
+    pub(super) fn log_link(&self, machine: &mut Machine, end: End, text: &str) {
+        if let Some(event) = machine.note(LineKind::Link, || text.to_owned()) {
             event.target = self.side(end.peer()).node;
         }
     }
 
     /// `aborts` is a linger of zero.
-    pub(super) fn close_end(&mut self, caller: &mut Caller<'_>, end: End, aborts: bool) {
+    pub(super) fn close_end(&mut self, machine: &mut Machine, end: End, aborts: bool) {
         let transport = self.transport(end);
         let side = self.side_mut(end);
         let has_unread = side.arrived > 0 && !matches!(transport, Transport::Pipe(_));
@@ -244,7 +245,7 @@ impl Kernel {
             // Nobody is there to tell.
         } else if has_unread || aborts && self.is_tcp(end) {
             self.log_link(
-                caller,
+                machine,
                 end,
                 if has_unread {
                     "closes with bytes unread: a reset"
@@ -252,9 +253,9 @@ impl Kernel {
                     "resets"
                 },
             );
-            self.reset(caller, end);
+            self.reset(machine, end);
         } else {
-            self.finish_sending(caller, end, "closes");
+            self.finish_sending(machine, end, "closes");
         }
         if !self.network.has_vanished(self.side(end).node) {
             self.side_mut(end).inbox = Default::default();

@@ -4,9 +4,9 @@ use std::net::SocketAddr;
 
 use lastorders_os::{Address, Call, Errno, Family, Fd, Reply, Sink, SocketKind, SocketOption};
 
-use super::{Caller, Kernel, Outcome};
-use crate::sched::{Due, Scheduler, Script};
-use crate::trace::{CaveatKind, Form, Key, Node, NodeId, NodeState, Record, Role, Site, Task};
+use super::{Kernel, Outcome};
+use crate::machine::{Machine, Next, Script, Tracking};
+use crate::trace::{CaveatKind, NodeId, Plan, Role, Site};
 
 const APP: NodeId = 0;
 const DATABASE: NodeId = 1;
@@ -33,8 +33,7 @@ impl Sink for Bytes {
 /// Two nodes, each with one task of the same number.
 struct Machines {
     kernel: Kernel,
-    scheduler: Scheduler,
-    record: Record,
+    machine: Machine,
 }
 
 fn inet(text: &str) -> Address {
@@ -43,47 +42,32 @@ fn inet(text: &str) -> Address {
 
 impl Machines {
     fn new() -> Self {
-        let (mut kernel, mut record) = (Kernel::new(0, false), Record::default());
-        for (id, name) in ["app", "database"].into_iter().enumerate() {
-            kernel.names.hosts.insert(name.into(), id);
-            record.nodes.push(Node {
-                name: name.into(),
-                role: Role::Server,
-                root: id,
-                host: id,
-                state: NodeState::Running,
-                must_finish: false,
-                error: None,
-            });
-            let key = Key::SCENARIO.child(id as u32);
-            let task = Task::new(key, id, None, Site::caller(), Form::Task, 0);
-            record.tasks.push(task);
-        }
-        let scheduler = Scheduler::new(Box::<Script>::default(), Default::default());
+        let mut machine = Machine::new(
+            Default::default(),
+            &Plan::default(),
+            Box::<Script>::default(),
+            Tracking::default(),
+        );
+        machine.add_node("app", Role::Scenario, Site::caller());
+        machine.add_node("database", Role::Server, Site::caller());
         Self {
-            kernel,
-            scheduler,
-            record,
+            kernel: Kernel::new(0, false),
+            machine,
         }
     }
 
-    fn on<R>(&mut self, task: NodeId, work: impl FnOnce(&mut Kernel, &mut Caller<'_>) -> R) -> R {
-        let (scheduler, record) = (&mut self.scheduler, &mut self.record);
-        let caller = &mut Caller {
-            scheduler,
-            record,
-            task,
-        };
-        let result = work(&mut self.kernel, caller);
-        while let Some((_, Due::Delivery(delivery))) = caller.scheduler.agenda.pop_due(0) {
-            self.kernel.deliver(caller, delivery);
+    fn on<R>(&mut self, task: NodeId, work: impl FnOnce(&mut Kernel, &mut Machine) -> R) -> R {
+        self.machine.act_as(task);
+        let result = work(&mut self.kernel, &mut self.machine);
+        while let Next::Arrive(delivery) = self.machine.next() {
+            self.kernel.deliver(&mut self.machine, delivery);
         }
         result
     }
 
     fn call(&mut self, node: NodeId, mut call: Call<'_>) -> Result<Reply, Errno> {
-        match self.on(node, |kernel, caller| {
-            kernel.call(caller, &mut call, &mut 0, None)
+        match self.on(node, |kernel, machine| {
+            kernel.call(machine, &mut call, &mut 0, None)
         }) {
             Outcome::Done(result) => result,
             Outcome::Blocks(..) => panic!("a call with no sleeper blocks"),
@@ -163,7 +147,8 @@ impl Machines {
     }
 
     fn notes(&self) -> Vec<(CaveatKind, &str)> {
-        self.record
+        self.machine
+            .record()
             .caveats
             .iter()
             .map(|caveat| (caveat.kind, &*caveat.about))
@@ -244,12 +229,12 @@ fn a_partition_holds_connections_and_drops_datagrams() {
     let listener = net.listen(DATABASE, "10.0.0.2:80").unwrap();
     let [near, far] = [(APP, "0.0.0.0:0"), (DATABASE, "0.0.0.0:53")]
         .map(|(node, at)| net.bind(node, SocketKind::Datagram, at).unwrap());
-    net.kernel.partition(&net.record, [APP, DATABASE]);
+    net.kernel.partition(&net.machine.record(), [APP, DATABASE]);
     assert_eq!(net.connect(APP, "10.0.0.2:80"), Err(Errno::InProgress));
     net.send(APP, near, "10.0.0.2:53").unwrap();
     assert_eq!(net.accept(DATABASE, listener), Err(Errno::WouldBlock));
 
-    net.on(APP, |kernel, caller| kernel.heal(caller, [APP, DATABASE]));
+    net.on(APP, |kernel, machine| kernel.heal(machine, [APP, DATABASE]));
     assert!(net.accept(DATABASE, listener).is_ok());
     assert_eq!(net.receive(DATABASE, far), Err(Errno::WouldBlock));
     net.send(APP, near, "10.0.0.2:53").unwrap();

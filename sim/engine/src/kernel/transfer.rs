@@ -4,14 +4,15 @@ use std::net::Shutdown;
 
 use lastorders_os::{Address, Errno, Family, Readiness, Sink};
 
+use super::Kernel;
 use super::files::{Body, FileId};
 use super::socket::State;
-use super::{Caller, Kernel};
+use crate::machine::Machine;
 
 impl Kernel {
     pub(super) fn send(
         &mut self,
-        caller: &mut Caller<'_>,
+        machine: &mut Machine,
         file: FileId,
         bytes: &[u8],
         to: Option<&Address>,
@@ -25,9 +26,9 @@ impl Kernel {
             return Ok(8);
         }
         match self.socket(file)?.state {
-            State::Stream(end) => self.write(caller, file, end, bytes, may_split),
+            State::Stream(end) => self.write(machine, file, end, bytes, may_split),
             State::Datagrams(_) => self
-                .send_datagram(caller, file, bytes, to)
+                .send_datagram(machine, file, bytes, to)
                 .map(|()| bytes.len()),
             _ if self.socket(file)?.family == Family::Unix => Err(Errno::NotConnected),
             State::Fresh | State::Listening(_) => Err(Errno::BrokenPipe),
@@ -36,14 +37,14 @@ impl Kernel {
 
     pub(super) fn receive(
         &mut self,
-        caller: &mut Caller<'_>,
+        machine: &mut Machine,
         file: FileId,
         sink: &mut dyn Sink,
         peek: bool,
         may_block: bool,
     ) -> Result<(usize, Option<Address>), Errno> {
         if let Ok(socket) = self.socket_mut(file) {
-            socket.user = Some(caller.task);
+            socket.user = Some(machine.current());
         }
         let hears = self.noticed_on(file).meets(Readiness::READ);
         match &mut self.files.all[file].body {
@@ -67,7 +68,7 @@ impl Kernel {
             }
             _ => match self.socket(file)?.state {
                 _ if !hears => Err(Errno::WouldBlock),
-                State::Stream(end) => Ok((self.read(caller, file, end, sink, peek)?, None)),
+                State::Stream(end) => Ok((self.read(machine, file, end, sink, peek)?, None)),
                 State::Datagrams(ref mailbox)
                     if may_block && mailbox.shut_reading && mailbox.next_size().is_none() =>
                 {
@@ -91,19 +92,19 @@ impl Kernel {
 
     pub(super) fn shutdown(
         &mut self,
-        caller: &mut Caller<'_>,
+        machine: &mut Machine,
         file: FileId,
         how: Shutdown,
     ) -> Result<(), Errno> {
         let socket = self.socket_mut(file)?;
         let is_unix = socket.family == Family::Unix;
         let is_connected = match &mut socket.state {
-            &mut State::Stream(end) => return self.shut_down(caller, end, how),
+            &mut State::Stream(end) => return self.shut_down(machine, end, how),
             State::Listening(_) if how == Shutdown::Write => true,
             State::Listening(listener) => {
                 let listener = std::mem::take(listener);
                 socket.state = State::Fresh;
-                self.stop_listening(caller, listener);
+                self.stop_listening(machine, listener);
                 self.offer_room(file);
                 true
             }

@@ -2,8 +2,8 @@
 
 use lastorders_format::text::{clipped, counted};
 
-use super::Caller;
-use crate::trace::{Decision, EventKind, Key, Millis, NodeId, Point};
+use crate::machine::Machine;
+use crate::trace::{Decision, Key, LineKind, Millis, NodeId, Point};
 
 pub(super) struct Wire {
     key: Key,
@@ -29,21 +29,21 @@ impl Wire {
     /// How many of `available` bytes a read takes.
     pub(super) fn read_size(
         &mut self,
-        caller: &mut Caller<'_>,
+        machine: &mut Machine,
         available: usize,
         may_split: bool,
     ) -> usize {
-        let reader = caller.node();
+        let reader = machine.current_node();
         if self.reader.replace(reader).is_none() {
-            let sent = caller
-                .record
-                .events
+            let sent = machine
+                .record_mut()
+                .timeline
                 .iter_mut()
                 .filter(|event| event.stream == Some(self.key.0));
             sent.for_each(|event| event.target = Some(reader));
         }
         if may_split {
-            self.size(caller, 0, available)
+            self.size(machine, 0, available)
         } else {
             available
         }
@@ -52,28 +52,28 @@ impl Wire {
     /// How many of `offered` bytes a write takes.
     pub(super) fn write_size(
         &mut self,
-        caller: &mut Caller<'_>,
+        machine: &mut Machine,
         offered: usize,
         may_split: bool,
     ) -> usize {
         if may_split {
-            self.size(caller, 1, offered)
+            self.size(machine, 1, offered)
         } else {
             offered
         }
     }
 
-    fn size(&mut self, caller: &mut Caller<'_>, end: usize, wanted: usize) -> usize {
+    fn size(&mut self, machine: &mut Machine, end: usize, wanted: usize) -> usize {
         let nth = self.transfers[end].wrapping_mul(2) + end as u32;
         self.transfers[end] = self.transfers[end].wrapping_add(1);
-        match self.decide(caller, Decision::Short, nth, wanted.min(1 << 30) as u32) {
+        match self.decide(machine, Decision::Short, nth, wanted.min(1 << 30) as u32) {
             0 => wanted,
             size => size as usize,
         }
     }
 
-    fn decide(&self, caller: &mut Caller<'_>, decision: Decision, nth: u32, hint: u32) -> u32 {
-        caller.decide(
+    fn decide(&self, machine: &mut Machine, decision: Decision, nth: u32, hint: u32) -> u32 {
+        machine.decide(
             Point {
                 decision,
                 key: self.key,
@@ -83,10 +83,10 @@ impl Wire {
         )
     }
 
-    pub(super) fn latency(&mut self, caller: &mut Caller<'_>) -> Millis {
+    pub(super) fn latency(&mut self, machine: &mut Machine) -> Millis {
         self.deliveries = self.deliveries.wrapping_add(1);
         self.decide(
-            caller,
+            machine,
             Decision::Latency,
             self.deliveries.wrapping_sub(1),
             0,
@@ -95,20 +95,24 @@ impl Wire {
     }
 
     /// How many copies of the next datagram arrive.
-    pub(super) fn copies(&self, caller: &mut Caller<'_>) -> u32 {
-        [1, 0, 2][self.decide(caller, Decision::Loss, self.deliveries, 0) as usize]
+    pub(super) fn copies(&self, machine: &mut Machine) -> u32 {
+        [1, 0, 2][self.decide(machine, Decision::Loss, self.deliveries, 0) as usize]
     }
 
     /// When something sent now arrives, in order.
-    pub(super) fn arrival(&mut self, caller: &mut Caller<'_>, may_be_late: bool) -> Millis {
-        let latency = if may_be_late { self.latency(caller) } else { 0 };
-        self.last_arrival = self.last_arrival.max(caller.now() + latency);
+    pub(super) fn arrival(&mut self, machine: &mut Machine, may_be_late: bool) -> Millis {
+        let latency = if may_be_late {
+            self.latency(machine)
+        } else {
+            0
+        };
+        self.last_arrival = self.last_arrival.max(machine.now() + latency);
         self.last_arrival
     }
 
     /// `to` is the node that the bytes are addressed to, which is right until another reads them.
-    pub(super) fn log_send(&self, caller: &mut Caller<'_>, bytes: &[u8], to: Option<NodeId>) {
-        if let Some(event) = caller.log(EventKind::Send, || format!("sends {}", preview(bytes))) {
+    pub(super) fn log_send(&self, machine: &mut Machine, bytes: &[u8], to: Option<NodeId>) {
+        if let Some(event) = machine.note(LineKind::Send, || format!("sends {}", preview(bytes))) {
             (event.target, event.stream) = (self.reader.or(to), Some(self.key.0));
         }
     }

@@ -8,7 +8,7 @@ use lastorders_format::token::{self, Token};
 use super::text::{WIDTH, width, wrapped, write_fact};
 use super::{Identity, json, tasks, timeline, wait_sites};
 use crate::search::Case;
-use crate::trace::{Choice, Decision, Fault, Kind, Record, Role};
+use crate::trace::{Choice, Decision, Fault, Kind, Record, Role, Symbols};
 
 /// One distinct fault. Its `Display` form is the report.
 #[derive(Clone)]
@@ -18,8 +18,9 @@ pub struct Finding(pub(super) report::Finding, Kind);
 pub(crate) struct Context<'a> {
     pub(crate) identity: &'a Identity,
     pub(crate) workspace: &'a Path,
+    pub(crate) symbols: &'a Symbols,
     /// The command that runs the test.
-    pub(crate) command: String,
+    pub(crate) command: &'a str,
 }
 
 #[derive(Clone)]
@@ -89,14 +90,9 @@ impl Finding {
             .iter()
             .filter(|(task, _)| fault.tasks.contains(task));
         let sites: Vec<_> = waits
-            .map(|(&task, waits)| {
-                (
-                    task,
-                    wait_sites::of(waits, record.stop_step.is_some(), context.workspace),
-                )
-            })
+            .map(|(&task, waits)| (task, wait_sites::of(waits, record, context)))
             .collect();
-        let events = timeline::worded(record, context.workspace);
+        let events = timeline::worded(record, context);
         let (table, named) =
             timeline::render(&events, record, fault, matches!(origin, Origin::Replay));
         let described = tasks::write_culprits(&mut text, fault, record, &sites);
@@ -210,7 +206,9 @@ fn provenance(case: &Case, origin: &Origin) -> String {
                 counted(before, "choice")
             )
         }
-        (_, after) if matches!(origin, Origin::Search { .. }) && !case.record.events.is_empty() => {
+        (_, after)
+            if matches!(origin, Origin::Search { .. }) && !case.record.timeline.is_empty() =>
+        {
             format!("{found}; shrunk to {}", counted(after, "choice"))
         }
         (_, after) => format!("{found}; {}", counted(after, "choice")),

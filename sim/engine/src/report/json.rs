@@ -3,7 +3,7 @@
 use lastorders_format::report;
 use serde::Serialize;
 
-use crate::trace::{Event, Fault, Form, Record};
+use crate::trace::{Fault, Form, Line, Record};
 
 /// The JSON lists this many tasks, and the fault's own.
 const TASKS_LISTED: usize = 2_000;
@@ -11,7 +11,7 @@ const TASKS_LISTED: usize = 2_000;
 pub(super) fn finding(
     fault: &Fault,
     record: &Record,
-    events: &[Event],
+    events: &[Line],
     text: &str,
 ) -> report::Finding {
     let shown = &fault.tasks[..fault.tasks.len().min(TASKS_LISTED)];

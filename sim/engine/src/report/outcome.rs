@@ -216,9 +216,6 @@ impl fmt::Display for Outcome {
                 ),
             )?;
         }
-        if self.is_isolated {
-            write_remark(f, "isolated", "each run had a process of its own")?;
-        }
         for (kind, &runs) in &self.allowed {
             write!(f, "\n  allowed: {kind} in {} of the runs", grouped(runs))?;
         }

@@ -3,7 +3,7 @@
 use lastorders_format::text::{counted, time};
 
 use super::text::write_fact;
-use crate::trace::{Ending, Event, EventKind, Fault, Form, Record, TaskId, Waits};
+use crate::trace::{Ending, Fault, Form, Line, LineKind, Record, TaskId, Waits};
 
 const MISSED_SIGNAL: &str =
     "its signal has come already: a ctrl_c() that is made anew in a loop misses an earlier one";
@@ -35,9 +35,9 @@ pub(super) fn write_culprits(
                 .iter()
                 .any(|site| site.contains(" on a socket") || site.contains(" on a pipe"));
             lines.extend(waits.sockets.iter().filter(|_| is_on_a_stream).cloned());
-            let was_signalled = |event: &Event| (event.kind, event.task) == (EventKind::Signal, id);
+            let was_signalled = |event: &Line| (event.kind, event.task) == (LineKind::Signal, id);
             if sites.iter().any(|site| site.contains(" on a signal"))
-                && record.events.iter().any(was_signalled)
+                && record.timeline.iter().any(was_signalled)
             {
                 lines.push(MISSED_SIGNAL.into());
             }

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
-use std::path::Path;
 
 use lastorders_format::text::{clipped, counted, printable, time};
 
+use super::Context;
 use super::text::{WIDTH, width, wrapped};
 use super::wait_sites::{lines_of, primitive};
-use crate::trace::{Event, EventKind, Fault, NodeId, Record, Role, TaskId};
+use crate::trace::{Fault, Line, LineKind, NodeId, Record, Role, TaskId};
 
 const SHORT_ROWS: usize = 12;
 /// So few more are shown rather than counted.
@@ -26,58 +26,58 @@ const LONG_CELL_WIDTH: usize = 400;
 const MARGIN: usize = 14;
 
 /// The run's events, each with the place or the writer that its line needs.
-pub(super) fn worded(record: &Record, workspace: &Path) -> Vec<Event> {
+pub(super) fn worded(record: &Record, context: &Context<'_>) -> Vec<Line> {
     let sends = record
-        .events
+        .timeline
         .iter()
-        .filter(|event| event.kind == EventKind::Send);
+        .filter(|event| event.kind == LineKind::Send);
     let senders = BTreeSet::from_iter(sends.map(|event| (event.node, event.task)));
-    let word = |event: &Event| {
+    let word = |event: &Line| {
         let mut text = event.text.clone();
         let is_root = record.nodes[event.node].root == event.task;
         let mut own_senders = senders.range((event.node, 0)..(event.node + 1, 0));
         // A test has both ends of its sockets in one column.
         let is_test = record.nodes[event.node].role == Role::Test;
         let is_ambiguous = match event.kind {
-            EventKind::Send => is_test || own_senders.nth(1).is_some(),
-            kind => is_test && kind == EventKind::Link,
+            LineKind::Send => is_test || own_senders.nth(1).is_some(),
+            kind => is_test && kind == LineKind::Link,
         };
         if is_ambiguous && !is_root {
             text = format!("{} {text}", record.task_name(event.task));
         }
-        if let Some(stack) = event.stack.and_then(|id| record.stacks.get(&id)) {
+        if let Some(stack) = &event.stack.map(|id| context.symbols.stack(record, id)) {
             if matches!(primitive(stack), Some("a Mutex" | "an RwLock")) {
                 text = text.replace("an atomic operation", "a lock");
             }
-            text += &lines_of(stack, "", workspace)
+            text += &lines_of(stack, "", context.workspace)
                 .map(|lines| format!(" at {lines}"))
                 .unwrap_or_default();
         }
         if is_output(event) && !is_root {
             text = format!("{}: {text}", record.task_name(event.task));
         }
-        Event {
+        Line {
             text,
             ..event.clone()
         }
     };
-    record.events.iter().map(word).collect()
+    record.timeline.iter().map(word).collect()
 }
 
-fn is_output(event: &Event) -> bool {
-    matches!(event.kind, EventKind::Log | EventKind::Print)
+fn is_output(event: &Line) -> bool {
+    matches!(event.kind, LineKind::Log | LineKind::Print)
 }
 
-fn subject(event: &Event) -> TaskId {
+fn subject(event: &Line) -> TaskId {
     event
         .target
-        .filter(|_| event.kind == EventKind::Spawn)
+        .filter(|_| event.kind == LineKind::Spawn)
         .unwrap_or(event.task)
 }
 
 /// How much the story needs `event`: 0 is essential, and `None` is noise.
 fn rank(
-    event: &Event,
+    event: &Line,
     record: &Record,
     culprits: &[TaskId],
     cast: &BTreeSet<TaskId>,
@@ -85,40 +85,40 @@ fn rank(
 ) -> Option<u8> {
     let is_culprit = culprits.contains(&subject(event));
     match event.kind {
-        EventKind::Stop | EventKind::Signal | EventKind::Crash | EventKind::Panic => Some(0),
-        EventKind::Return if record.nodes[event.node].role != Role::Client => Some(0),
-        EventKind::Spawn | EventKind::End if is_culprit => Some(0),
+        LineKind::Stop | LineKind::Signal | LineKind::Crash | LineKind::Panic => Some(0),
+        LineKind::Return if record.nodes[event.node].role != Role::Client => Some(0),
+        LineKind::Spawn | LineKind::End if is_culprit => Some(0),
         _ if event.choice => Some(1),
-        EventKind::Access | EventKind::Backlog => Some(1),
-        EventKind::Spawn
+        LineKind::Access | LineKind::Backlog => Some(1),
+        LineKind::Spawn
             if culprits
                 .iter()
                 .any(|&task| record.tasks[task].parent == Some(subject(event))) =>
         {
             Some(1)
         }
-        EventKind::Moment | EventKind::Partition | EventKind::Broken => Some(2),
-        EventKind::Promise if is_culprit => Some(2),
-        EventKind::Spawn | EventKind::End if cast.contains(&subject(event)) => Some(2),
-        EventKind::Spawn | EventKind::End => {
+        LineKind::Moment | LineKind::Partition | LineKind::Broken => Some(2),
+        LineKind::Promise if is_culprit => Some(2),
+        LineKind::Spawn | LineKind::End if cast.contains(&subject(event)) => Some(2),
+        LineKind::Spawn | LineKind::End => {
             (is_full || record.tasks.len() <= SHORT_ROWS / 2).then_some(5)
         }
-        EventKind::Link => Some(4),
+        LineKind::Link => Some(4),
         _ => Some(3),
     }
 }
 
 /// The events to show, in order, and how many others tell something. Among equals, those nearest the essential ones win.
 fn select<'a>(
-    events: &'a [Event],
+    events: &'a [Line],
     record: &Record,
     fault: &Fault,
     is_full: bool,
-) -> (Vec<&'a Event>, usize) {
+) -> (Vec<&'a Line>, usize) {
     let culprits = &fault.tasks[..fault.tasks.len().min(3)];
     let cast = events
         .iter()
-        .filter(|event| event.choice || event.kind == EventKind::Broken)
+        .filter(|event| event.choice || event.kind == LineKind::Broken)
         .map(|event| event.task)
         .collect();
     let (mut seen, mut telling) = (BTreeMap::new(), 0);
@@ -166,7 +166,7 @@ fn select<'a>(
 
 /// The table, and the tasks that it names.
 pub(super) fn render(
-    all: &[Event],
+    all: &[Line],
     record: &Record,
     fault: &Fault,
     is_full: bool,
@@ -205,7 +205,7 @@ pub(super) fn render(
         let (event, own) = (repeats[0], column(repeats[0].node).unwrap_or(0));
         let mut text = clipped(
             &printable(&event.text),
-            if event.kind == EventKind::Send {
+            if event.kind == LineKind::Send {
                 CELL_WIDTH
             } else {
                 LONG_CELL_WIDTH
@@ -219,7 +219,7 @@ pub(super) fn render(
         }
         match event
             .target
-            .filter(|_| event.kind == EventKind::Send)
+            .filter(|_| event.kind == LineKind::Send)
             .and_then(column)
         {
             Some(other) if other > own => text += "  -->",
@@ -274,7 +274,7 @@ pub(super) fn render(
         };
         let _ = writeln!(table, "{:MARGIN$}and {more}{hint}", "");
     }
-    let names = |event: &&Event| {
+    let names = |event: &&Line| {
         [event.task, subject(event)]
             .into_iter()
             .filter(|&task| event.text.contains(&record.task_name(task)))

@@ -2,11 +2,12 @@
 
 use std::path::Path;
 
-use crate::trace::{Frame, Stack, Waits};
+use super::Context;
+use crate::trace::{Frame, Record, Stack, Waits};
 
 const MOMENT: &str = "the stop or a moment";
 /// A part of a plumbing frame's path, and what that means the task is waiting on.
-const PRIMITIVES: [(&str, &str); 31] = [
+const PRIMITIVES: [(&str, &str); 32] = [
     ("/sync/cancellation_token", "a CancellationToken"),
     ("/task/task_tracker", "a TaskTracker"),
     ("/task/join_set", "a JoinSet"),
@@ -31,6 +32,7 @@ const PRIMITIVES: [(&str, &str); 31] = [
     ("/src/net/", "a socket"),
     ("/os/unix/net/", "a socket"),
     ("/api/moment.rs", MOMENT),
+    ("/exec/latch.rs", MOMENT),
     ("/linux/threads.rs", "a join"),
     ("/thread/scoped.rs", "a scope's threads"),
     ("/linux/time.rs", "a sleep or yield"),
@@ -115,9 +117,16 @@ fn is_over(old: &Stack, newest: &Stack) -> bool {
 
 /// Where the task waits, newest first: as many distinct places as it has wakers out, or else the
 /// last place at which it did wait.
-pub(super) fn of(waits: &Waits, has_stopped: bool, workspace: &Path) -> Vec<String> {
+pub(super) fn of(waits: &Waits, record: &Record, context: &Context<'_>) -> Vec<String> {
+    let (has_stopped, workspace) = (record.stop_step.is_some(), context.workspace);
+    let stacks = Vec::from_iter(
+        waits
+            .stacks
+            .iter()
+            .map(|&id| context.symbols.stack(record, id)),
+    );
     let mut sites = Vec::new();
-    let stacks = match &waits.stacks[..] {
+    let stacks = match &stacks[..] {
         // A test's thread waits in its runtime, for whatever the test's own future waits for.
         [wakers @ .., blocked]
             if waits.is_blocked && blocked.cause().is_none() && !wakers.is_empty() =>

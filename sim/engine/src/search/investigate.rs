@@ -43,6 +43,12 @@ pub(crate) fn investigate(
         if id.kind == Kind::Uncontrolled || witness.is_detailed {
             return Ok(vec![Case::new(fault, witness.clone())]);
         }
+        if id.kind == Kind::Hang
+            && let Some(shared) = workers.with_outsiders(witness)?
+            && shared.fault(id).is_none()
+        {
+            return Ok(vec![unconfirmed(&fault, witness, Arc::new(shared))]);
+        }
         let replay = Arc::new(workers.replay(
             &witness.plan,
             Options {
@@ -54,8 +60,8 @@ pub(crate) fn investigate(
             return prove(workers, fault, replay, may_shrink);
         }
         cases = vec![unconfirmed(&fault, witness, replay)];
-        // Only the first run can differ for an innocent reason: it initialises lazy statics.
-        if *number != 1 {
+        // In a shared process, the first run can differ innocently: it initialises lazy statics.
+        if *number != 1 || witness.plan.mode.isolated {
             break;
         }
     }
@@ -80,13 +86,7 @@ fn prove(
         },
     };
     let mut fault = record.fault(id).cloned().unwrap_or(fault.clone());
-    let detailed = Arc::new(workers.replay(
-        &record.plan,
-        Options {
-            is_detailed: true,
-            ..Options::default()
-        },
-    )?);
+    let detailed = Arc::new(workers.replay_in_detail(&record.plan)?);
     let mut cases = Vec::new();
     if let Some(same) = detailed.fault(id) {
         fault = same.clone();
@@ -112,13 +112,7 @@ fn prove(
         };
         let again = (0..affordable.clamp(1, CONFIRMING_REPLAYS))
             .map(|_| workers.replay(&record.plan, options.clone()));
-        // One that comes of what earlier runs left in this process would pass in any other.
-        let afresh = (!record.plan.mode.isolated).then(|| {
-            workers
-                .replay_afresh(&record.plan, options.clone())
-                .transpose()
-        });
-        for replay in again.chain(afresh.flatten()) {
+        for replay in again {
             let replay = replay?;
             if replay.fault(id).is_none() {
                 return Ok(vec![unconfirmed(&fault, &record, Arc::new(replay))]);

@@ -1,33 +1,23 @@
-//! Strategies, shrinking and workers.
+//! Which runs to make: strategies, shrinking and workers.
 //!
-//! A new strategy is a file here: a `Chooser` that a `Recipe` names, like `varied`, or a loop that
-//! makes its own plans, like `exhaustive`. [`search`] picks among them.
+//! `sampled` is the usual search, and has a file for each random strategy. `exhaustive` is the proof.
 
-mod edit;
 mod exhaustive;
-mod guide;
 mod investigate;
-mod isolation;
-mod leads;
-mod lessons;
 mod near;
-mod novelty;
-mod planner;
-mod reversals;
-mod sample;
+mod sampled;
 mod shrink;
 mod tally;
-mod varied;
 mod worker;
 
 use std::time::{Duration, Instant};
 
 pub(crate) use self::investigate::{Case, investigate};
-pub(crate) use self::isolation::{Nursery, SERVER_VARIABLE, serve_parent};
 pub(crate) use self::near::search_near;
+pub use self::sampled::Part;
 pub(crate) use self::tally::{Suspect, Tally};
-pub(crate) use self::worker::Workers;
-use crate::trace::{Mode, Plan, Record, fold};
+pub(crate) use self::worker::{Workers, failure, job};
+use crate::trace::{Mode, Plan, fold};
 
 /// Stands for `LASTORDERS_RUNS=unlimited`.
 pub(crate) const UNLIMITED: u64 = u64::MAX;
@@ -58,6 +48,7 @@ pub(crate) struct Budget {
     pub(crate) time: Option<Duration>,
     pub(crate) shard: Option<Shard>,
     pub(crate) exhaustive: Option<Exhaustive>,
+    pub(crate) without: Option<Part>,
 }
 
 impl Budget {
@@ -121,14 +112,10 @@ impl Timekeeper<'_> {
 
 pub(crate) fn search(
     workers: &Workers,
-    mut budget: Budget,
+    budget: Budget,
     observer: Observer<'_>,
 ) -> Result<Tally, String> {
     let began = Instant::now();
-    if let Some(nursery) = workers.nursery.as_ref().filter(|_| workers.mode.isolated) {
-        budget.jobs = budget.jobs.min(isolation::MAX_SERVERS);
-        nursery.branch(budget.jobs)?;
-    }
     let timekeeper = Timekeeper {
         observer,
         limit: budget.time,
@@ -137,18 +124,8 @@ pub(crate) fn search(
     };
     match budget.exhaustive {
         Some(bound) => exhaustive::search(workers, budget, bound, timekeeper),
-        None => sample::search(workers, budget, timekeeper),
+        None => sampled::search(workers, budget, timekeeper),
     }
-}
-
-/// The plain run, made in a process of its own before any run has touched this one.
-pub(crate) fn probe(workers: &Workers, budget: &Budget) -> Result<Option<Record>, String> {
-    let plan = budget.seeds(0, workers.mode);
-    workers
-        .nursery
-        .as_ref()
-        .map(|nursery| nursery.probe(&plan))
-        .transpose()
 }
 
 #[cfg(test)]
@@ -168,6 +145,7 @@ mod tests {
                     time: None,
                     shard,
                     exhaustive: None,
+                    without: None,
                 };
                 indexes.extend((0..budget.own_runs()).map(|nth| budget.index(nth)));
             }

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::planner::Planner;
+use super::sampled::Planner;
 use super::{Budget, Workers};
 use crate::exec::Options;
 use crate::trace::{Choice, Decision, Key, Plan, Position, Record, TaskId};
@@ -66,7 +66,7 @@ pub(crate) fn search_near(
             choices: order.plan.choices,
             ..old.clone()
         };
-        record = workers.run(0, &order, Some(&planner.guide))?;
+        record = workers.run(&order)?;
         planner.learn(&record);
     }
     Ok(is_it(&record).then_some(record))
@@ -136,7 +136,7 @@ fn turn_of(choice: &mut Choice) -> Option<(&mut Key, &mut u32)> {
     match choice {
         Choice::Depart { point, .. } => Some((&mut point.key, &mut point.nth)),
         Choice::Land {
-            at: Position::Before { key, nth },
+            at: Position::Before { key, nth } | Position::After { key, nth },
             ..
         } => Some((key, nth)),
         Choice::Land { .. } => None,
@@ -182,7 +182,7 @@ fn nudges(plan: &Plan, now: &Record) -> Vec<Plan> {
         for poll in now.steps.iter().take(16) {
             add(index, &|choice| {
                 if let Choice::Land {
-                    at: at @ Position::Idle(_),
+                    at: at @ (Position::Idle(_) | Position::At(_)),
                     ..
                 } = choice
                 {

@@ -4,14 +4,13 @@ use std::sync::Arc;
 
 use super::Workers;
 use crate::exec::Options;
-use crate::trace::{Choice, Decision, FaultId, Key, Plan, Point, Position, Proven, Record};
+use crate::trace::{Choice, Decision, FaultId, Key, Plan, Point, Position, Proven, Record, Step};
 
 /// The budget is in steps, not seconds, so that one seed always gives one report.
 const STEP_BUDGET: u64 = 1_500_000;
-/// What a run costs besides its steps, and what a thread lost for good or a process does.
+/// What a run costs besides its steps, and what a thread lost for good does.
 const RUN_COST: u64 = 200;
 const THREAD_COST: u64 = 50_000;
-const PROCESS_COST: u64 = 1_000;
 /// A change of schedule can flip a `select!`, so small plans are tried under this many seeds.
 const ENTROPIES: u64 = 4;
 const SMALL_PLAN: usize = 6;
@@ -58,6 +57,9 @@ fn shrink_presuming(
         spent: 0,
     };
     shrinker.remove_choices()?;
+    if shrinker.move_landings()? {
+        shrinker.remove_choices()?;
+    }
     if shrinker.shrink_inputs()? {
         shrinker.remove_choices()?;
     }
@@ -91,13 +93,12 @@ impl Shrinker<'_> {
             return Ok(None);
         }
         let record = self.workers.replay(plan, self.options.clone())?;
-        self.spent += RUN_COST
-            + record.step_count
-            + if plan.mode.isolated {
-                PROCESS_COST
-            } else {
-                THREAD_COST * record.lost_threads
-            };
+        let lost_threads = if plan.mode.isolated {
+            0
+        } else {
+            record.lost_threads
+        };
+        self.spent += RUN_COST + record.step_count + THREAD_COST * lost_threads;
         if record.ends_search.is_some() {
             self.spent += STEP_BUDGET;
         }
@@ -160,6 +161,44 @@ impl Shrinker<'_> {
             }
         }
         Ok(())
+    }
+
+    /// A random run lands a moment after some turn, and other choices may only serve to put the
+    /// right turn next. So each is also tried just before the turn that followed it.
+    fn move_landings(&mut self) -> Result<bool, String> {
+        let mut has_moved = false;
+        for index in 0..self.choices().len() {
+            let Some(&Choice::Land {
+                moment,
+                at: Position::After { .. } | Position::At(_),
+            }) = self.choices().get(index)
+            else {
+                continue;
+            };
+            let failing = self.best.clone();
+            let window = failing
+                .windows
+                .iter()
+                .find(|window| window.moment == moment);
+            let (before, after) = failing.steps.split_at(
+                window
+                    .map_or(0, |window| window.to as usize)
+                    .min(failing.steps.len()),
+            );
+            let idle = before.last().map(|step| Position::Idle(step.at));
+            for at in idle
+                .into_iter()
+                .chain(after.iter().take(SMALL_PLAN).map(Step::position))
+            {
+                let mut choices = failing.plan.choices.clone();
+                choices[index] = Choice::Land { moment, at };
+                if self.attempt(vec![choices[index]])? || self.attempt(choices)? {
+                    has_moved = true;
+                    break;
+                }
+            }
+        }
+        Ok(has_moved)
     }
 
     /// A moment that lands at a set time has to move when a delay before it goes.
@@ -350,6 +389,13 @@ fn landing_earlier(choices: &[Choice], delay: Decision, saved: u32) -> Option<Ve
             at: Position::Idle(at),
         } => {
             let at = Position::Idle(at.saturating_sub(saved.into()));
+            Choice::Land { moment, at }
+        }
+        Choice::Land {
+            moment,
+            at: Position::At(at),
+        } => {
+            let at = Position::At(at.saturating_sub(saved.into()));
             Choice::Land { moment, at }
         }
         other => other,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashSet;
 
 use super::Workers;
-use crate::trace::{Caveat, Ending, FaultId, Kind, Record};
+use crate::trace::{Caveat, Ending, FaultId, Form, Kind, Record};
 
 /// Past these, more are not kept. Each bounds memory when labels or faults carry a random id.
 const MAX_LABELS: usize = 4_096;
@@ -34,8 +34,10 @@ pub(crate) struct Tally {
     pub(crate) caveats: BTreeMap<Caveat, u64>,
     pub(crate) must_reach: BTreeSet<String>,
     pub(crate) cut_short: Option<String>,
-    /// Why the search must start again with a process for each run, if it must.
-    pub(crate) needs_process: Option<String>,
+    /// In a proof that was cut short.
+    pub(crate) branches_left: Option<u64>,
+    /// Some run had tasks that a runtime of the code's own polled.
+    pub(crate) has_guests: bool,
     /// What the plain run printed.
     pub(crate) output: Vec<u8>,
     pub(crate) is_exhaustive: bool,
@@ -91,18 +93,13 @@ impl Tally {
         }
         self.failing_runs += u64::from(fails);
         self.plain_run_fails |= fails && number == 1;
+        self.has_guests |= record.tasks.iter().any(|task| task.form == Form::Guest);
         let mode = record.plan.mode;
         self.lost_threads += record.lost_threads * u64::from(!mode.isolated);
         let is_beyond_judging = mode.hunted
             && number == 1
             && self.suspects.keys().any(|id| id.kind == Kind::Uncontrolled);
-        if let Some(why) = record
-            .needs_process
-            .as_ref()
-            .filter(|_| !mode.isolated && workers.nursery.is_some())
-        {
-            (self.needs_process, self.cut_short) = (Some(why.clone()), Some(why.clone()));
-        } else if let Some(why) = &record.ends_search {
+        if let Some(why) = &record.ends_search {
             self.cut_short = Some(why.clone());
         } else if is_beyond_judging {
             self.cut_short = Some("the lab cannot control the test".into());

@@ -1,135 +1,238 @@
-//! Makes one run to order, in this process or in one of its own, and has it judged.
+//! Makes runs to order, and has them judged.
 
-use std::sync::{Arc, Mutex};
+use std::io;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use super::guide::Guide;
-use super::isolation::Nursery;
-use super::varied::{Recipe, Varied};
-use crate::exec::{Options, Setup};
-use crate::judge::{Stacks, judge, stacks_needed};
-use crate::sched::{Chooser, Script};
-use crate::trace::{Mode, Plan, Record, lock};
+use super::exhaustive::{Explorer, Route};
+use super::sampled::{Recipe, Sampler};
+use crate::exec::{Options, Pool, Setup};
+use crate::judge::judge;
+use crate::machine::{Script, Strategy};
+use crate::trace::{CaveatKind, Form, Meaning, Mode, Place, Plan, Record, Symbols, lock};
 
-/// All that a process needs to make a run, besides the guide.
-#[derive(Clone, Default, Serialize, Deserialize)]
+/// What makes a run's choices.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Steering {
+    /// Exactly those of its plan.
+    Script,
+    Sampled(Recipe),
+    Explored(Route),
+}
+
+/// All that a process needs to make a run.
+#[derive(Serialize, Deserialize)]
 pub(super) struct Order {
     pub(super) plan: Plan,
-    /// With none, the run makes exactly the plan's choices.
-    pub(super) recipe: Option<Recipe>,
+    pub(super) steering: Steering,
     pub(super) options: Options,
 }
 
 impl Order {
-    pub(super) fn carry_out(
-        &self,
-        setup: &Setup,
-        guide: Option<&Arc<Guide>>,
-        has_own_process: bool,
-    ) -> Result<Record, String> {
-        let chooser: Box<dyn Chooser> = match self.recipe.as_ref().zip(guide) {
-            Some((recipe, guide)) => Box::new(Varied::new(
-                recipe,
-                guide.clone(),
-                &setup.rules,
-                self.plan.mode,
-            )),
-            None => Box::new(Script::new(&self.plan)),
-        };
-        setup.run(&self.plan, chooser, &self.options, has_own_process)
+    fn replay(plan: &Plan, options: Options) -> Self {
+        Self {
+            plan: plan.clone(),
+            steering: Steering::Script,
+            options,
+        }
     }
+
+    fn carry_out(&self, setup: &Setup, has_own_process: bool) -> Result<Record, String> {
+        let strategy: Box<dyn Strategy> = match &self.steering {
+            Steering::Script => Script::of(&self.plan),
+            Steering::Sampled(recipe) => {
+                Box::new(Sampler::new(recipe, setup.rules.policy(self.plan.mode)))
+            }
+            Steering::Explored(route) => Box::new(Explorer::new(route, &self.plan)),
+        };
+        setup.run(&self.plan, strategy, &self.options, has_own_process)
+    }
+}
+
+/// What a worker of the pool does with each request.
+pub(crate) fn job(setup: &Setup, request: &[u8]) -> Vec<u8> {
+    let order = postcard::from_bytes::<Order>(request).map_err(|error| error.to_string());
+    let record = order.and_then(|order| order.carry_out(setup, true));
+    postcard::to_stdvec(&record).unwrap_or_default()
+}
+
+pub(crate) fn failure(error: impl std::fmt::Display) -> String {
+    format!("cannot make a process for a run: {error}. `isolate(false)` does without")
 }
 
 pub(crate) struct Workers {
     pub(crate) setup: Setup,
     /// That of new runs.
     pub(crate) mode: Mode,
-    pub(crate) nursery: Option<Nursery>,
-    /// Reading a stack is slow, so each is read once for the whole search.
-    stacks: Mutex<Stacks>,
+    /// With none, even an isolated run is made in this process.
+    pub(crate) pool: Option<Pool>,
+    pub(crate) symbols: Symbols,
+    meanings: Mutex<FxHashMap<(Place, bool), Meaning>>,
+    /// Each counted run is made again here, for the sake of what the code has captured.
+    echoes: AtomicBool,
+    /// Some run has met a real thread of this process, which no worker has.
+    has_outsiders: AtomicBool,
 }
 
 impl Workers {
-    pub(crate) fn new(setup: Setup, mode: Mode, nursery: Option<Nursery>) -> Self {
+    pub(crate) fn new(setup: Setup, mode: Mode, pool: Option<Pool>, echoes: bool) -> Self {
         Self {
             setup,
             mode,
-            nursery,
-            stacks: Mutex::default(),
+            echoes: (echoes && pool.is_some()).into(),
+            has_outsiders: AtomicBool::new(false),
+            pool,
+            symbols: Symbols::default(),
+            meanings: Mutex::default(),
         }
     }
 
     pub(crate) fn replay(&self, plan: &Plan, options: Options) -> Result<Record, String> {
-        self.run(
-            0,
-            &Order {
-                plan: plan.clone(),
-                recipe: None,
-                options,
-            },
-            None,
-        )
+        self.run(&Order::replay(plan, options))
     }
 
-    /// As `replay`, but in a process that no run has touched, if there is one to be had.
-    pub(crate) fn replay_afresh(
-        &self,
-        plan: &Plan,
-        options: Options,
-    ) -> Result<Option<Record>, String> {
-        let order = Order {
-            plan: plan.clone(),
-            recipe: None,
-            options,
+    /// As `replay`, with all that a report needs.
+    pub(crate) fn replay_in_detail(&self, plan: &Plan) -> Result<Record, String> {
+        let mut options = Options {
+            is_detailed: true,
+            ..Options::default()
         };
-        let record = self
-            .nursery
-            .as_ref()
-            .map(|nursery| nursery.run(0, &order, None))
-            .transpose()?;
-        record.map(|record| self.judged(0, record)).transpose()
-    }
-
-    /// `job` is the number of the calling thread.
-    pub(super) fn run(
-        &self,
-        job: usize,
-        order: &Order,
-        guide: Option<&Arc<Guide>>,
-    ) -> Result<Record, String> {
-        self.judged(job, self.unjudged(job, order, guide)?)
-    }
-
-    fn unjudged(
-        &self,
-        job: usize,
-        order: &Order,
-        guide: Option<&Arc<Guide>>,
-    ) -> Result<Record, String> {
-        match self.nursery.as_ref().filter(|_| order.plan.mode.isolated) {
-            Some(nursery) => nursery.run(job, order, guide),
-            None => order.carry_out(&self.setup, guide, false),
+        if plan.mode.instrumented && !plan.choices.is_empty() {
+            let record = self.replay(plan, Options::default())?;
+            options.telling = self.contested(&record).collect();
         }
+        self.replay(plan, options)
     }
 
-    pub(super) fn judged(&self, job: usize, mut record: Record) -> Result<Record, String> {
-        let needed = stacks_needed(&record, &self.setup.rules);
-        let mut stacks = lock(&self.stacks);
-        stacks.extend(record.stacks.clone());
-        if needed.iter().any(|id| !stacks.contains_key(id)) {
-            let mut order = Order {
-                plan: record.plan.clone(),
-                ..Order::default()
+    pub(super) fn run(&self, order: &Order) -> Result<Record, String> {
+        let mut records = self.run_all(0, std::slice::from_ref(order))?;
+        records
+            .pop()
+            .ok_or_else(|| "a worker gave no answer".into())
+    }
+
+    /// Has one worker make each run, up to the first that ends the search.
+    pub(super) fn run_all(&self, worker: usize, orders: &[Order]) -> Result<Vec<Record>, String> {
+        let mut records = Vec::new();
+        let mut keep = |mut record: Record| {
+            judge(&mut record, &self.setup.rules, &self.symbols);
+            records.push(record);
+            records
+                .last()
+                .is_some_and(|record| record.ends_search.is_none())
+        };
+        let is_isolated = orders.iter().all(|order| order.plan.mode.isolated);
+        let Some(pool) = self.pool.as_ref().filter(|_| is_isolated) else {
+            for order in orders {
+                if !keep(order.carry_out(&self.setup, is_isolated)?) {
+                    break;
+                }
+            }
+            return Ok(records);
+        };
+        let requests = orders.iter().map(postcard::to_stdvec);
+        let requests = requests.collect::<Result<Vec<_>, _>>().map_err(failure)?;
+        for (order, reply) in orders
+            .iter()
+            .zip(pool.ask(worker, &requests).map_err(failure)?)
+        {
+            let record = match reply.map_err(|error: io::Error| failure(error))? {
+                Ok(bytes) => {
+                    postcard::from_bytes::<Result<_, String>>(&bytes).map_err(failure)??
+                }
+                Err(how) => self.setup.record_of_death(&order.plan, how),
             };
-            order.plan.mode.isolated |= record.needs_process.is_some();
-            order.options.is_detailed = true;
-            stacks.extend(self.unjudged(job, &order, None)?.stacks);
-            for id in needed {
-                stacks.entry(id).or_default();
+            if !keep(record) {
+                break;
             }
         }
-        judge(&mut record, &self.setup.rules, &stacks);
-        Ok(record)
+        Ok(records)
     }
+
+    /// Makes an isolated run again in this process, if the code may be counting in what it has
+    /// captured. The verdict stays the first run's, unless a real thread here takes part.
+    pub(crate) fn echo(&self, record: Record) -> Result<Record, String> {
+        if !self.echoes.load(Relaxed) || !can_share(&record) {
+            return Ok(record);
+        }
+        let echo = self.replay_here(&record, false)?;
+        // Each thread that a run loses here is lost for the life of the process.
+        if echo.ends_search.is_some() || echo.needs_process.is_some() {
+            self.echoes.store(false, Relaxed);
+        }
+        let is_met = meets_an_outsider(&echo);
+        Ok(if self.has_outsiders.fetch_or(is_met, Relaxed) || is_met {
+            echo
+        } else {
+            record
+        })
+    }
+
+    /// A forked worker has none of this process's other threads, so a run that waits for one hangs
+    /// there. Returns the same run as made here, if it does depend on such a thread.
+    pub(super) fn with_outsiders(&self, record: &Record) -> Result<Option<Record>, String> {
+        if !self.pool.as_ref().is_some_and(Pool::is_forked) || !can_share(record) {
+            return Ok(None);
+        }
+        Ok(Some(self.replay_here(record, true)?).filter(meets_an_outsider))
+    }
+
+    fn replay_here(&self, record: &Record, is_patient: bool) -> Result<Record, String> {
+        let mut plan = record.plan.clone();
+        plan.mode.isolated = false;
+        let options = Options {
+            is_patient,
+            proven: record.presumed.clone(),
+            ..Options::default()
+        };
+        self.replay(&plan, options)
+    }
+
+    /// What the atomic operations of `record` are for.
+    pub(super) fn meanings<'a>(&'a self, record: &'a Record) -> impl Fn(Place) -> Meaning + 'a {
+        let has_guests = record.tasks.iter().any(|task| task.form == Form::Guest);
+        move |place| {
+            let read = || {
+                let stack = self.symbols.stack(record, place);
+                let count = stack.changes_a_count().then_some(Meaning::Count);
+                let by_runtime = || self.setup.program.meaning(&stack.0, has_guests);
+                count.or_else(by_runtime).unwrap_or(Meaning::Plain)
+            };
+            *lock(&self.meanings)
+                .entry((place, has_guests))
+                .or_insert_with(read)
+        }
+    }
+
+    /// The atomic operations of `record` whose order the code could tell.
+    pub(super) fn contested<'a>(&'a self, record: &'a Record) -> impl Iterator<Item = Place> + 'a {
+        let meaning = self.meanings(record);
+        let matters = move |pair: &&[Place; 2]| {
+            let meanings = pair.map(&meaning);
+            !meanings.contains(&Meaning::Internal) && meanings != [Meaning::Count; 2]
+        };
+        record
+            .contention
+            .pairs
+            .iter()
+            .filter(matters)
+            .flatten()
+            .copied()
+    }
+}
+
+/// Whether an isolated run could do no harm to a process that it shared.
+fn can_share(record: &Record) -> bool {
+    record.plan.mode.isolated && record.needs_process.is_none() && record.ends_search.is_none()
+}
+
+fn meets_an_outsider(record: &Record) -> bool {
+    record.was_woken_from_outside
+        || record
+            .caveats
+            .iter()
+            .any(|caveat| caveat.kind == CaveatKind::Stranger)
 }

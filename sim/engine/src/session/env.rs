@@ -7,7 +7,8 @@ use lastorders_format::text::{clipped, printable};
 use lastorders_format::token::{Token, looks_like_token};
 use lastorders_format::{pasted, saved};
 
-use crate::search::{SERVER_VARIABLE, Shard, UNLIMITED};
+use crate::exec::SERVER_VARIABLE;
+use crate::search::{Shard, UNLIMITED};
 use crate::trace::Profile;
 
 /// How `lastorders hunt` wants a test run.

@@ -56,7 +56,7 @@ impl Session<'_> {
                     reported.push(kind);
                     outcome
                         .findings
-                        .push(Finding::new(&case, &origin, &self.context));
+                        .push(Finding::new(&case, &origin, &self.context()));
                 }
             }
         }

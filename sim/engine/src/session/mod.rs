@@ -1,21 +1,23 @@
 //! One call of `check` or `explore`, from top to bottom: replay or search, investigate, report.
 
+mod claim;
 mod env;
 mod findings;
+mod isolation;
 mod saved;
 mod settings;
 
 use std::io::Write;
 use std::sync::Arc;
 
-use lastorders_format::text::{counted, shell_word};
+use lastorders_format::text::shell_word;
 
 use self::env::Env;
 pub use self::env::{is_native_hunt, overriding_rustflags, variable};
 pub use self::settings::{Settings, Sight};
-use crate::exec::{Program, Setup};
+use crate::exec::{Program, Setup, serve_parent};
 use crate::report::{Context, Identity, LiveReport, Outcome, count_passed_check};
-use crate::search::{Budget, Nursery, Tally, Workers, probe, search, serve_parent};
+use crate::search::{Budget, Tally, Workers, job, search};
 use crate::trace::{Genre, Kind, Site};
 
 /// Searches `program`, which is written at `site`. `type_name` names it if nothing else does.
@@ -41,23 +43,10 @@ pub fn conduct(
         site,
     };
     if env.is_server && settings.is_whole_test {
-        serve_parent(&setup);
+        serve_parent(&setup, job);
     }
     let (budget, mode) = (settings.budget(&env)?, settings.mode(&env));
-    let needs_nursery = match &env.replay {
-        Some(tokens) => tokens
-            .iter()
-            .any(|token| token.scenario == identity.code && token.plan.mode.isolated),
-        None => settings.isolate != Some(false),
-    };
-    // The command has given the test a process to itself already.
-    let restartable = identity
-        .test
-        .as_deref()
-        .filter(|_| settings.is_whole_test && !mode.hunted);
-    let nursery = needs_nursery
-        .then(|| Nursery::open(&setup, restartable, budget.jobs))
-        .transpose()?;
+    let (pool, note) = isolation::open_pool(settings, &env, identity, &setup, budget.jobs)?;
     let test = identity.test.as_deref().map(shell_word).unwrap_or_default();
     let command = settings
         .command
@@ -65,17 +54,14 @@ pub fn conduct(
         .unwrap_or_else(|| format!("cargo test {test}").trim_end().to_owned());
     let mut session = Session {
         env: &env,
-        workers: Workers::new(setup, mode, nursery),
+        workers: Workers::new(setup, mode, pool, settings.captures),
         budget,
-        context: Context {
-            identity,
-            workspace: &env.workspace,
-            command,
-        },
+        identity,
+        command,
         sight: settings.sight,
         keeps_cases: settings.keeps_cases && !mode.hunted,
     };
-    session.run().inspect(|outcome| {
+    session.run(note).inspect(|outcome| {
         if outcome.skipped {
             announce(outcome);
         }
@@ -105,20 +91,32 @@ struct Session<'a> {
     env: &'a Env,
     workers: Workers,
     budget: Budget,
-    context: Context<'a>,
+    identity: &'a Identity,
+    /// The command that runs the test.
+    command: String,
     sight: Sight,
     /// `check` reads and writes saved cases. `explore` does neither.
     keeps_cases: bool,
 }
 
 impl Session<'_> {
+    fn context(&self) -> Context<'_> {
+        Context {
+            identity: self.identity,
+            workspace: &self.env.workspace,
+            symbols: &self.workers.symbols,
+            command: &self.command,
+        }
+    }
+
     /// An error means that the lab could not run at all.
-    fn run(&mut self) -> Result<Outcome, String> {
+    fn run(&mut self, note: Option<String>) -> Result<Outcome, String> {
         let open = |folder: &std::path::PathBuf| {
-            LiveReport::open(folder, self.context.identity, self.budget.own_runs())
+            LiveReport::open(folder, self.identity, self.budget.own_runs())
         };
         let live = self.env.report_folder.as_ref().map(open).transpose()?;
-        let mut outcome = Outcome::new(self.context.identity);
+        let mut outcome = Outcome::new(self.identity);
+        outcome.notes.extend(note);
         if let Some(tokens) = &self.env.replay {
             self.replay_tokens(tokens, &mut outcome)?;
         } else {
@@ -127,7 +125,7 @@ impl Session<'_> {
             }
             if outcome.findings.is_empty() {
                 outcome.runs = 0;
-                outcome = self.search_isolating(live.as_ref(), &outcome)?;
+                self.search(live.as_ref(), &mut outcome)?;
                 if self.keeps_cases {
                     self.save(&mut outcome);
                 }
@@ -147,49 +145,17 @@ impl Session<'_> {
         Ok(outcome)
     }
 
-    /// Searches, and starts again with a process for each run if runs turn out not to be alike.
-    fn search_isolating(
-        &mut self,
-        live: Option<&LiveReport>,
-        so_far: &Outcome,
-    ) -> Result<Outcome, String> {
-        let may_isolate = self.workers.nursery.is_some() && !self.workers.mode.isolated;
-        let probed = may_isolate
-            .then(|| probe(&self.workers, &self.budget))
-            .transpose()?
-            .flatten();
-        let mut why = probed.and_then(|plain| plain.needs_process);
-        if why.is_none() {
-            let mut outcome = so_far.clone();
-            why = self.search(live, &mut outcome)?.filter(|_| may_isolate);
-            if why.is_none() {
-                return Ok(outcome);
-            }
-        }
-        self.workers.mode.isolated = true;
-        let mut outcome = so_far.clone();
-        self.search(live, &mut outcome)?;
-        // Signals always need it, so there is nothing for the user to look into.
-        let note = why.filter(|why| !why.contains("signal") || why.contains("ends the process"));
-        outcome.notes.extend(note.map(|why| {
-            format!("the search was isolated, because {why}; with `isolate(true)` there is no note")
-        }));
-        Ok(outcome)
-    }
-
-    /// Returns why a process for each run might give a truer outcome, if it might.
-    fn search(
-        &self,
-        live: Option<&LiveReport>,
-        outcome: &mut Outcome,
-    ) -> Result<Option<String>, String> {
+    fn search(&mut self, live: Option<&LiveReport>, outcome: &mut Outcome) -> Result<(), String> {
         // A failed write shows up again, as an error, when the outcome is written.
         let observer = |tally: &Tally| {
             live.is_none_or(|live| live.running(tally).is_ok() && !live.is_asked_to_stop())
         };
         let mut tally = search(&self.workers, self.budget, &observer)?;
-        if tally.needs_process.is_some() {
-            return Ok(tally.needs_process);
+        for _ in 0..isolation::MAX_FORKS {
+            if !self.fork_again_if_wedged(&tally)? {
+                break;
+            }
+            tally = search(&self.workers, self.budget, &observer)?;
         }
         (outcome.seed, outcome.cut_short) = (Some(self.budget.seed), tally.cut_short.clone());
         outcome.is_isolated =
@@ -205,7 +171,10 @@ impl Session<'_> {
         };
         let (diverges, lost_control) = (has(Kind::Nondeterministic), has(Kind::Uncontrolled));
         outcome.exhaustive =
-            (tally.is_exhaustive && !diverges && !lost_control).then(|| self.claim(tally.runs));
+            (tally.is_exhaustive && !diverges && !lost_control).then(|| self.claim(&tally));
+        if outcome.findings.is_empty() {
+            outcome.error = claim::unfinished(&tally);
+        }
         if self.workers.mode.parallel && !self.sight.atomics {
             outcome.notes.push(
                 "this build is not instrumented, so tasks switched at spawns, wakes, system calls and tokio's locks, \
@@ -217,33 +186,6 @@ impl Session<'_> {
             print!("{}", String::from_utf8_lossy(&tally.output));
         }
         outcome.absorb(tally);
-        Ok(diverges.then(|| "a replay of a failing run took another course".into()))
-    }
-
-    fn claim(&self, schedules: u64) -> String {
-        let (bound, mode) = (
-            self.budget.exhaustive.map_or(0, |bound| bound.preemptions),
-            self.workers.mode,
-        );
-        let places = match (mode.parallel, mode.instrumented) {
-            _ if self.workers.setup.rules.genre == Genre::Test => {
-                "between the threads of the test's runtime"
-            }
-            (true, true) => "at any atomic operation",
-            (true, false) => "at awaits, spawns, wakes and system calls",
-            (false, _) => "at awaits",
-        };
-        let selects = match self.workers.setup.rules.genre == Genre::Test {
-            true => "one order of each select!",
-            false => {
-                "every landing of the stop, and every start of a task's select! of up to 6 branches"
-            }
-        };
-        format!(
-            "{}, with up to {} {places}, {selects}. It assumes sequential consistency and no injected delay, \
-             with this seed's inputs and hash order",
-            counted(schedules, "schedule"),
-            counted(bound.into(), "preemption"),
-        )
+        Ok(())
     }
 }

@@ -10,7 +10,7 @@ use super::Session;
 use crate::exec::Options;
 use crate::report::{Origin, Outcome, token_for};
 use crate::search::{Tally, search_near};
-use crate::trace::{EventKind, Kind, Record};
+use crate::trace::{Kind, LineKind, Record};
 
 /// How a run differs from the one that its token recorded.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -35,7 +35,7 @@ impl std::fmt::Display for Change {
 
 impl Session<'_> {
     fn change(&self, token: &Token, record: &Record) -> Option<Change> {
-        let now = token_for(self.context.identity, record, None);
+        let now = token_for(self.identity, record, None);
         match token
             .plan
             .choices
@@ -44,19 +44,23 @@ impl Session<'_> {
             .count()
         {
             0 if now.digest == token.digest => None,
-            0 if now.lead_up == token.lead_up || token.version == 1 => Some(Change::Aftermath),
+            0 if now.lead_up == token.lead_up || token.version < VERSION => Some(Change::Aftermath),
             0 => Some(Change::LeadUp),
             missed => Some(Change::ChoicesMissed(missed)),
         }
     }
 
-    fn rerun(&self, token: &Token, options: &Options) -> Result<Record, String> {
-        let record = self.workers.replay(&token.plan, options.clone())?;
+    fn rerun(&self, token: &Token, is_detailed: bool) -> Result<Record, String> {
+        let replay = || match is_detailed {
+            true => self.workers.replay_in_detail(&token.plan),
+            false => self.workers.replay(&token.plan, Options::default()),
+        };
+        let record = self.workers.echo(replay()?)?;
         // A process's first run initialises lazy statics, which can shift its hash order.
         let may_be_a_first_run =
             record.faults.is_empty() && record.ends_search.is_none() && !token.plan.mode.isolated;
         match may_be_a_first_run && self.change(token, &record).is_some() {
-            true => self.workers.replay(&token.plan, options.clone()),
+            true => replay(),
             false => Ok(record),
         }
     }
@@ -118,19 +122,13 @@ impl Session<'_> {
         outcome.skipped = true;
         for token in tokens
             .iter()
-            .filter(|token| token.scenario == self.context.identity.code)
+            .filter(|token| token.scenario == self.identity.code)
         {
             outcome.skipped = false;
             if token.plan.mode.instrumented && !self.sight.atomics {
                 return Err("this token is from an instrumented build, and this build is not one. `lastorders replay` makes it".into());
             }
-            let record = self.rerun(
-                token,
-                &Options {
-                    is_detailed: true,
-                    ..Options::default()
-                },
-            )?;
+            let record = self.rerun(token, true)?;
             let change = self.change(token, &record);
             if token.version < VERSION
                 && self.report_near(token, &record, &Origin::Replay, outcome)?
@@ -140,9 +138,9 @@ impl Session<'_> {
                 );
                 continue;
             }
-            let is_output = |kind| matches!(kind, EventKind::Print | EventKind::Log);
+            let is_output = |kind| matches!(kind, LineKind::Print | LineKind::Log);
             let output: Vec<_> = record
-                .events
+                .timeline
                 .iter()
                 .filter(|event| is_output(event.kind))
                 .map(|event| printable(&event.text))
@@ -175,7 +173,7 @@ impl Session<'_> {
     }
 
     pub(super) fn replay_saved(&self, outcome: &mut Outcome) -> Result<(), String> {
-        let identity = self.context.identity;
+        let identity = self.identity;
         for file in identity
             .saved_files()
             .iter()
@@ -204,10 +202,7 @@ impl Session<'_> {
             ));
             return Ok(());
         }
-        let (origin, record) = (
-            Origin::Saved(place.clone()),
-            self.rerun(token, &Options::default())?,
-        );
+        let (origin, record) = (Origin::Saved(place.clone()), self.rerun(token, false)?);
         let change = self.change(token, &record);
         if self.report_near(token, &record, &origin, outcome)? {
             outcome.notes.push(format!("the saved case at {place} no longer fitted the code, but its finding was found near it"));
@@ -225,7 +220,7 @@ impl Session<'_> {
 
     /// Returns whether it has saved anything.
     pub(super) fn save(&self, outcome: &mut Outcome) -> bool {
-        let [committed, from_ci] = self.context.identity.saved_files();
+        let [committed, from_ci] = self.identity.saved_files();
         let file = if self.env.in_ci { from_ci } else { committed };
         let path = self.env.workspace.join(&file);
         let results: Vec<_> = outcome

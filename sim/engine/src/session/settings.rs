@@ -5,7 +5,8 @@ use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use super::env::{Env, Hunt};
-use crate::search::{Budget, Exhaustive, UNLIMITED};
+use crate::exec::MAX_WORKERS;
+use crate::search::{Budget, Exhaustive, Part, UNLIMITED};
 use crate::trace::{Genre, Mode, Profile, Rules};
 
 /// What this build lets the engine see, as a front end's self-test has found.
@@ -13,6 +14,8 @@ use crate::trace::{Genre, Mode, Profile, Rules};
 pub struct Sight {
     /// Atomic operations are instrumented.
     pub atomics: bool,
+    /// So are `fetch_max` and `fetch_min`, which take a second pass.
+    pub extrema: bool,
 }
 
 /// What the code asks of a search. `Lab` documents those that users set.
@@ -37,6 +40,9 @@ pub struct Settings {
     pub is_multi_thread: bool,
     /// For a test: it fails for what it leaves alive.
     pub leaks: bool,
+    /// The code is a closure that has captured something, in which it may count.
+    pub captures: bool,
+    pub without: Option<Part>,
     pub sight: Sight,
 }
 
@@ -57,6 +63,8 @@ impl Default for Settings {
             is_whole_test: false,
             is_multi_thread: false,
             leaks: false,
+            captures: false,
+            without: None,
             sight: Sight::default(),
         }
     }
@@ -86,9 +94,9 @@ impl Settings {
             .unwrap_or(self.is_multi_thread);
         let is_test = self.rules.genre == Genre::Test;
         Mode {
-            isolated: self.isolate.unwrap_or(is_test),
+            isolated: self.isolate.unwrap_or(true),
             parallel,
-            instrumented: self.sight.atomics && (parallel || self.exhaustive.is_some()),
+            instrumented: self.sight.atomics,
             optimised: env.is_optimised,
             hunted: is_test && env.hunt == Some(Hunt::Search),
             any_order: is_test && env.any_order && !self.is_multi_thread,
@@ -108,7 +116,15 @@ impl Settings {
         let budget = Budget {
             seed: env.seed.or(self.seed).unwrap_or_else(fresh_seed),
             runs: env.runs.unwrap_or(self.runs),
-            jobs: env.jobs.or(self.jobs).unwrap_or_else(cores),
+            jobs: if self.exhaustive.is_some() {
+                1
+            } else {
+                env.jobs
+                    .or(self.jobs)
+                    .unwrap_or_else(cores)
+                    .min(MAX_WORKERS)
+            },
+            without: self.without,
             time: env.time.or(self.time),
             shard: env.shard.filter(|_| self.exhaustive.is_none()),
             exhaustive: self.exhaustive,

@@ -1,111 +1,120 @@
-//! The timeline of a detailed run.
+//! The events of a run: who took each turn, where it could have lost it, and what it touched.
 
 use serde::{Deserialize, Serialize};
 
-use super::{Millis, NodeId, Record, StackId, TaskId};
+use super::{Key, Point, StackId};
 
-/// Past this many, the middle of a timeline is dropped.
-const MAX_EVENTS: usize = 20_000;
+/// Stands for the chain of calls that leads to a checkpoint or an atomic operation.
+pub(crate) type Place = StackId;
+
+/// What can take a turn.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) enum Who {
+    Actor(Key),
+    Moment(Key),
+    /// Time passes, and timers fire.
+    Clock,
+}
+
+/// What two actors can both touch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) enum Object {
+    /// An atomic or a futex word, and which of its independent parts.
+    Memory(usize, u8),
+    /// All memory, in a build that does not show its atomic operations.
+    UnseenMemory,
+    /// An open file of the simulated kernel, other than a stream.
+    File(usize),
+    /// Both ends of a stream.
+    Connection(usize),
+    /// Ports, paths and mailboxes.
+    Names,
+    /// The real file system.
+    Disk,
+    /// Whether a node has returned.
+    Node(usize),
+    /// Whether an actor has been woken.
+    Actor(usize),
+    /// Whether the thread with this `pthread_t` has ended.
+    Thread(usize),
+    Moment(usize),
+    Clock,
+    /// Every turn reads this, so that a crash or a partition conflicts with them all.
+    Everything,
+}
+
+/// What is done to an object, as far as the order of two such things can matter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Operation {
+    /// It commutes with other reads.
+    Read,
+    /// It commutes with nothing.
+    Write,
+    /// It commutes with other updates, as a change to a reference count does.
+    Update,
+    /// A write that leaves zero. On a reference count, the destructor follows.
+    Zero,
+    /// A write that keeps another's next event from ever happening, so its race cannot be seen.
+    Cancel,
+    /// It makes what came before it happen before the next `Acquire`, and races with nothing.
+    Release,
+    /// The other half of a `Release`.
+    Acquire,
+}
+
+impl Operation {
+    pub(crate) fn conflicts_with(self, other: Self) -> bool {
+        let only_orders = |operation| matches!(operation, Self::Release | Self::Acquire);
+        let commute = self == other && matches!(self, Self::Read | Self::Update);
+        !(commute || only_orders(self) || only_orders(other))
+    }
+}
+
+/// What an atomic operation is for, as the calls that lead to it show.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Meaning {
+    /// Nothing is known of it, so it is taken at face value.
+    Plain,
+    /// `Arc`'s own `clone` or `drop`.
+    Count,
+    /// A runtime's or a logger's bookkeeping, which the code cannot observe.
+    Internal,
+    /// It does these things to independent parts of its word.
+    Parts(&'static [(u8, Operation)]),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Access {
+    pub(crate) object: Object,
+    pub(crate) operation: Operation,
+}
+
+impl Access {
+    pub(crate) fn conflicts_with(self, other: Self) -> bool {
+        self.object == other.object && self.operation.conflicts_with(other.operation)
+    }
+}
+
+/// One of those who could have had a turn.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Rival {
+    pub(crate) who: Who,
+    /// It keeps yielding, so to choose it over those ahead of it counts as a preemption.
+    pub(crate) preempts: bool,
+}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Event {
-    pub(crate) at: Millis,
-    pub(crate) step: u64,
-    pub(crate) node: NodeId,
-    pub(crate) task: TaskId,
-    pub(crate) kind: EventKind,
-    pub(crate) text: String,
-    /// It is a departure from the plain run.
-    pub(crate) choice: bool,
-    pub(crate) lasts: Option<Millis>,
-    /// The task that was spawned, or the node that a message goes to.
-    pub(crate) target: Option<usize>,
-    /// Its line ends with the place that this stack shows.
-    pub(crate) stack: Option<StackId>,
-    /// Bytes sent on this stream go to whichever node next reads it.
-    pub(crate) stream: Option<u32>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub(crate) enum EventKind {
-    Spawn,
-    End,
-    Return,
-    Stop,
-    Moment,
-    Hold,
-    Stall,
-    Freeze,
-    Preempt,
-    Latency,
-    Short,
-    Send,
-    Link,
-    Crash,
-    Partition,
-    Reached,
-    Promise,
-    Broken,
-    Panic,
-    Note,
-    Log,
-    Print,
-    Signal,
-    Loss,
-    /// A connection that nobody accepted.
-    Backlog,
-    /// An atomic operation on either side of a preemption.
-    Access,
-    /// A wake of fewer threads than wait.
-    Wake,
-}
-
-impl EventKind {
-    /// Whether a long run has so many of these that the middle ones can go.
-    fn is_routine(self) -> bool {
-        use EventKind::*;
-        let is_output = matches!(self, Note | Log | Print);
-        is_output
-            || matches!(
-                self,
-                Spawn | End | Send | Link | Reached | Promise | Broken | Access | Wake
-            )
-    }
-}
-
-impl Record {
-    /// Adds to the timeline of a detailed run, in the column of `task`.
-    pub(crate) fn log(
-        &mut self,
-        at: Millis,
-        task: TaskId,
-        kind: EventKind,
-        text: impl FnOnce(&Self) -> String,
-    ) -> Option<&mut Event> {
-        if !self.is_detailed {
-            return None;
-        }
-        let event = Event {
-            at,
-            step: self.step_count,
-            node: self.tasks[task].node,
-            task,
-            kind,
-            text: text(self),
-            choice: false,
-            lasts: None,
-            target: None,
-            stack: None,
-            stream: None,
-        };
-        if self.events.len() == MAX_EVENTS {
-            let (middle, mut index) = (MAX_EVENTS / 4..MAX_EVENTS * 3 / 4, 0..);
-            self.events.retain(|event| {
-                !(index.next().is_some_and(|at| middle.contains(&at)) && event.kind.is_routine())
-            });
-        }
-        self.events.push(event);
-        self.events.last_mut()
-    }
+pub(crate) enum Event {
+    /// All that follows, until the next of these, is this turn's. `rivals` includes `who`.
+    Turn { who: Who, rivals: Vec<Rival> },
+    /// The turn could have been lost here, by this choice.
+    Checkpoint { point: Point, mark: u32 },
+    /// Each of `ways` is another amount for this decision.
+    Fork {
+        point: Point,
+        ways: Vec<u32>,
+        preempts: bool,
+    },
+    /// `place` is that of an atomic operation.
+    Access(Access, Option<Place>),
 }

@@ -1,35 +1,41 @@
-//! Ids, time, choices and the record of a run: plain data.
+//! What a run did, as plain data: its events, which of them race, and its record.
 
 mod event;
 mod fault;
 mod kind;
 mod policy;
 mod proven;
+mod races;
 mod record;
 mod rng;
 mod rules;
 mod site;
 mod stack;
 mod sync;
+mod timeline;
 
 pub(crate) use lastorders_format::plan::{Choice, Decision, Key, Mode, Plan, Point, Position};
 
-pub(crate) use self::event::{Event, EventKind};
+pub(crate) use self::event::{Access, Event, Object, Place, Rival, Who};
+pub use self::event::{Meaning, Operation};
 pub(crate) use self::fault::{Caveat, CaveatKind, Fault, FaultId, Mishap, Panicked};
 pub use self::kind::Kind;
 pub(crate) use self::policy::{Delays, Network, Panics, Policy, Switching};
 pub use self::policy::{Executor, Genre, Lifespan};
 pub(crate) use self::proven::Proven;
+pub(crate) use self::races::{Races, interpret};
 pub use self::record::Role;
 pub(crate) use self::record::{
-    Ending, Fate, Fork, Form, Input, Node, NodeState, Owed, Race, Record, Step, Task, Waits, Window,
+    Contention, Ending, Fate, Form, Input, Node, NodeState, Owed, Record, Step, Task, Waits, Window,
 };
 pub(crate) use self::rng::{Rng, fold, hash};
 pub use self::rules::{Millis, Profile, Rules, millis};
 pub use self::site::Site;
+pub(crate) use self::timeline::{Line, LineKind};
 
 pub(crate) use self::site::{dependency_path, tidy};
-pub(crate) use self::stack::{Frame, Stack, StackId};
+pub use self::stack::Frame;
+pub(crate) use self::stack::{Calls, Stack, StackId, Symbols};
 pub use self::sync::lock;
 
 /// Tasks and threads are numbered together, in spawn order. The scenario is task 0, on node 0.

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Caveat, CaveatKind, Choice, Event, Fault, FaultId, Key, Millis, Mishap, NodeId, Plan, Policy,
-    Position, Rules, Site, Stack, StackId, TaskId,
+    Calls, Caveat, CaveatKind, Event, Fault, FaultId, Key, Line, Millis, Mishap, NodeId, Place,
+    Plan, Policy, Position, Proven, Rules, Site, StackId, TaskId,
 };
 
 #[derive(Default, Serialize, Deserialize)]
@@ -47,25 +47,31 @@ pub(crate) struct Record {
     pub(crate) needs_process: Option<String>,
     /// How many threads teardown could not bring to an end.
     pub(crate) lost_threads: u64,
+    /// Some actor was waiting on a futex at the end.
+    pub(crate) has_waiters: bool,
+    /// A thread that is not the run's woke one of its tasks.
+    pub(crate) was_woken_from_outside: bool,
+    /// What it was allowed to presume.
+    pub(crate) presumed: Proven,
     /// tokio's clock was paused at some point.
     pub(crate) pauses_clock: bool,
     /// Tasks spun for as long as they may, and only waited for the clock.
     pub(crate) outspun_limit: bool,
-    /// The checkpoints at which losing the turn could matter, and how often each came.
-    pub(crate) contested: Vec<(u32, u32)>,
-    /// Only in an instrumented build.
-    pub(crate) races: Vec<Race>,
+    pub(crate) contention: Contention,
     /// Only in an exhaustive search.
-    pub(crate) forks: Vec<Fork>,
+    pub(crate) events: Vec<Event>,
+    /// Some actor was still ready at the end, so nobody knows what it would have raced with.
+    pub(crate) left_some_ready: bool,
+    /// The calls behind each stack and place that the record names.
+    pub(crate) stacks: BTreeMap<StackId, Calls>,
 
     /// All that the plain run printed, which a search that passes shows once.
     pub(crate) output: Vec<u8>,
 
     /// The rest is kept only in a detailed run.
     pub(crate) is_detailed: bool,
-    pub(crate) events: Vec<Event>,
+    pub(crate) timeline: Vec<Line>,
     pub(crate) waits: BTreeMap<TaskId, Waits>,
-    pub(crate) stacks: BTreeMap<StackId, Stack>,
 }
 
 impl Record {
@@ -79,12 +85,6 @@ impl Record {
         let spawned_at = fault.tasks.first().map(|&task| self.tasks[task].site);
         let mut sites = [Some(fault.id.site), spawned_at].into_iter();
         sites.any(|site| rules.allows(fault.id.kind, site))
-    }
-
-    pub(crate) fn cut_step(&mut self, is_cut: bool) {
-        if let Some(step) = self.steps.last_mut() {
-            step.is_cut = is_cut;
-        }
     }
 
     pub(crate) fn caveat(&mut self, kind: CaveatKind, task: TaskId, about: &str) {
@@ -254,11 +254,9 @@ pub(crate) struct Step {
     pub(crate) task: TaskId,
     pub(crate) at: Millis,
     /// Two bits for each kind of thing that it did, which tell roughly where the task then waits.
-    pub(crate) deeds: u64,
-    /// How many choices had been made before it.
-    pub(crate) choices: u32,
-    /// The search cut it short, so the task's next turn only finishes it.
-    pub(crate) is_cut: bool,
+    pub(crate) activity: u64,
+    /// How many tasks there were when it began.
+    pub(crate) tasks: usize,
 }
 
 impl Step {
@@ -276,29 +274,13 @@ pub(crate) struct Window {
     pub(crate) to: u64,
 }
 
-/// A checkpoint at which a switch would have let a rival get to the same memory first.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub(crate) struct Race {
-    pub(crate) step: usize,
-    pub(crate) mark: u32,
-    /// The step in which the rival came.
-    pub(crate) rival: usize,
-    pub(crate) rivals_place: u32,
-    /// It is over a lock or a flag.
-    pub(crate) is_narrow: bool,
-}
-
-/// A place where a run could have gone another way.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Fork {
-    /// How many choices had been made before it.
-    pub(crate) made: usize,
-    /// The same for any two runs that differ so far only in the order of independent operations.
-    pub(crate) state: Option<u64>,
-    /// For a checkpoint, which one. It is worth taking only if it is contested.
-    pub(crate) checkpoint: Option<u32>,
-    /// Each other way, and whether it counts as a preemption.
-    pub(crate) ways: Vec<(Choice, bool)>,
+/// Where losing the turn could have mattered.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Contention {
+    /// How often the run came to each checkpoint, other than those of uncontended atomics.
+    pub(crate) visits: Vec<(Place, u32)>,
+    /// Atomic operations by different actors on one word, of which at least one wrote it.
+    pub(crate) pairs: Vec<[Place; 2]>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -322,7 +304,7 @@ pub(crate) struct Waits {
     /// Wakers that have been handed out, and neither used nor dropped.
     pub(crate) live_wakers: usize,
     /// Oldest first.
-    pub(crate) stacks: Vec<Stack>,
+    pub(crate) stacks: Vec<StackId>,
     /// It holds its thread, at the last of the stacks.
     pub(crate) is_blocked: bool,
     /// The thread that it is joining, or the task that last took the lock that it wants.

@@ -1,13 +1,18 @@
 //! Stacks of calls, and whose code each frame is.
 
-use std::backtrace::Backtrace;
+use std::ffi::c_void;
+use std::sync::{Arc, Mutex};
 
-use serde::{Deserialize, Serialize};
+use rustc_hash::FxHashMap;
 
-use super::{Site, dependency_path, tidy};
+use super::{Record, Site, dependency_path, lock, tidy};
 
-/// Stands for a stack in runs that do not pay to read it. A detailed run has the frames.
-pub(crate) type StackId = u32;
+/// A hash of some [`Calls`].
+pub(crate) type StackId = u64;
+/// Return addresses as offsets into the executable, innermost first.
+pub(crate) type Calls = Vec<u32>;
+
+const NEARBY_BYTES: u32 = 32;
 
 /// Crates that code passes through, but in which the reason for a fault is never found.
 const PLUMBING: [&str; 24] = [
@@ -38,14 +43,78 @@ const PLUMBING: [&str; 24] = [
 ];
 
 /// Innermost first.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Default)]
 pub(crate) struct Stack(pub(crate) Vec<Frame>);
 
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Frame {
-    pub(crate) function: String,
+/// One call in a stack.
+#[derive(Clone)]
+pub struct Frame {
+    /// With its path, unless it was inlined.
+    pub function: String,
     /// `None` without debug info.
-    pub(crate) site: Option<Site>,
+    pub site: Option<Site>,
+}
+
+/// Reads stacks, in the process that searches. Debug info is slow to load, so no run does.
+#[derive(Default)]
+pub(crate) struct Symbols {
+    stacks: Mutex<FxHashMap<StackId, Arc<Stack>>>,
+}
+
+impl Symbols {
+    /// It is empty if `record` does not have it.
+    pub(crate) fn stack(&self, record: &Record, id: StackId) -> Arc<Stack> {
+        let Some(calls) = record.stacks.get(&id) else {
+            return Arc::default();
+        };
+        let read = || {
+            Arc::new(Stack(
+                calls.iter().flat_map(|&call| frames_at(call)).collect(),
+            ))
+        };
+        lock(&self.stacks).entry(id).or_insert_with(read).clone()
+    }
+}
+
+/// One address has several frames where calls were inlined.
+fn frames_at(offset: u32) -> Vec<Frame> {
+    static KNOWN: Mutex<Option<FxHashMap<u32, Vec<Frame>>>> = Mutex::new(None);
+    // Some instructions, such as the jump of a loop, belong to no line. Their neighbours do.
+    let read = || {
+        let exact = resolve(offset);
+        let lacks_a_line =
+            |frames: &Vec<Frame>| frames.first().is_none_or(|frame| frame.site.is_none());
+        let nearby = (1..NEARBY_BYTES).map(|distance| resolve(offset.saturating_sub(distance)));
+        let mut nearby = nearby.take_while(|frames| {
+            frames.last().map(|frame| &frame.function) == exact.last().map(|frame| &frame.function)
+        });
+        let better = lacks_a_line(&exact).then(|| nearby.find(|frames| !lacks_a_line(frames)));
+        better.flatten().unwrap_or(exact)
+    };
+    let mut known = lock(&KNOWN);
+    known
+        .get_or_insert_default()
+        .entry(offset)
+        .or_insert_with(read)
+        .clone()
+}
+
+fn resolve(offset: u32) -> Vec<Frame> {
+    let mut frames = Vec::new();
+    let address = lastorders_os::executable().start + offset as usize;
+    backtrace::resolve(address as *mut c_void, |symbol| {
+        let file = symbol.filename().map(|file| tidy(&file.to_string_lossy()));
+        frames.push(Frame {
+            function: symbol
+                .name()
+                .map(|name| format!("{name:#}"))
+                .unwrap_or_default(),
+            site: file
+                .zip(symbol.lineno())
+                .map(|(file, line)| Site::interned(&file, line)),
+        });
+    });
+    frames
 }
 
 /// Whether `file` belongs to one of the lab's crates, which lie side by side in a checkout.
@@ -60,6 +129,58 @@ fn is_the_labs(file: &str) -> bool {
 }
 
 impl Frame {
+    /// The function's own name, with no path and no generics. A closure has that of its function.
+    pub fn name(&self) -> String {
+        let mut depth = 0;
+        let is_outside = |&c: &char| {
+            depth += i32::from(c == '<') - i32::from(c == '>');
+            depth <= 0 && c != '>'
+        };
+        let path: String = self
+            .function
+            .replace("->", "")
+            .chars()
+            .filter(is_outside)
+            .collect();
+        let mut segments = path.rsplit("::");
+        segments
+            .find(|segment| !segment.is_empty() && !segment.starts_with('{'))
+            .unwrap_or_default()
+            .to_owned()
+    }
+
+    /// Whether its code is in this module of this crate, or below it, such as `["alloc", "sync"]`.
+    pub fn is_in(&self, package: &str, module: &[&str]) -> bool {
+        let Some(Site { file, .. }) = self.site else {
+            let path = self.function.trim_start_matches('<');
+            return path.starts_with(&format!("{}::", [&[package], module].concat().join("::")));
+        };
+        file.rsplit_once("/src/").is_some_and(|(folder, within)| {
+            let folder = folder
+                .rsplit('/')
+                .next()
+                .unwrap_or_default()
+                .replace('-', "_");
+            let version = folder
+                .strip_prefix(package)
+                .and_then(|rest| rest.strip_prefix('_'));
+            let is_the_package =
+                folder == package || version.is_some_and(|rest| rest.starts_with(char::is_numeric));
+            let mut modules = within.trim_end_matches(".rs").split('/');
+            is_the_package && module.iter().all(|&name| modules.next() == Some(name))
+        })
+    }
+
+    /// Whether it is the lab's own code.
+    pub fn is_the_labs(&self) -> bool {
+        match self.site {
+            Some(site) => is_the_labs(site.file),
+            None => ["lastorders", "lastorders_engine", "lastorders_os"]
+                .iter()
+                .any(|name| self.is_in(name, &[])),
+        }
+    }
+
     pub(crate) fn is_plumbing(&self) -> bool {
         let Some(Site { file, .. }) = self.site else {
             let path = self
@@ -86,30 +207,14 @@ impl Frame {
 }
 
 impl Stack {
-    /// std offers a backtrace's frames only as text.
-    pub(crate) fn of(backtrace: &Backtrace) -> Self {
-        let mut frames: Vec<Frame> = Vec::new();
-        for line in format!("{backtrace:#}").lines().map(str::trim) {
-            if let (Some(place), Some(frame)) = (line.strip_prefix("at "), frames.last_mut()) {
-                let mut parts = place.rsplitn(3, ':').collect::<Vec<_>>().into_iter().rev();
-                let (file, line) = (
-                    parts.next(),
-                    parts.next().and_then(|line| line.parse().ok()),
-                );
-                frame.site = file
-                    .zip(line)
-                    .map(|(file, line)| Site::interned(&tidy(file), line));
-            } else {
-                let name = line.split_once(" - ").map_or(line, |(_, name)| name);
-                let unhashed = name.rsplit_once("::h").filter(|(_, hash)| hash.len() == 16);
-                let function = unhashed.map_or(name, |(name, _)| name).to_owned();
-                frames.push(Frame {
-                    function,
-                    site: None,
-                });
-            }
-        }
-        Self(frames)
+    /// Whether the atomic operation here is that of `clone` or `drop` on an `Arc` or a `Weak`.
+    pub(crate) fn changes_a_count(&self) -> bool {
+        let is_the_operation =
+            |frame: &&Frame| frame.is_in("core", &["sync", "atomic"]) || frame.is_the_labs();
+        let caller = self.0.iter().find(|frame| !is_the_operation(frame));
+        caller.is_some_and(|frame| {
+            frame.is_in("alloc", &["sync"]) && matches!(&*frame.name(), "clone" | "drop")
+        })
     }
 
     /// The innermost frame that is not plumbing.

@@ -5,6 +5,7 @@ use std::process::Termination;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use lastorders_engine::Part;
 use lastorders_engine::{Genre, Outcome, enforce, is_native_hunt};
 pub use tokio;
 use tokio::runtime::Builder;
@@ -14,7 +15,7 @@ use crate::lanes::{Subject, Test, TestFuture, outcome_of};
 
 /// A test may wait this long as a matter of course. Past it, it must be all but idle.
 const TEST_HORIZON: Duration = Duration::from_secs(600);
-/// A process for each run makes these dearer than a scenario's.
+/// A suite has many more of these than of scenarios.
 const TEST_RUNS: u64 = 200;
 
 /// The arguments of `#[tokio::test]`, and the attributes beside it.
@@ -52,6 +53,18 @@ pub fn without_reduction(mut lab: Lab) -> Lab {
         .exhaustive
         .iter_mut()
         .for_each(|bound| bound.reduces = false);
+    lab
+}
+
+/// For that check too, whose programs can call the hooks of atomic operations by hand.
+pub fn trusting_hooks(mut lab: Lab) -> Lab {
+    lab.0.sight.atomics = true;
+    lab
+}
+
+/// For measuring what a part of the search is worth.
+pub fn without(mut lab: Lab, part: Part) -> Lab {
+    lab.0.without = Some(part);
     lab
 }
 

@@ -2,9 +2,11 @@ use std::future::Future;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::captures::may_count;
 use lastorders_engine::{
     Exhaustive, Kind, Outcome, Profile, Settings, Site, conduct, enforce, millis,
 };
+use tracing::subscriber::NoSubscriber;
 
 use super::sim::erase;
 use super::{Finish, Sim};
@@ -100,10 +102,12 @@ impl Lab {
         self
     }
 
-    /// Gives each run a forked process, so that statics start fresh, and an abort or `exit` ends
-    /// only that run. What a run does to captured state is then lost with its process.
+    /// By default every run starts from the same memory, in a process apart, so statics are fresh
+    /// and an abort or `exit` ends only that run. If the scenario is a closure that has captured
+    /// something, each run is also made again in this process, so that it can count there.
     ///
-    /// By default the lab isolates a search by itself if it has to, and says so. `false` forbids that.
+    /// `true` leaves that second run out, which is faster. `false` makes runs in this process alone,
+    /// where they share its statics.
     pub fn isolate(mut self, isolate: bool) -> Self {
         self.0.isolate = Some(isolate);
         self
@@ -118,6 +122,7 @@ impl Lab {
 
     /// Searches every schedule with up to this many preemptions, in place of a sample, and with no
     /// injected delay. A later call of [`runs`](Self::runs) caps it; by default 2,000,000 do.
+    /// [`check`](Self::check) fails if the proof does not finish.
     pub fn exhaustive(mut self, preemptions: u32) -> Self {
         self.0.exhaustive = Some(Exhaustive {
             preemptions,
@@ -180,7 +185,11 @@ impl Lab {
         F: Future<Output: Finish> + Send + 'static,
     {
         let type_name = std::any::type_name_of_val(&scenario);
-        enforce(&self.conduct(subject(scenario), type_name, true));
+        enforce(
+            &self
+                .capturing(&scenario)
+                .conduct(subject(scenario), type_name, true),
+        );
     }
 
     /// Searches, and returns what it found. It reads and writes no saved cases.
@@ -194,7 +203,17 @@ impl Lab {
         F: Future<Output: Finish> + Send + 'static,
     {
         let type_name = std::any::type_name_of_val(&scenario);
-        self.conduct(subject(scenario), type_name, false)
+        self.capturing(&scenario)
+            .conduct(subject(scenario), type_name, false)
+    }
+
+    /// A subscriber may be collecting events in memory, which is much like counting.
+    fn capturing<T>(&self, scenario: &T) -> Self {
+        let mut lab = self.clone();
+        let is_heard = tracing::dispatcher::get_default(|own| !own.is::<NoSubscriber>());
+        lab.0.captures =
+            self.0.isolate.is_none() && (may_count(scenario) || is_heard && !self.0.is_whole_test);
+        lab
     }
 
     #[track_caller]
@@ -204,6 +223,7 @@ impl Lab {
             let mut settings = self.0.clone();
             settings.keeps_cases = keeps_cases;
             settings.sight = ensure_control()?;
+            settings.sight.atomics |= self.0.sight.atomics;
             conduct(&settings, Tokio::new(subject)?, site, type_name)
         };
         match search() {

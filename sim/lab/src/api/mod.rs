@@ -2,6 +2,7 @@
 
 #[cfg(feature = "hyper")]
 mod adapters;
+mod captures;
 mod draw;
 mod finish;
 pub mod for_macros;

@@ -6,6 +6,7 @@ mod budget;
 mod entered;
 #[cfg_attr(not(tokio_unstable), path = "no_event_loops.rs")]
 mod event_loops;
+mod meaning;
 mod nodes;
 mod observer;
 mod paused;

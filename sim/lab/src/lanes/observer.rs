@@ -14,7 +14,7 @@ use tracing::dispatcher::{self, DefaultGuard};
 use super::budget::{awaits_made, preempt_at};
 use super::entered::Entered;
 use super::event_loops::LaneFactory;
-use super::select::{Draws, skip_draws};
+use super::select::Draws;
 use super::self_test::context;
 use super::subscriber::UserSpans;
 
@@ -45,6 +45,8 @@ pub(super) struct Local {
     /// A spawn is on its way to a spare lane, and the thread could lose its turn before that.
     redirected: Cell<Option<bool>>,
     has_just_spawned: Cell<bool>,
+    /// This poll has called `block_on`, which tokio allows only within `block_in_place`.
+    has_left_its_worker: Cell<bool>,
     draws: Cell<Option<Draws>>,
 }
 
@@ -171,10 +173,11 @@ impl<'a> Observer<'a> {
         lastorders_os::unhosted(|| self.go_home(task));
         if let Some(context) = context() {
             context.allow_blocking();
-            let draws = choices.lists_options.then(|| Draws::begin(&context));
-            self.local.draws.set(draws);
+            let draws = Draws::begin(&context, choices.skips);
+            self.local
+                .draws
+                .set(Some(draws).filter(|_| choices.lists_options));
         }
-        skip_draws(choices.skips);
         if choices.yields_at > 0 {
             preempt_at(choices.yields_at);
         }
@@ -189,6 +192,7 @@ impl<'a> Observer<'a> {
         });
         self.local.redirected.set(None);
         self.local.has_just_spawned.set(false);
+        self.local.has_left_its_worker.set(false);
         self.resume_lanes();
         self.local.entered.borrow_mut().leave();
     }
@@ -210,7 +214,13 @@ impl<'a> Observer<'a> {
         let is_in_a_poll = self.thread.is_carrier() && self.thread.may_switch();
         if let Some(context) = context().filter(|_| is_in_a_poll) {
             context.detach();
+            self.local.has_left_its_worker.set(true);
         }
+    }
+
+    pub(super) fn holds_a_worker(self) -> bool {
+        !self.local.has_left_its_worker.get()
+            && context().is_some_and(|context| context.is_in_a_runtime())
     }
 
     pub(super) fn timer_set(self, duration: Millis) {

@@ -5,11 +5,12 @@ use std::future::Future;
 use std::pin::Pin;
 use std::sync::Arc;
 
-use lastorders_engine::{Program, Purpose, Run, Thread, variable};
+use lastorders_engine::{Frame, Meaning, Program, Purpose, Run, Thread, variable};
 use tracing::subscriber::NoSubscriber;
 use tracing::{Dispatch, Level};
 use tracing_subscriber::filter::Targets;
 
+use super::meaning::meaning;
 use super::observer::{Local, Observer, Shared};
 use super::subscriber::for_search;
 use super::test::Test;
@@ -74,6 +75,14 @@ impl Program for Tokio {
 
     fn audit(&self, thread: &Thread) {
         Observer::of(thread).refuse_a_paused_clock();
+    }
+
+    fn holds_a_worker(&self, thread: &Thread) -> bool {
+        Observer::of(thread).holds_a_worker()
+    }
+
+    fn meaning(&self, frames: &[Frame], has_guests: bool) -> Option<Meaning> {
+        meaning(frames, has_guests)
     }
 
     fn take_locks(&self) {

@@ -8,12 +8,6 @@ const CLASSES: [std::ops::Range<u32>; 6] = [0..10, 15..20, 24..30, 30..36, 40..4
 const MOST_DRAWS: usize = 4;
 const FURTHEST_SKIP: u32 = 1 << 20;
 
-pub(crate) fn skip_draws(count: u32) {
-    for _ in 0..count.min(FURTHEST_SKIP) {
-        thread_rng_n(1);
-    }
-}
-
 fn class() -> Option<usize> {
     let draw = thread_rng_n(60);
     CLASSES.iter().position(|class| class.contains(&draw))
@@ -21,19 +15,36 @@ fn class() -> Option<usize> {
 
 /// The generator as it was when a poll began.
 #[derive(Clone, Copy)]
-pub(crate) struct Draws([u8; 8]);
+pub(crate) struct Draws {
+    unskipped: [u8; 8],
+    first: [u8; 8],
+}
 
 impl Draws {
-    pub(crate) fn begin(context: &TokioContext) -> Self {
-        Self(context.random())
+    /// Moves the generator on by `skips` draws.
+    pub(crate) fn begin(context: &TokioContext, skips: u32) -> Self {
+        let unskipped = context.random();
+        for _ in 0..skips.min(FURTHEST_SKIP) {
+            thread_rng_n(1);
+        }
+        Self {
+            unskipped,
+            first: context.random(),
+        }
     }
 
-    /// After the poll: the skips that between them give its draws every other combination of
+    /// After the poll: the skips that, with no skip at all, give its draws every combination of
     /// classes. `None` if it drew too often for that.
     pub(crate) fn other_orders(self, context: &TokioContext) -> Option<Vec<u32>> {
-        let end = context.replace_random(self.0);
-        let draws = (0..=MOST_DRAWS).find(|_| context.random() == end || (class(), false).1)?;
-        context.replace_random(self.0);
+        let end = context.replace_random(self.first);
+        let draws = (0..=MOST_DRAWS).find(|_| context.random() == end || (class(), false).1);
+        context.replace_random(self.unskipped);
+        let skips = draws.and_then(Self::skips_for);
+        context.replace_random(end);
+        skips
+    }
+
+    fn skips_for(draws: usize) -> Option<Vec<u32>> {
         let mut seen = vec![draws == 0; CLASSES.len().pow(draws as u32)];
         let (mut left, mut skips) = (seen.len() - usize::from(draws == 0), Vec::new());
         let mut window: Vec<_> = (0..draws).map(|_| class()).collect();

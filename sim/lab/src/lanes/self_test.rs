@@ -1,10 +1,13 @@
 //! Proves, once a process, that the engine has control. A search without it would pass anything.
 
+use std::future::poll_fn;
 use std::hash::{BuildHasher, RandomState};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use lastorders_engine::{Census, Sight, census, lock, overriding_rustflags};
+use lastorders_engine::{Census, Sight, Thread, census, lock, overriding_rustflags};
 use lastorders_format::plan::{Choice, Decision, Key, Plan, Point};
 use lastorders_os::TokioContext;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -59,7 +62,8 @@ fn self_test() -> Result<Sight, String> {
     CONTEXT.get_or_init(TokioContext::find);
     let seen = observe_all()?;
     let atomics = seen[0].census.atomics > 0;
-    lost_power(seen).map_or(Ok(Sight { atomics }), |power| {
+    let extrema = seen[0].census.atomics > 0 && seen[0].sees_extrema;
+    lost_power(seen).map_or(Ok(Sight { atomics, extrema }), |power| {
         Err(format!(
             "the self-test failed: the lab cannot {power}. A new release of tokio, tracing or Rust \
              has probably changed something that it relies on, or another crate replaces the same \
@@ -76,16 +80,23 @@ struct Seen {
     echo: u8,
     census: Census,
     has_context: bool,
+    sees_extrema: bool,
+    /// The branch that each of some `select!`s of two would start from.
+    branches: Vec<bool>,
+    has_blocked_in_place: bool,
     wants_atomics: bool,
 }
 
-fn lost_power([plain, held, preempted, stalled, switched]: [Seen; 5]) -> Option<&'static str> {
+fn lost_power(
+    [plain, held, preempted, stalled, switched, skipped]: [Seen; 6],
+) -> Option<&'static str> {
     let powers = [
         (plain.census.tasks == 5, "follow spawned tasks"),
         (plain.census.closures == 1, "follow blocking closures"),
         (plain.census.threads == 1, "follow threads"),
         (plain.census.panics == 1, "see a task's panic"),
         (plain.census.timers == 1, "see a task's timers"),
+        (plain.census.wakers == 1, "see a task's wakers"),
         (
             plain.order == "aA!b" && held.order == "baA!",
             "choose the order of tasks",
@@ -96,6 +107,11 @@ fn lost_power([plain, held, preempted, stalled, switched]: [Seen; 5]) -> Option<
         (plain.slept == 3 * NAP, "simulate the clock"),
         (plain.hash == held.hash, "seed the system's randomness"),
         (plain.echo == 7, "simulate sockets"),
+        (plain.has_blocked_in_place, "let a task block in place"),
+        (
+            plain.branches == held.branches && plain.branches != skipped.branches,
+            "steer a select!",
+        ),
         (plain.has_context, "find tokio's thread-local context"),
         (
             plain.census.atomics > 0 || !plain.wants_atomics,
@@ -113,11 +129,18 @@ const NAP: Duration = Duration::from_secs(10);
 /// The mark of a turn's first checkpoint before one of tokio's locks.
 const FIRST_LOCK: u32 = 9;
 
-fn observe_all() -> Result<[Seen; 5], String> {
-    use Decision::{Hold, Preempt, Stall, Switch};
-    let [plain, held, preempted, stalled, switched] =
-        [None, Some(Hold), Some(Preempt), Some(Stall), Some(Switch)].map(observe);
-    Ok([plain?, held?, preempted?, stalled?, switched?])
+fn observe_all() -> Result<[Seen; 6], String> {
+    use Decision::{Hold, Preempt, Select, Stall, Switch};
+    let [plain, held, preempted, stalled, switched, skipped] = [
+        None,
+        Some(Hold),
+        Some(Preempt),
+        Some(Stall),
+        Some(Switch),
+        Some(Select),
+    ]
+    .map(observe);
+    Ok([plain?, held?, preempted?, stalled?, switched?, skipped?])
 }
 
 /// Makes one choice, at the first turn of the scenario's first child.
@@ -153,15 +176,23 @@ fn observe(decision: Option<Decision>) -> Result<Seen, String> {
             && flags
                 .iter()
                 .flatten()
-                .any(|flags| flags.contains("passes=tsan")),
+                .any(|flags| flags.contains("passes=") && flags.contains("tsan")),
         ..lock(&seen).clone()
     })
+}
+
+fn atomics_seen() -> u64 {
+    lastorders_os::unhosted(|| Thread::current().map_or(0, |thread| thread.atomics_seen()))
 }
 
 async fn probe(seen: Arc<Mutex<Seen>>, is_thorough: bool) -> Result<(), String> {
     let (first, second) = (seen.clone(), seen.clone());
     tokio::spawn(async move {
         lock(&first).order.push('a');
+        let draws = (0..16)
+            .map(|_| tokio::macros::support::thread_rng_n(2) == 0)
+            .collect();
+        lock(&first).branches = draws;
         tokio::task::coop::consume_budget().await;
         lock(&first).order.push('A');
         drop(tokio::sync::Mutex::new(()).lock().await);
@@ -178,10 +209,22 @@ async fn probe(seen: Arc<Mutex<Seen>>, is_thorough: bool) -> Result<(), String> 
     lock(&seen).hash = RandomState::new().hash_one(0);
     tokio::time::sleep(NAP).await;
     if is_thorough {
-        let _ = tokio::spawn(async { panic!("the self-test's own") }).await;
+        let waiter = tokio::spawn(poll_fn(|context| -> Poll<()> {
+            // Only the wakers of a task that is at fault are counted.
+            std::mem::forget(context.waker().clone());
+            panic!("the self-test's own")
+        }));
+        let _ = waiter.await;
         let _ = tokio::task::spawn_blocking(|| std::thread::sleep(NAP)).await;
         let _ = std::thread::spawn(|| std::thread::sleep(NAP)).join();
         lock(&seen).slept = began.elapsed();
+        // The yield is lost, and this never returns, unless the inner `block_on` wakes it itself.
+        tokio::task::block_in_place(|| Handle::current().block_on(tokio::task::yield_now()));
+        lock(&seen).has_blocked_in_place = true;
+        let before = atomics_seen();
+        std::hint::black_box(&AtomicU32::new(0)).fetch_max(1, Relaxed);
+        let sees_extrema = atomics_seen() > before;
+        lock(&seen).sees_extrema = sees_extrema;
         let echo = echo().await.unwrap_or(0);
         lock(&seen).echo = echo;
     }
@@ -214,7 +257,7 @@ mod tests {
     fn each_lost_power_is_named() {
         ensure_control().unwrap();
         let healthy = observe_all().unwrap();
-        let damaged = |damage: fn(&mut [Seen; 5])| {
+        let damaged = |damage: fn(&mut [Seen; 6])| {
             let mut seen = healthy.clone();
             damage(&mut seen);
             lost_power(seen).unwrap()
@@ -230,6 +273,9 @@ mod tests {
         assert!(damaged(|seen| seen[4] = seen[0].clone()).contains("before a lock"));
         assert!(damaged(|seen| seen[0].slept = Duration::ZERO).contains("clock"));
         assert!(damaged(|seen| seen[1].hash += 1).contains("randomness"));
+        assert!(damaged(|seen| seen[5] = seen[0].clone()).contains("select"));
+        assert!(damaged(|seen| seen[0].has_blocked_in_place = false).contains("in place"));
+        assert!(damaged(|seen| seen[0].census.wakers = 0).contains("wakers"));
         assert!(damaged(|seen| seen[0].echo = 0).contains("sockets"));
         assert!(
             damaged(|seen| {

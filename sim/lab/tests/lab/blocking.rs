@@ -95,14 +95,16 @@ fn a_closure_that_cannot_be_cancelled_hangs_or_leaks() {
 }
 
 #[test]
-fn a_closure_that_never_returns_cuts_the_search_short() {
-    let outcome = lab().runs(200).explore(server(|_, _| async {
+fn a_closure_that_never_returns_cuts_short_only_a_search_in_one_process() {
+    let scenario = server(|_, _| async {
         spawn_blocking(|| {
             loop {
                 std::thread::park();
             }
         });
-    }));
+    });
+    assert!(lab().runs(200).explore(scenario.clone()).is_complete());
+    let outcome = lab().runs(200).isolate(false).explore(scenario);
     assert_only(&outcome, Kind::Leak);
     assert_says(&outcome, "too many blocking closures");
 }

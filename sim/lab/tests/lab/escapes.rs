@@ -36,7 +36,7 @@ fn waiting_on_a_thread_from_outside_is_never_called_a_hang() {
             .iter()
             .for_each(|waker| (waker.wake(), own.store(true, SeqCst)).0)
     });
-    let outcome = lab().isolate(false).jobs(1).explore(server(move |_, _| {
+    let outcome = lab().isolate(false).runs(1).explore(server(move |_, _| {
         let (ask, answered) = (ask.clone(), answered.clone());
         async move {
             let (send, receive) = oneshot::channel::<()>();
@@ -82,8 +82,8 @@ fn the_watchdog_names_a_task_that_never_gives_way() {
         .watchdog(ms(1_000))
         .explore(server(|_, _| async {
             let _ = tokio::spawn(async {
-                loop {
-                    std::hint::spin_loop();
+                for count in 0..u64::MAX {
+                    std::hint::black_box(count);
                 }
             })
             .await;
@@ -116,13 +116,17 @@ fn the_watchdog_ends_a_waker_that_never_returns() {
 
 #[test]
 fn a_short_blocking_wait_returns() {
-    assert_clean(&lab().explore(server(|_, _| async {
-        let (_send, receive) = mpsc::channel::<()>();
-        let began = std::time::Instant::now();
-        assert!(receive.recv_timeout(ms(3)).is_err());
-        std::thread::sleep(ms(2));
-        assert_eq!(began.elapsed(), ms(5));
-    })));
+    assert_clean(
+        &lab()
+            .profile(lastorders::Profile::Calm)
+            .explore(server(|_, _| async {
+                let (_send, receive) = mpsc::channel::<()>();
+                let began = std::time::Instant::now();
+                assert!(receive.recv_timeout(ms(3)).is_err());
+                std::thread::sleep(ms(2));
+                assert_eq!(began.elapsed(), ms(5));
+            })),
+    );
 }
 
 #[test]

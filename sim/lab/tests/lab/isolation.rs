@@ -4,7 +4,7 @@ use std::future::pending;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::sync::{OnceLock, mpsc};
 
-use lastorders::{Kind, Lab, Outcome, Sim};
+use lastorders::{Kind, Lab, Sim};
 use tokio::sync::oneshot;
 use tokio::time::sleep;
 use tokio_stream::{StreamExt, StreamMap};
@@ -15,18 +15,7 @@ fn lab() -> Lab {
     crate::support::lab().runs(30)
 }
 
-#[track_caller]
-fn assert_isolated(outcome: &Outcome) {
-    assert!(
-        outcome
-            .notes()
-            .iter()
-            .any(|note| note.contains("was isolated")),
-        "{outcome}"
-    );
-}
-
-#[lastorders::test(runs = 20, isolate = true)]
+#[lastorders::test(runs = 20)]
 async fn statics_start_fresh(_: Sim) {
     static RUNS: AtomicU32 = AtomicU32::new(0);
     assert_eq!(RUNS.fetch_add(1, SeqCst), 0);
@@ -59,7 +48,6 @@ fn a_task_in_a_once_lock() {
         replied.await
     });
     assert_clean(&outcome);
-    assert_isolated(&outcome);
 }
 
 #[test]
@@ -85,7 +73,6 @@ fn a_pool_that_lives_as_long_as_the_process() {
     });
     let outcome = lab().explore(scenario.clone());
     assert_says(assert_only(&outcome, Kind::Leak), "rayon-core");
-    assert_isolated(&outcome);
     assert_clean(&lab().allow_at(Kind::Leak, "rayon-core").explore(scenario));
 }
 

@@ -2,6 +2,7 @@
 
 mod asserts;
 mod blocking;
+mod defaults;
 mod drop_in;
 mod edits;
 mod escapes;

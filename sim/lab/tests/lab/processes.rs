@@ -124,16 +124,12 @@ fn one_seed_gives_the_same_runs_in_another_process() {
 }
 
 #[test]
-fn shards_divide_the_runs_and_share_only_the_plain_one() {
-    let shards = ["1/3", "2/3", "3/3"].map(|shard| runs(&[("LASTORDERS_SHARD", shard)]));
-    assert_eq!(shards.concat().len(), 32);
-    let plain = observations(lab().runs(1));
-    for (one, other) in [(0, 1), (0, 2), (1, 2)] {
-        let mut shared = shards[one].clone();
-        shared.retain(|run| shards[other].contains(run));
-        shared.dedup();
-        assert_eq!(shared, plain);
-    }
+fn shards_divide_the_runs() {
+    let mut shards = ["1/3", "2/3", "3/3"]
+        .map(|shard| runs(&[("LASTORDERS_SHARD", shard)]))
+        .concat();
+    shards.sort();
+    assert_eq!(shards, observations(lab().runs(30)));
 }
 
 #[test]

@@ -140,7 +140,7 @@ fn a_double_panic_is_a_finding_and_not_an_abort() {
     for part in ["the first", "the second", "aborts a real process"] {
         assert_says(&report, part);
     }
-    assert!(!outcome.is_complete());
+    assert!(outcome.is_complete());
 }
 
 /// A timer made after a spawn lives in the child's lane.

@@ -26,9 +26,7 @@ fn is_found_and_its_repair_proven<F: Future<Output = ()> + Send + 'static>(
     assert_only(&lab().exhaustive(1).explore(scenario(false)), kind);
     let sampled = lab().runs(10_000).explore(scenario(true));
     assert_clean(&sampled);
-    // Two runs can meet in parking_lot's process-wide table, and the search then isolates them.
-    let is_of_isolation = |note: &String| note.starts_with("the search was isolated");
-    assert!(sampled.notes().iter().all(is_of_isolation), "{sampled}");
+    assert!(sampled.notes().is_empty(), "{sampled}");
     let proven = lab().exhaustive(2).explore(scenario(true));
     assert_clean(&proven);
     assert!(proven.is_exhaustive());

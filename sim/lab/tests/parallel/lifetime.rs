@@ -55,8 +55,7 @@ fn child_against_parent() {
 #[test]
 #[ignore = "needs the instrumented build"]
 fn two_disposers() {
-    // With a second preemption, its tasks have hundreds of times as many schedules.
-    prove(1, |_| async {
+    prove(2, |_| async {
         let (life, held) = (Arc::new(Lifetime::new()), Arc::new(()));
         let (runner, other) = (held.clone(), (life.clone(), Arc::downgrade(&held)));
         drop(

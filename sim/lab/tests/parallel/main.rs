@@ -1,4 +1,4 @@
-//! Races with no await in them. Those in `atomics`, `lifetime` and `reduction` need the instrumented build,
+//! Races with no await in them. Most need the instrumented build,
 //! which `.ci/heavy/parallel.sh` makes, so here they are ignored.
 
 #[allow(dead_code)]
@@ -6,8 +6,11 @@
 mod asserts;
 mod atomics;
 mod exhaustive;
+mod gate;
 mod lifetime;
 mod ordinary;
+mod programs;
+mod proofs;
 mod races;
 mod reduction;
 #[allow(dead_code, unused_imports)]

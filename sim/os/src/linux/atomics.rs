@@ -4,10 +4,12 @@
 
 use std::arch::{asm, naked_asm};
 
-use crate::host::{Access, Operation, watches_atomics, with_host};
+use super::stacks::nearest_calls;
+use crate::host::{Access, watches_atomics, with_host};
+use crate::loops;
 
-const RELAXED: i32 = 0;
-const RELEASE: i32 = 3;
+/// Enough to get from an operation out of a debug build's layers of wrappers.
+const CALLS: usize = 16;
 
 trait Word: Copy + Eq + Into<u64> {
     /// `at` must be an atomic of this size.
@@ -20,9 +22,8 @@ trait Word: Copy + Eq + Into<u64> {
 #[inline(always)]
 unsafe fn update<W: Word>(
     at: *mut W,
-    caller: usize,
+    (caller, frame): (usize, usize),
     change: impl Fn(W) -> Option<W>,
-    classify: impl Fn(u64, u64) -> Operation,
 ) -> W {
     // SAFETY: the compiler passes the address of an atomic of this size.
     let apply = || unsafe {
@@ -36,25 +37,22 @@ unsafe fn update<W: Word>(
     };
     let mut result = None;
     if watches_atomics() {
-        let (code, stack) = (
-            caller.wrapping_sub(fence as *const () as usize),
-            &raw const result,
-        );
         with_host(|host| {
-            host.atomic(code, stack.addr(), &mut || {
-                let (before, after) = apply();
-                result = Some(before);
-                let (old, new) = (before.into(), after.unwrap_or(before).into());
+            let mut calls = [0; CALLS];
+            let count = nearest_calls(caller, frame, &mut calls);
+            if loops::is_watched() {
+                // SAFETY: as above.
+                unsafe { loops::add_guarded_data(at.addr()) };
+            }
+            host.atomic(&calls[..count], &mut || {
+                let (old, new) = apply();
+                result = Some(old);
                 Access {
                     address: at.addr(),
                     size: size_of::<W>() as u8,
-                    operation: if after.is_some() {
-                        classify(old, new)
-                    } else {
-                        Operation::Read
-                    },
-                    old,
-                    new,
+                    writes: new.is_some(),
+                    old: old.into(),
+                    new: new.unwrap_or(old).into(),
                 }
             });
         });
@@ -62,23 +60,7 @@ unsafe fn update<W: Word>(
     result.unwrap_or_else(|| apply().0)
 }
 
-fn write(_: u64, _: u64) -> Operation {
-    Operation::Write
-}
-
-/// `Arc` counts up with `Relaxed` and down with `Release`, one at a time, and never from zero.
-fn count_if<W>(is_arcs_ordering: bool) -> impl Fn(u64, u64) -> Operation {
-    move |old, new| {
-        let is_count = size_of::<W>() == 8 && old.abs_diff(new) == 1 && old.min(new) > 0;
-        if is_count && is_arcs_ordering {
-            Operation::Count
-        } else {
-            Operation::Write
-        }
-    }
-}
-
-/// Exports `$body` with the caller's address as a sixth argument, which Rust has no other way to get.
+/// Exports `$body` with the caller's frame pointer and address as its last arguments, which Rust has no other way to get.
 macro_rules! hook {
     ($bits:literal, $name:literal, |$at:ident: $type:ty, $a:ident: $first:ty, $b:ident: $second:ty, $caller:ident| $body:expr) => {
         const _: () = {
@@ -87,9 +69,10 @@ macro_rules! hook {
                 $a: $first,
                 $b: $second,
                 _: usize,
-                _: usize,
-                $caller: usize,
+                frame: usize,
+                address: usize,
             ) -> $type {
+                let $caller = (address, frame);
                 // SAFETY: the compiler passes the address of an atomic of this size.
                 unsafe { $body }
             }
@@ -97,7 +80,7 @@ macro_rules! hook {
             #[unsafe(naked)]
             #[unsafe(export_name = concat!("__tsan_atomic", $bits, "_", $name))]
             unsafe extern "C" fn entry() {
-        naked_asm!(".cfi_startproc", "mov r9, [rsp]", "jmp {}", ".cfi_endproc", sym body)
+        naked_asm!(".cfi_startproc", "mov r8, rbp", "mov r9, [rsp]", "jmp {}", ".cfi_endproc", sym body)
             }
         };
     };
@@ -132,25 +115,21 @@ macro_rules! hooks {
             }
         }
 
-        hook!($bits, "load", |at: $type, _order: i32, _none: usize, by| update(at, by, |_| None, write));
-        hook!($bits, "store", |at: $type, new: $type, _order: i32, by| update(at, by, |_| Some(new), write));
-        hook!($bits, "exchange", |at: $type, new: $type, _order: i32, by| update(at, by, |_| Some(new), write));
-        hook!($bits, "fetch_add", |at: $type, step: $type, order: i32, by| {
-            update(at, by, |old| Some(old.wrapping_add(step)), count_if::<$type>(order == RELAXED))
+        hook!($bits, "load", |at: $type, _order: i32, _none: usize, by| update(at, by, |_| None));
+        hook!($bits, "store", |at: $type, new: $type, _order: i32, by| update(at, by, |_| Some(new)));
+        hook!($bits, "exchange", |at: $type, new: $type, _order: i32, by| update(at, by, |_| Some(new)));
+        hook!($bits, "fetch_add", |at: $type, step: $type, _order: i32, by| {
+            update(at, by, |old| Some(old.wrapping_add(step)))
         });
-        hook!($bits, "fetch_sub", |at: $type, step: $type, order: i32, by| {
-            update(at, by, |old| Some(old.wrapping_sub(step)), count_if::<$type>(order == RELEASE))
+        hook!($bits, "fetch_sub", |at: $type, step: $type, _order: i32, by| {
+            update(at, by, |old| Some(old.wrapping_sub(step)))
         });
-        hook!($bits, "fetch_and", |at: $type, bits: $type, _order: i32, by| update(at, by, |old| Some(old & bits), write));
-        hook!($bits, "fetch_or", |at: $type, bits: $type, _order: i32, by| update(at, by, |old| Some(old | bits), write));
-        hook!($bits, "fetch_xor", |at: $type, bits: $type, _order: i32, by| update(at, by, |old| Some(old ^ bits), write));
-        hook!($bits, "fetch_nand", |at: $type, bits: $type, _order: i32, by| update(at, by, |old| Some(!(old & bits)), write));
+        hook!($bits, "fetch_and", |at: $type, bits: $type, _order: i32, by| update(at, by, |old| Some(old & bits)));
+        hook!($bits, "fetch_or", |at: $type, bits: $type, _order: i32, by| update(at, by, |old| Some(old | bits)));
+        hook!($bits, "fetch_xor", |at: $type, bits: $type, _order: i32, by| update(at, by, |old| Some(old ^ bits)));
+        hook!($bits, "fetch_nand", |at: $type, bits: $type, _order: i32, by| update(at, by, |old| Some(!(old & bits))));
         hook!($bits, "compare_exchange_val", |at: $type, expected: $type, new: $type, by| {
-            let classify = |old, new| match (old, new, size_of::<$type>()) {
-                (0, 1, 1 | 4) => Operation::Lock,
-                _ => Operation::Write,
-            };
-            update(at, by, |old| (old == expected).then_some(new), classify)
+            update(at, by, |old| (old == expected).then_some(new))
         });
     };
 }

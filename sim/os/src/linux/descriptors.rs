@@ -6,11 +6,12 @@ use std::{ptr, slice};
 
 use libc::{MSG_DONTWAIT, MSG_PEEK, MSG_TRUNC, MSG_WAITALL, iovec, msghdr, sockaddr, socklen_t};
 
+use super::disk::announce;
 use super::signals::is_delivering;
 use super::sockets::{on_socket, refuse_if_socket};
 use super::{addresses, ask, ask_of_simulated, fail, refuse, simulated, status};
 use crate::call::{Address, Call, Errno, Fd, Reply, Sink};
-use crate::host::with_host;
+use crate::host::{DiskUse, with_host};
 
 /// More than any datagram holds, so that none is ever split.
 const BATCH_BYTES: usize = 256 << 10;
@@ -191,7 +192,7 @@ unsafe fn write_pieces(fd: c_int, pieces: &[iovec]) -> Option<isize> {
             _ if simulated(fd).is_some() || is_delivering() => {
                 transmit(fd, pieces, 0, ptr::null(), 0)
             }
-            _ => refuse_if_socket(fd),
+            _ => refuse_if_socket(fd).or_else(|| announce(DiskUse::Write)),
         }
     }
 }
@@ -199,7 +200,7 @@ unsafe fn write_pieces(fd: c_int, pieces: &[iovec]) -> Option<isize> {
 /// The pieces must be writable.
 unsafe fn read_pieces(fd: c_int, pieces: &[iovec]) -> Option<isize> {
     match simulated(fd) {
-        None => refuse_if_socket(fd),
+        None => refuse_if_socket(fd).or_else(|| announce(DiskUse::Read)),
         Some(_) if pieces.iter().all(|piece| piece.iov_len == 0) => Some(0),
         // SAFETY: the caller vouches for the pieces.
         Some(fd) => Some(unsafe { receive(fd, pieces, 0, ptr::null_mut(), ptr::null_mut()).0 }),

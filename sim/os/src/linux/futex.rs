@@ -125,6 +125,30 @@ pub(super) unsafe fn futex(arguments: [c_long; 6]) -> Option<c_long> {
     }
 }
 
+/// The value of the word at `address` if it is no longer `value`, and its memory is still there.
+pub fn changed_word(address: usize, value: u32) -> Option<u32> {
+    // A worker that rewinds maps and unmaps nothing, and would only lose its run if it had.
+    if !super::is_rewinding() {
+        let (word, compare) = (
+            address as c_long,
+            libc::FUTEX_CMP_REQUEUE | FUTEX_PRIVATE_FLAG,
+        );
+        // SAFETY: it wakes and moves no waiter, so it only compares. The kernel checks the address.
+        let result = unsafe {
+            real_syscall(
+                libc::SYS_futex,
+                [word, compare.into(), 0, 0, word, value.into()],
+            )
+        };
+        if result != -1 || errno() != libc::EAGAIN {
+            return None;
+        }
+    }
+    // SAFETY: it is mapped, as above, and any bits will do.
+    let now = unsafe { ptr::with_exposed_provenance::<u32>(address).read_volatile() };
+    (now != value).then_some(now)
+}
+
 /// Lets one thread hand over to another. It lets one waiter through for each opening.
 #[derive(Default)]
 pub struct Gate(AtomicU32);

@@ -2,9 +2,6 @@
 
 use std::ffi::{c_int, c_void};
 use std::ops::Range;
-use std::sync::OnceLock;
-
-use super::rewind::machine::is_return_from_signal;
 
 /// Calls `visit` with each loaded object, the executable first, until it has an answer.
 pub(super) fn find_in_objects<R>(
@@ -41,21 +38,4 @@ pub(super) fn segment_of(address: usize) -> Option<Range<usize>> {
             })
             .find(|segment| segment.contains(&address))
     })
-}
-
-/// A number for the calling thread's stack of calls, the same in every process of one build.
-pub fn stack_id() -> u32 {
-    static CODE: OnceLock<Range<usize>> = OnceLock::new();
-    let code = CODE.get_or_init(|| segment_of(stack_id as fn() -> u32 as usize).unwrap_or(0..0));
-    let mut frames = [std::ptr::null_mut(); 96];
-    // SAFETY: the array has room for that many.
-    let count = unsafe { libc::backtrace(frames.as_mut_ptr(), frames.len() as c_int) };
-    let own = frames[..count as usize]
-        .iter()
-        .filter(|frame| code.contains(&frame.addr()) && !is_return_from_signal(frame.addr()));
-    let id = own.fold(0_u64, |id, frame| {
-        (id.rotate_left(23) ^ (frame.addr() - code.start) as u64)
-            .wrapping_mul(0x9E37_79B9_7F4A_7C15)
-    });
-    (id >> 32) as u32
 }

@@ -36,6 +36,7 @@ mod affinity;
 #[cfg(target_arch = "x86_64")]
 mod atomics;
 mod descriptors;
+mod disk;
 mod futex;
 mod image;
 mod names;
@@ -47,6 +48,7 @@ mod readiness;
 mod rewind;
 mod signals;
 mod sockets;
+mod stacks;
 #[cfg(feature = "tokio")]
 mod thread_locals;
 mod threads;
@@ -59,8 +61,7 @@ use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
 pub use self::affinity::{on_any_processor, on_one_processor};
-pub use self::futex::{Futex, Gate};
-pub use self::image::stack_id;
+pub use self::futex::{Futex, Gate, changed_word};
 pub use self::process::{Channel, Process, exit_at_once, fork};
 pub use self::raw::trap_raw_system_calls;
 pub use self::rewind::{
@@ -68,6 +69,8 @@ pub use self::rewind::{
     why_forked,
 };
 pub use self::signals::{catch_crashes, deliver, has_handler};
+pub use self::stacks::{calls, executable};
+pub(crate) use self::stacks::{saved_registers, stack_bounds};
 pub use self::threads::{deprioritise, own_pthread, spawn_thread, thread_id};
 #[cfg(feature = "tokio")]
 pub use self::tokio_context::TokioContext;

@@ -7,7 +7,9 @@ use std::{mem, ptr};
 use libc::{addrinfo, mode_t};
 
 use super::ask;
+use super::disk::{announce, look};
 use crate::call::{Call, Reply};
+use crate::host::DiskUse;
 use crate::host::with_host;
 
 /// `path` must be null or a C string. `None` unless a simulated socket has it.
@@ -49,7 +51,7 @@ overrides! {
     }
 
     fn unlink(path: *const c_char) -> c_int {
-        find_socket(path, true)
+        find_socket(path, true).or_else(|| announce(DiskUse::Write))
     }
 
     fn chmod(path: *const c_char, _mode: mode_t) -> c_int {
@@ -57,7 +59,7 @@ overrides! {
     }
 
     fn statx(_folder: c_int, path: *const c_char, _flags: c_int, _mask: c_uint, out: *mut libc::statx) -> c_int {
-        find_socket(path, false)?;
+        find_socket(path, false).or_else(|| look(path))?;
         out.write(mem::zeroed());
         ((*out).stx_mask, (*out).stx_mode) = (libc::STATX_BASIC_STATS, libc::S_IFSOCK as u16 | 0o755);
         Some(0)

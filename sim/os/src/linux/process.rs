@@ -51,10 +51,14 @@ impl Channel {
     }
 
     /// Lets go of every inherited socket and pipe but these, and stdout and stderr, so that other
-    /// tests still see their ports close and their pipes end. The numbers stay taken.
+    /// tests still see their ports close and their pipes end. The numbers stay taken, and a
+    /// socket's by a socket, so that a run which uses it is still seen to reach outside.
     pub fn close_all_but(kept: &[Self]) {
-        let (Ok(null), Ok(open)) = (fs::File::open("/dev/null"), fs::read_dir("/proc/self/fd"))
-        else {
+        let (Ok(null), Ok(dead), Ok(open)) = (
+            fs::File::open("/dev/null"),
+            std::os::unix::net::UnixDatagram::unbound(),
+            fs::read_dir("/proc/self/fd"),
+        ) else {
             return;
         };
         for entry in open.flatten() {
@@ -68,8 +72,13 @@ impl Channel {
             if let (Some(fd), Ok(kind)) = (fd, kind)
                 && (kind.is_socket() || kind.is_fifo())
             {
+                let stand_in = if kind.is_socket() {
+                    dead.as_raw_fd()
+                } else {
+                    null.as_raw_fd()
+                };
                 // SAFETY: the descriptor stays open, so whatever owns it can still close it.
-                unsafe { libc::dup2(null.as_raw_fd(), fd) };
+                unsafe { libc::dup2(stand_in, fd) };
             }
         }
     }

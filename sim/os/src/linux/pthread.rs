@@ -1,7 +1,7 @@
 //! libc's locks, condition variables and semaphores, whose futex calls never leave libc.
 
+use std::cell::Cell;
 use std::ffi::{c_int, c_void};
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use libc::{EBUSY, ETIMEDOUT, clockid_t, pthread_cond_t, pthread_mutex_t, pthread_rwlock_t};
@@ -15,8 +15,11 @@ use crate::host::{Clock, Host, has_host, is_hosted, with_host};
 /// that one lets go in real time.
 const REAL_TRIES: u32 = 200;
 
-/// How many hosted threads wait for any of these. While there are none, an unlock asks no host.
-static WAITERS: AtomicUsize = AtomicUsize::new(0);
+thread_local! {
+    /// How many locks the thread holds. One may be the allocator's, which a host needs too, so the
+    /// thread must keep its turn while it has any.
+    static HELD: Cell<u32> = const { Cell::new(0) };
+}
 
 /// Returns false at the deadline.
 fn wait<T>(host: &dyn Host, on: *mut T, deadline: Option<&timespec>) -> bool {
@@ -26,16 +29,23 @@ fn wait<T>(host: &dyn Host, on: *mut T, deadline: Option<&timespec>) -> bool {
         let is_wall = deadline > clocks[0] / 2;
         deadline.saturating_sub(clocks[usize::from(!is_wall)])
     });
-    WAITERS.fetch_add(1, SeqCst);
-    let was_woken = timeout != Some(Duration::ZERO) && host.wait(on.addr(), None, timeout);
-    WAITERS.fetch_sub(1, SeqCst);
-    was_woken
+    timeout != Some(Duration::ZERO) && host.wait(on.addr(), None, timeout)
 }
 
 fn wake<T>(on: *mut T, count: u32) {
-    if WAITERS.load(SeqCst) > 0 {
-        with_host(|host| host.wake(on.addr(), count));
-    }
+    with_host(|host| host.wake(on.addr(), count));
+}
+
+fn taken(result: Option<c_int>) -> Option<c_int> {
+    HELD.set(HELD.get() + u32::from(result == Some(0)));
+    result
+}
+
+fn released<T>(lock: *mut T, count: u32) {
+    with_host(|host| {
+        HELD.set(HELD.get().saturating_sub(1));
+        host.wake(lock.addr(), count);
+    });
 }
 
 /// Tries until it gets something other than `EBUSY`, and waits in between.
@@ -53,6 +63,7 @@ fn acquire<T>(
     let real_tries = if super::is_rewinding() { 1 } else { REAL_TRIES };
     with_host(|host| {
         loop {
+            host.uses_lock(on.addr(), HELD.get() == 0);
             let mut tries = (0..real_tries).map(|nth| {
                 if nth > 0 {
                     std::thread::yield_now();
@@ -78,6 +89,7 @@ unsafe fn wait_on_condition(
     unsafe {
         let was_woken = with_host(|host| {
             libc::pthread_mutex_unlock(mutex);
+            HELD.set(HELD.get().saturating_sub(1));
             host.wake(mutex.addr(), 1);
             wait(host, condition, deadline.as_ref())
         })?;
@@ -105,26 +117,33 @@ overrides! {
     real;
 
     fn pthread_mutex_lock(mutex: *mut pthread_mutex_t) -> c_int {
-        acquire(mutex, None, || libc::pthread_mutex_trylock(mutex))
+        taken(acquire(mutex, None, || libc::pthread_mutex_trylock(mutex)))
+    }
+
+    fn pthread_mutex_trylock(mutex: *mut pthread_mutex_t) -> c_int {
+        taken(with_host(|host| {
+            host.uses_lock(mutex.addr(), HELD.get() == 0);
+            real(mutex)
+        }))
     }
 
     fn pthread_mutex_unlock(mutex: *mut pthread_mutex_t) -> c_int {
         let result = real(mutex);
-        wake(mutex, 1);
+        released(mutex, 1);
         Some(result)
     }
 
     fn pthread_rwlock_rdlock(lock: *mut pthread_rwlock_t) -> c_int {
-        acquire(lock, None, || libc::pthread_rwlock_tryrdlock(lock))
+        taken(acquire(lock, None, || libc::pthread_rwlock_tryrdlock(lock)))
     }
 
     fn pthread_rwlock_wrlock(lock: *mut pthread_rwlock_t) -> c_int {
-        acquire(lock, None, || libc::pthread_rwlock_trywrlock(lock))
+        taken(acquire(lock, None, || libc::pthread_rwlock_trywrlock(lock)))
     }
 
     fn pthread_rwlock_unlock(lock: *mut pthread_rwlock_t) -> c_int {
         let result = real(lock);
-        wake(lock, u32::MAX);
+        released(lock, u32::MAX);
         Some(result)
     }
 

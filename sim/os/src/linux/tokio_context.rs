@@ -82,6 +82,11 @@ impl TokioContext {
         }
     }
 
+    /// Whether the thread is in a poll, and has not left that for `block_in_place`.
+    pub fn is_in_a_runtime(&self) -> bool {
+        [self.ticking, self.blocking].contains(&self.runtime.get())
+    }
+
     /// For the rest of the tick, makes a `block_on` inside a poll wake its own yields, which the
     /// lane would hold until the poll is over.
     pub fn detach(&self) {

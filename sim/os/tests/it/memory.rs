@@ -58,10 +58,10 @@ fn hosted_addresses_repeat_whatever_the_host_allocates() {
                     let (block, mapped) = (vec![1_u8; 100 << size], map(1 << 16, READ_WRITE));
                     std::thread::yield_now();
                     format!(
-                        "{:p} {:p} {mapped:p} {}",
+                        "{:p} {:p} {mapped:p} {:?}",
                         block.as_ptr(),
                         &block,
-                        os::stack_id()
+                        os::calls()
                     )
                 })
             });

@@ -94,7 +94,7 @@ fn pass_turn() {
 }
 
 /// The stack of each spin that the host has been told of.
-pub(crate) static SPINS: Mutex<Vec<u32>> = Mutex::new(Vec::new());
+pub(crate) static SPINS: Mutex<Vec<Vec<u32>>> = Mutex::new(Vec::new());
 
 struct Rotation(Arc<Gate>);
 
@@ -184,12 +184,12 @@ impl Host for Rotation {
         os::reply_now(format!("{death:?}").as_bytes());
     }
 
-    fn atomic(&self, _: usize, _: usize, operate: &mut dyn FnMut() -> Access) {
+    fn atomic(&self, _: &[u32], operate: &mut dyn FnMut() -> Access) {
         operate();
     }
 
     fn spins(&self) {
-        SPINS.lock().unwrap().push(os::stack_id());
+        SPINS.lock().unwrap().push(os::calls());
         if turns().ready.is_empty() {
             os::reply_now(b"spins for ever");
         }

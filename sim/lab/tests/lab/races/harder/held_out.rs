@@ -1,174 +1,196 @@
-//! The races that judge the search.
+//! Races modelled on faults of the field trials. These judge the search, which was not tuned on them.
 
+use tokio::sync::{mpsc, oneshot};
 use tokio::task::yield_now;
 
 use super::{Boxed, Shared, cancel, join, nap, noise, ticker};
 
-/// Cancel-unsafe await: one frame of a minute's worth comes in two parts, 1 ms apart.
-pub(super) async fn torn_frame(stop: Boxed<()>, repaired: bool) -> bool {
-    let halves = Shared::<u32>::default();
-    let reader = halves.spawn(|halves| async move {
-        for frame in 0..80 {
-            nap(751).await;
-            if frame == 58 && !repaired {
-                halves.with(|halves| *halves += 1);
-                nap(1).await;
-                halves.with(|halves| *halves += 1);
-            } else {
-                halves.with(|halves| *halves += 2);
-            }
+/// rmcp's token: cancelling it frees the drain, and ends a response whose reply is on its way.
+pub(super) async fn cure_cuts_a_call(stop: Boxed<()>, repaired: bool) -> bool {
+    #[derive(Default)]
+    struct Call {
+        is_answered: bool,
+        is_written: bool,
+        is_cancelled: bool,
+    }
+    let (call, crowd) = (Shared::<Call>::default(), noise(10));
+    let (reply, replied) = oneshot::channel();
+    let tool = call.spawn(|call| async move {
+        nap(35).await;
+        if call.with(|call| !call.is_cancelled) {
+            call.with(|call| call.is_answered = true);
+            let _ = reply.send(());
+        }
+    });
+    let response = call.spawn(|call| async move {
+        if replied.await.is_ok() {
+            yield_now().await;
+            call.with(|call| call.is_written = repaired || !call.is_cancelled);
+        }
+    });
+    stop.await;
+    nap(1).await;
+    call.with(|call| call.is_cancelled = true);
+    join([tool, response]).await;
+    cancel(crowd).await;
+    call.with(|call| call.is_answered && !call.is_written)
+}
+
+/// rmcp's stateless POST: its work is handed over, the stop refuses it, and it runs all the same.
+pub(super) async fn refused_and_run(stop: Boxed<()>, repaired: bool) -> bool {
+    #[derive(Default)]
+    struct Post {
+        is_stopped: bool,
+        is_refused: bool,
+        has_run: bool,
+    }
+    let post = Shared::<Post>::default();
+    let (work, mut queue) = mpsc::unbounded_channel();
+    let front = post.spawn(|post| async move {
+        nap(2_500).await;
+        if post.with(|post| !post.is_stopped) {
+            let _ = work.send(());
+            nap(1).await;
+            post.with(|post| post.is_refused = post.is_stopped && !post.has_run && !repaired);
+        }
+    });
+    let worker = post.spawn(|post| async move {
+        while queue.recv().await.is_some() {
+            post.with(|post| post.has_run = true);
         }
     });
     let ticker = ticker();
     stop.await;
-    cancel([reader, ticker]).await;
-    halves.with(|halves| *halves % 2 == 1)
+    post.with(|post| post.is_stopped = true);
+    join([front, worker]).await;
+    cancel([ticker]).await;
+    post.with(|post| post.is_refused && post.has_run)
 }
 
-/// Accepted work cut off: the drain looks while a job is between two queues, and the journal that
-/// would have told of it is being rotated.
-pub(super) async fn job_in_transit(stop: Boxed<()>, repaired: bool) -> bool {
+/// rmcp's `Auto` client: its probe times out, and the server takes the late probe and the old
+/// handshake in the wrong order.
+pub(super) async fn silent_downgrade(stop: Boxed<()>, repaired: bool) -> bool {
     #[derive(Default)]
-    struct Jobs {
-        is_in_transit: bool,
-        is_rotating: bool,
+    struct Link {
+        is_probed: bool,
+        is_legacy: bool,
     }
-    let (jobs, crowd) = (Shared::<Jobs>::default(), noise(100));
-    let mover = jobs.spawn(|jobs| async move {
-        nap(14).await;
-        jobs.with(|jobs| jobs.is_in_transit = !repaired);
-        nap(3).await;
-        jobs.with(|jobs| jobs.is_in_transit = false);
+    let (link, crowd) = (Shared::<Link>::default(), noise(15));
+    let (probe, probed) = oneshot::channel();
+    let server = link.spawn(|link| async move {
+        let _ = probed.await;
+        nap(2).await;
+        link.with(|link| link.is_probed = true);
     });
-    let journal = jobs.spawn(|jobs| async move {
-        nap(61).await;
-        jobs.with(|jobs| jobs.is_rotating = true);
-        nap(1).await;
-        jobs.with(|jobs| jobs.is_rotating = false);
+    let client = link.spawn(|link| async move {
+        nap(5).await;
+        let _ = probe.send(());
+        nap(60).await;
+        if link.with(|link| !link.is_probed) {
+            nap(3).await;
+            link.with(|link| link.is_legacy = !link.is_probed && !repaired);
+        }
     });
     stop.await;
-    let is_lost = jobs.with(|jobs| jobs.is_in_transit && jobs.is_rotating);
-    join([mover, journal]).await;
+    join([server, client]).await;
     cancel(crowd).await;
-    is_lost
+    link.with(|link| link.is_legacy)
 }
 
-/// Lost wake-up: both consumers find the queue empty, and park only after the push has looked for one.
-pub(super) async fn lost_wake_up(stop: Boxed<()>, repaired: bool) -> bool {
+/// rmcp's session table: a first POST is rejected after the sweep has passed its half-made session.
+pub(super) async fn session_left_behind(stop: Boxed<()>, repaired: bool) -> bool {
     #[derive(Default)]
-    struct Queue {
-        has_item: bool,
-        parked: u32,
+    struct Table {
+        pending: u32,
+        listed: u32,
+        is_swept: bool,
     }
-    let (queue, crowd) = (Shared::<Queue>::default(), noise(50));
-    let consumers = [6, 19].map(|after| {
-        queue.spawn(|queue| async move {
+    let table = Shared::<Table>::default();
+    let posts = [(4, true), (18, false), (33, true)].map(|(after, is_valid)| {
+        table.spawn(|table| async move {
             nap(after).await;
-            if !queue.with(|queue| std::mem::take(&mut queue.has_item)) {
-                yield_now().await;
-                queue.with(|queue| {
-                    queue.has_item &= !repaired;
-                    queue.parked += 1;
-                });
+            if table.with(|table| table.is_swept) {
+                return;
             }
+            table.with(|table| table.pending += 1);
+            yield_now().await;
+            table.with(|table| {
+                table.pending -= 1;
+                let is_removed = table.is_swept && (is_valid || repaired);
+                table.listed += u32::from(!is_removed);
+            });
         })
     });
-    let producer = queue.spawn(|queue| async move {
-        nap(40).await;
-        queue.with(|queue| queue.has_item = queue.parked == 0);
+    stop.await;
+    for _ in 0..2 {
+        yield_now().await;
+    }
+    table.with(|table| {
+        table.is_swept = true;
+        table.listed = 0;
+    });
+    join(posts).await;
+    table.with(|table| table.listed > 0)
+}
+
+/// tonic's drain: the accept loop has ended and the port is still open, so a newcomer waits.
+pub(super) async fn newcomer_in_the_backlog(stop: Boxed<()>, repaired: bool) -> bool {
+    #[derive(Default)]
+    struct Port {
+        is_draining: bool,
+        calls: u32,
+        backlog: u32,
+    }
+    let (port, crowd) = (Shared::<Port>::default(), noise(25));
+    let call = port.spawn(|port| async move {
+        nap(15).await;
+        if port.with(|port| !port.is_draining) {
+            port.with(|port| port.calls += 1);
+            nap(6).await;
+            port.with(|port| port.calls -= 1);
+        }
+    });
+    let newcomer = port.spawn(|port| async move {
+        nap(48).await;
+        port.with(|port| {
+            port.backlog += u32::from(port.is_draining && port.calls > 0 && !repaired)
+        });
     });
     stop.await;
-    join(consumers.into_iter().chain([producer])).await;
+    port.with(|port| port.is_draining = true);
+    join([call, newcomer]).await;
     cancel(crowd).await;
-    queue.with(|queue| queue.has_item)
+    port.with(|port| port.backlog > 0)
 }
 
-/// Act after close: a probe that meets a request redials after a backoff, and the stop comes between
-/// its look at the pool and its insertion.
-pub(super) async fn redial_after_close(stop: Boxed<()>, repaired: bool) -> bool {
+/// h2's last handle: it is dropped after the connection has counted its handles, and before it parks.
+pub(super) async fn last_handle_dropped(stop: Boxed<()>, repaired: bool) -> bool {
     #[derive(Default)]
-    struct Pool {
-        is_busy: bool,
-        is_closed: bool,
-        connections: u32,
+    struct Connection {
+        dropped: u32,
+        is_parked: bool,
     }
-    let pool = Shared::<Pool>::default();
-    let request = pool.spawn(|pool| async move {
-        nap(25).await;
-        pool.with(|pool| pool.is_busy = true);
-        nap(2).await;
-        pool.with(|pool| pool.is_busy = false);
+    const HANDLES: u32 = 3;
+    let connection = Shared::<Connection>::default();
+    let handles = [6, 14, 41].map(|after| {
+        connection.spawn(|connection| async move {
+            nap(after).await;
+            connection.with(|connection| {
+                connection.dropped += 1;
+                connection.is_parked &= connection.dropped < HANDLES;
+            });
+        })
     });
-    let probe = pool.spawn(|pool| async move {
-        nap(90).await;
-        if pool.with(|pool| pool.is_busy) {
-            nap(5_000).await;
-            if pool.with(|pool| !pool.is_closed) {
-                nap(1).await;
-                pool.with(|pool| pool.connections += u32::from(!(repaired && pool.is_closed)));
-            }
-        }
-    });
-    stop.await;
-    pool.with(|pool| (pool.is_closed, pool.connections) = (true, 0));
-    join([request, probe]).await;
-    pool.with(|pool| pool.connections > 0)
-}
-
-/// Double completion: between a cancellation's look-up and its act, the slot is freed, cleaned and
-/// given to another call.
-pub(super) async fn reused_slot(stop: Boxed<()>, repaired: bool) -> bool {
-    #[derive(Default)]
-    struct Slot {
-        phase: u32,
-        has_wrong_victim: bool,
-    }
-    async fn advance(slot: Shared<Slot>, after: u64, from: u32) {
-        nap(after).await;
-        slot.with(|slot| slot.phase += u32::from(slot.phase == from));
-    }
-    let slot = Shared::<Slot>::default();
-    let canceller = slot.spawn(|slot| async move {
-        nap(4).await;
-        if slot.with(|slot| slot.phase == 0) {
+    let driver = connection.spawn(|connection| async move {
+        nap(20).await;
+        if connection.with(|connection| connection.dropped < HANDLES) {
             yield_now().await;
-            slot.with(|slot| slot.has_wrong_victim = slot.phase == 3 && !repaired);
+            connection.with(|it| it.is_parked = !(repaired && it.dropped == HANDLES));
         }
-    });
-    let newcomer = slot.spawn(|slot| advance(slot, 12, 2));
-    let cleaner = slot.spawn(|slot| advance(slot, 35, 1));
-    let owner = slot.spawn(|slot| advance(slot, 58, 0));
-    stop.await;
-    join([canceller, newcomer, cleaner, owner]).await;
-    slot.with(|slot| slot.has_wrong_victim)
-}
-
-/// Silent peer pins close: half a minute in, a peer that arrives while the table is being compacted
-/// goes unlisted for the 2 ms of its handshake.
-pub(super) async fn unlisted_peer(stop: Boxed<()>, repaired: bool) -> bool {
-    #[derive(Default)]
-    struct Peers {
-        is_compacting: bool,
-        has_unlisted: bool,
-    }
-    let peers = Shared::<Peers>::default();
-    let compactor = peers.spawn(|peers| async move {
-        for _ in 0..5 {
-            nap(10_010).await;
-            peers.with(|peers| peers.is_compacting = true);
-            nap(3).await;
-            peers.with(|peers| peers.is_compacting = false);
-        }
-    });
-    let acceptor = peers.spawn(|peers| async move {
-        nap(30_075).await;
-        peers.with(|peers| peers.has_unlisted = peers.is_compacting && !repaired);
-        nap(2).await;
-        peers.with(|peers| peers.has_unlisted = false);
     });
     let ticker = ticker();
     stop.await;
-    let is_pinned = peers.with(|peers| peers.has_unlisted);
-    cancel([compactor, acceptor, ticker]).await;
-    is_pinned
+    join(handles.into_iter().chain([driver])).await;
+    cancel([ticker]).await;
+    connection.with(|connection| connection.is_parked)
 }

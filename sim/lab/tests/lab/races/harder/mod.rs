@@ -3,8 +3,10 @@
 //!
 //! Each returns whether its rule was broken. The repaired twins hold in every order, even with no clock.
 
+mod coincidences;
 mod held_out;
 mod tuning;
+mod windows;
 
 use std::future::Future;
 use std::pin::Pin;
@@ -20,17 +22,21 @@ pub(crate) type Boxed<T> = Pin<Box<dyn Future<Output = T> + Send>>;
 pub(crate) type Serve = fn(Boxed<()>, bool) -> Boxed<bool>;
 
 macro_rules! listed {
-    ($set:ident: $($race:ident),*) => {
-        [$((stringify!($race), |stop, repaired| Box::pin($set::$race(stop, repaired)))),*]
+    ($($set:ident: $($race:ident),*;)*) => {
+        [$($((stringify!($race), |stop, repaired| Box::pin($set::$race(stop, repaired)))),*),*]
     };
 }
 
-pub(crate) const TUNING: [(&str, Serve); 6] = listed!(
-    tuning: deaf_reload, three_hand_overs, late_upgrade, double_reply, orphaned_follower, revived_session
+pub(crate) const TUNING: [(&str, Serve); 18] = listed!(
+    coincidences: deaf_reload, three_hand_overs, late_upgrade, double_reply, orphaned_follower, revived_session;
+    windows: torn_frame, job_in_transit, lost_wake_up, redial_after_close, reused_slot, unlisted_peer;
+    tuning: task_after_shutdown, close_gives_up, delete_races_post, reply_lost_at_eof, idle_connection_untold,
+        returned_between_locks;
 );
-/// No choice in the search may be made for their sake, or their figures would mean nothing.
+/// No number in the search may be chosen for their sake, or their figures would mean nothing.
 pub(crate) const HELD_OUT: [(&str, Serve); 6] = listed!(
-    held_out: torn_frame, job_in_transit, lost_wake_up, redial_after_close, reused_slot, unlisted_peer
+    held_out: cure_cuts_a_call, refused_and_run, silent_downgrade, session_left_behind, newcomer_in_the_backlog,
+        last_handle_dropped;
 );
 
 #[derive(Default)]

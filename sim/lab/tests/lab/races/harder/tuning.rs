@@ -1,161 +1,183 @@
-//! The races that the search was tuned on.
+//! Races modelled on faults of the field trials. The search was tuned on these.
 
+use std::time::Duration;
+
+use tokio::sync::{mpsc, oneshot};
 use tokio::task::yield_now;
 
 use super::{Boxed, Shared, cancel, join, nap, noise, ticker};
 
-/// Stop not delivered: for 1 ms of its minute, a worker is not subscribed to the stop.
-pub(super) async fn deaf_reload(stop: Boxed<()>, repaired: bool) -> bool {
-    let is_deaf = Shared::<bool>::default();
-    let worker = is_deaf.spawn(|is_deaf| async move {
-        for second in 0..60 {
-            nap(1_003).await;
-            if second == 37 {
-                is_deaf.with(|is_deaf| *is_deaf = !repaired);
-                nap(1).await;
-                is_deaf.with(|is_deaf| *is_deaf = false);
+/// rmcp's task manager: a call passes the check for a shutdown, and starts its task after the sweep.
+pub(super) async fn task_after_shutdown(stop: Boxed<()>, repaired: bool) -> bool {
+    #[derive(Default)]
+    struct Manager {
+        is_shut: bool,
+        tasks: u32,
+    }
+    let (manager, crowd) = (Shared::<Manager>::default(), noise(12));
+    let (calls, mut queue) = mpsc::unbounded_channel();
+    let client = tokio::spawn(async move {
+        for is_long in [false, false, true, false] {
+            nap(7).await;
+            let _ = calls.send(is_long);
+        }
+    });
+    let service = manager.spawn(|manager| async move {
+        while let Some(is_long) = queue.recv().await {
+            if is_long && manager.with(|manager| !manager.is_shut) {
+                yield_now().await;
+                manager.with(|manager| manager.tasks += u32::from(!(repaired && manager.is_shut)));
             }
+        }
+    });
+    stop.await;
+    nap(2).await;
+    manager.with(|manager| {
+        *manager = Manager {
+            is_shut: true,
+            tasks: 0,
+        }
+    });
+    join([client, service]).await;
+    cancel(crowd).await;
+    manager.with(|manager| manager.tasks > 0)
+}
+
+/// rmcp's `close`: it waits for a tool only so long, and then reports that all is done.
+pub(super) async fn close_gives_up(stop: Boxed<()>, repaired: bool) -> bool {
+    let running = Shared::<u32>::default();
+    let tool = running.spawn(|running| async move {
+        nap(20).await;
+        running.with(|running| *running += 1);
+        for _ in 0..3 {
+            nap(4).await;
+        }
+        running.with(|running| *running -= 1);
+    });
+    stop.await;
+    let was_running = running.with(|running| *running > 0);
+    for _ in 0..4 {
+        nap(10).await;
+    }
+    let is_cut_off = was_running && !repaired && running.with(|running| *running > 0);
+    join([tool]).await;
+    is_cut_off
+}
+
+/// rmcp's HTTP sessions: a POST finds its session, and a DELETE closes it before the reply.
+pub(super) async fn delete_races_post(stop: Boxed<()>, repaired: bool) -> bool {
+    #[derive(Default)]
+    struct Session {
+        is_listed: bool,
+        has_worker: bool,
+        errors: u32,
+    }
+    let (session, crowd) = (Shared::<Session>::default(), noise(8));
+    session.with(|session| {
+        session.is_listed = true;
+        session.has_worker = true;
+    });
+    let post = session.spawn(|session| async move {
+        nap(12).await;
+        if session.with(|session| session.is_listed) {
+            yield_now().await;
+            session.with(|session| session.errors += u32::from(!session.has_worker && !repaired));
+        }
+    });
+    let delete = session.spawn(|session| async move {
+        nap(30).await;
+        session.with(|session| session.is_listed = false);
+        nap(1).await;
+        session.with(|session| session.has_worker = false);
+    });
+    stop.await;
+    join([post, delete]).await;
+    cancel(crowd).await;
+    session.with(|session| session.errors > 0)
+}
+
+/// rmcp's stdio loop: at EOF it leaves, though a handler's reply has yet to reach its queue.
+pub(super) async fn reply_lost_at_eof(stop: Boxed<()>, repaired: bool) -> bool {
+    let (replies, mut queue) = mpsc::unbounded_channel();
+    let accepted = Shared::<u32>::default();
+    let handlers = [3, 9, 21].map(|after| {
+        let replies = replies.clone();
+        accepted.spawn(|accepted| async move {
+            nap(after).await;
+            accepted.with(|accepted| *accepted += 1);
+            yield_now().await;
+            let _ = replies.send(());
+        })
+    });
+    drop(replies);
+    let ticker = ticker();
+    stop.await;
+    let owed = accepted.with(|accepted| *accepted);
+    nap(5).await;
+    let mut written = 0;
+    while queue.try_recv().is_ok() {
+        written += 1;
+    }
+    join(handlers).await;
+    while repaired && queue.try_recv().is_ok() {
+        written += 1;
+    }
+    cancel([ticker]).await;
+    written < owed
+}
+
+/// axum-server's idle connection: it subscribes to the shutdown after the one notice has gone out.
+pub(super) async fn idle_connection_untold(stop: Boxed<()>, repaired: bool) -> bool {
+    #[derive(Default)]
+    struct Server {
+        is_closing: bool,
+        untold: u32,
+    }
+    let (server, crowd) = (Shared::<Server>::default(), noise(20));
+    let (accepted, taken) = oneshot::channel();
+    let acceptor = server.spawn(|server| async move {
+        tokio::time::sleep(Duration::from_secs(8)).await;
+        let _ = accepted.send(server.with(|server| !server.is_closing));
+    });
+    let connection = server.spawn(|server| async move {
+        if taken.await == Ok(true) {
+            server.with(|server| server.untold += u32::from(server.is_closing && !repaired));
         }
     });
     let ticker = ticker();
     stop.await;
-    let is_lost = is_deaf.with(|is_deaf| *is_deaf);
-    cancel([worker, ticker]).await;
-    is_lost
+    yield_now().await;
+    server.with(|server| server.is_closing = true);
+    join([acceptor, connection]).await;
+    cancel(crowd.into_iter().chain([ticker])).await;
+    server.with(|server| server.untold > 0)
 }
 
-/// Close returns early: each of three stages is uncounted while it hands a job over.
-pub(super) async fn three_hand_overs(stop: Boxed<()>, repaired: bool) -> bool {
-    async fn stage(uncounted: Shared<u32>, starts_in: u64, repaired: bool) {
-        nap(starts_in).await;
-        uncounted.with(|count| *count += u32::from(!repaired));
-        nap(2).await;
-        uncounted.with(|count| *count -= u32::from(!repaired));
-        nap(30).await;
-    }
-    let uncounted = Shared::default();
-    let reader = uncounted.spawn(|count| stage(count, 5, repaired));
-    let parser = uncounted.spawn(|count| stage(count, 33, repaired));
-    let writer = uncounted.spawn(|count| stage(count, 71, repaired));
-    stop.await;
-    let looks_idle = uncounted.with(|count| *count == 3);
-    join([reader, parser, writer]).await;
-    looks_idle
-}
-
-/// Register after sweep: an upgrade must both start and end within a sweep that has two passes.
-pub(super) async fn late_upgrade(stop: Boxed<()>, repaired: bool) -> bool {
+/// bb8's pool: a connection comes back between a getter's look at the pool and its joining the queue.
+pub(super) async fn returned_between_locks(stop: Boxed<()>, repaired: bool) -> bool {
     #[derive(Default)]
-    struct Table {
-        passes: u32,
-        upgraded: u32,
-    }
-    let (table, crowd) = (Shared::<Table>::default(), noise(100));
-    let handler = table.spawn(|table| async move {
-        nap(17).await;
-        if table.with(|table| table.passes == 0) {
-            yield_now().await;
-            table.with(|table| table.upgraded += u32::from(!repaired || table.passes == 0));
-        }
-    });
-    stop.await;
-    for _ in 0..2 {
-        table.with(|table| (table.passes, table.upgraded) = (table.passes + 1, 0));
-        nap(20).await;
-    }
-    join([handler]).await;
-    cancel(crowd).await;
-    table.with(|table| table.upgraded > 0)
-}
-
-/// Double completion: a call and its cancellation each check twice, and take turns at every step.
-pub(super) async fn double_reply(stop: Boxed<()>, repaired: bool) -> bool {
-    #[derive(Default)]
-    struct Call {
-        is_claimed: bool,
-        replies: u32,
-    }
-    async fn answer(call: Shared<Call>, after: u64, repaired: bool) {
-        nap(after).await;
-        if call.with(|call| call.is_claimed) {
-            return;
-        }
-        yield_now().await;
-        if call.with(|call| std::mem::replace(&mut call.is_claimed, true)) && repaired {
-            return;
-        }
-        nap(3).await;
-        if call.with(|call| call.replies == 0) {
-            yield_now().await;
-            call.with(|call| call.replies += 1);
-        }
-    }
-    let call = Shared::default();
-    let result = call.spawn(|call| answer(call, 10, repaired));
-    let timeout = call.spawn(|call| answer(call, 45, repaired));
-    stop.await;
-    join([result, timeout]).await;
-    call.with(|call| call.replies > 1)
-}
-
-/// Orphaned waiter: a follower sees a fetch in flight, and joins it after the stop has failed it.
-pub(super) async fn orphaned_follower(stop: Boxed<()>, repaired: bool) -> bool {
-    #[derive(Default)]
-    struct Fetch {
-        is_in_flight: bool,
-        is_closed: bool,
+    struct Pool {
+        idle: u32,
         waiters: u32,
     }
-    let (fetch, crowd) = (Shared::<Fetch>::default(), noise(30));
-    let leader = fetch.spawn(|fetch| async move {
-        nap(8).await;
-        fetch.with(|fetch| fetch.is_in_flight = true);
-        nap(2).await;
-        fetch.with(|fetch| {
-            fetch.is_in_flight = false;
-            fetch.waiters *= u32::from(fetch.is_closed && !repaired);
-        });
+    let pool = Shared::<Pool>::default();
+    let holders = [25, 26].map(|after| {
+        pool.spawn(|pool| async move {
+            nap(after).await;
+            pool.with(|pool| match pool.waiters {
+                0 => pool.idle += 1,
+                _ => pool.waiters -= 1,
+            });
+        })
     });
-    let follower = fetch.spawn(|fetch| async move {
-        nap(52).await;
-        if fetch.with(|fetch| fetch.is_in_flight && !fetch.is_closed) {
-            nap(1).await;
-            fetch.with(|fetch| fetch.waiters += u32::from(fetch.is_in_flight));
+    let getter = pool.spawn(|pool| async move {
+        nap(10).await;
+        if pool.with(|pool| pool.idle == 0) {
+            yield_now().await;
+            pool.with(|pool| pool.waiters += u32::from(!repaired || pool.idle == 0));
         }
     });
     stop.await;
-    fetch.with(|fetch| (fetch.is_closed, fetch.waiters) = (true, 0));
-    join([leader, follower]).await;
-    cancel(crowd).await;
-    fetch.with(|fetch| fetch.waiters > 0)
-}
-
-/// Session never reclaimed: a request revives a session that is being reaped, a second one catches
-/// it half restored and copies it, and the stop comes during the copy.
-pub(super) async fn revived_session(stop: Boxed<()>, repaired: bool) -> bool {
-    #[derive(Clone, Copy, Default, PartialEq)]
-    enum Session {
-        #[default]
-        Settled,
-        Reaping,
-        Restoring,
-        Copying,
-    }
-    async fn step(session: Shared<Session>, after: u64, [from, to]: [Session; 2], lasts: u64) {
-        nap(after).await;
-        let enter = |now: &mut Session| (*now == from).then(|| *now = to);
-        if session.with(enter).is_some() {
-            nap(lasts).await;
-            session.with(|now| (*now == to).then(|| *now = Session::Settled));
-        }
-    }
-    use Session::{Copying, Reaping, Restoring, Settled};
-    let session = Shared::default();
-    let reaper = session.spawn(|it| step(it, 20, [Settled, Reaping], 2));
-    let first = session.spawn(|it| step(it, 47, [Reaping, Restoring], 3));
-    let second = session.spawn(|it| step(it, 88, [Restoring, Copying], 1));
-    stop.await;
-    let is_missed = !repaired && session.with(|now| *now == Copying);
-    join([reaper, first, second]).await;
-    is_missed
+    join(holders.into_iter().chain([getter])).await;
+    pool.with(|pool| pool.waiters > 0)
 }

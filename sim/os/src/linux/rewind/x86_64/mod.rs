@@ -77,7 +77,7 @@ pub fn addresses_repeat() -> bool {
 /// Readies the pristine process. Returns whether a worker could rewind.
 pub(super) fn prepare() -> bool {
     // The first call loads the unwinder.
-    crate::platform::stack_id();
+    crate::platform::calls();
     if !threads::prepare() || !layout::reserve() {
         return false;
     }

@@ -1,0 +1,69 @@
+//! What earlier runs teach later ones about the code: its checkpoints, its clock and its faults.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashSet;
+
+use crate::machine::Spot;
+use crate::search::Workers;
+use crate::trace::{Place, Proven, Record, Rng};
+
+const MAX_PLACES: usize = 4_096;
+/// A run looks through its aims at every checkpoint.
+const MAX_AIMS: f64 = 16.0;
+
+#[derive(Default)]
+pub(super) struct Lessons {
+    /// Each checkpoint that has mattered, and the most times that one run has come to it. A place
+    /// is an address, which differs between builds, so they are kept in the order found.
+    places: Vec<(Place, u32)>,
+    indexes: BTreeMap<Place, usize>,
+    pub(super) pauses_clock: bool,
+    pub(super) is_impatient: bool,
+    pub(super) proven: Proven,
+}
+
+impl Lessons {
+    pub(super) fn learn(&mut self, record: &Record, workers: &Workers) {
+        self.pauses_clock |= record.pauses_clock;
+        self.is_impatient |= record.outspun_limit;
+        self.proven.learn(record, &workers.setup.rules);
+        let contested = FxHashSet::from_iter(workers.contested(record));
+        for &(place, visits) in &record.contention.visits {
+            let matters = !Spot::BeforeAtomic.is_at(place) || contested.contains(&place);
+            if let Some(&index) = self.indexes.get(&place) {
+                self.places[index].1 = visits.max(self.places[index].1);
+            } else if matters && self.places.len() < MAX_PLACES {
+                self.indexes.insert(place, self.places.len());
+                self.places.push((place, visits));
+            }
+        }
+    }
+
+    /// The checkpoints at which the `nth` run may switch, each with its chance at every visit.
+    /// Places are drawn evenly, so one task's window counts for as much as a hundred tasks' loop.
+    pub(super) fn aims(&self, nth: u64, rng: &mut Rng) -> Vec<(Place, f64)> {
+        if self.places.is_empty() || rng.chance(0.15) {
+            return Vec::new();
+        }
+        // Each place has its turn. A run seldom comes to them all, so most runs aim at others too.
+        let own = nth as usize % self.places.len();
+        let share = f64::min(
+            rng.pick(&[0.0, 0.1, 0.1, 0.25]),
+            MAX_AIMS / self.places.len() as f64,
+        );
+        let aim = |(index, &(place, visits)): (usize, &(Place, u32))| {
+            if index != own && !rng.chance(share) {
+                return None;
+            }
+            let comes_after = Spot::BeforeAtomic.is_at(place) && rng.chance(0.25);
+            let place = if comes_after {
+                Spot::AfterAtomic.at(place)
+            } else {
+                place
+            };
+            Some((place, rng.pick(&[1.0, 2.0]) / f64::from(visits)))
+        };
+        self.places.iter().enumerate().filter_map(aim).collect()
+    }
+}

@@ -1,0 +1,83 @@
+//! Fingerprints of a thread's state, by which a host tells a busy wait from a loop that does work.
+//!
+//! A loop whose registers and stack come round to the same values can only be ended from outside.
+
+use std::cell::Cell;
+use std::hint::black_box;
+
+use crate::host::unhosted;
+use crate::platform::{saved_registers, stack_bounds};
+
+/// A loop's own variables are in the nearest frames.
+const HASHED_BYTES: usize = 32 << 10;
+/// More than a host's frames take.
+const SCRUBBED_WORDS: usize = 2 << 10;
+/// What a lock guards mostly lies just after its word.
+const GUARDED_BYTES: usize = 64;
+const PAGE: usize = 4_096;
+
+thread_local! {
+    static IS_WATCHED: Cell<bool> = const { Cell::new(false) };
+    static FINGERPRINT: Cell<u64> = const { Cell::new(0) };
+}
+
+/// While this is on, each call to the thread's host adds the caller's state to its fingerprint.
+/// What the host left on the stack before is gone from that after two rounds of the loop.
+pub fn watch_loop(watches: bool) {
+    IS_WATCHED.set(watches);
+}
+
+/// The fingerprint since the last call.
+pub fn take_fingerprint() -> u64 {
+    FINGERPRINT.take()
+}
+
+#[inline]
+pub(crate) fn is_watched() -> bool {
+    IS_WATCHED.get()
+}
+
+#[inline(always)]
+fn mix(hash: u64, word: usize) -> u64 {
+    (hash.rotate_left(23) ^ word as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15)
+}
+
+/// The words must be mapped.
+#[inline(never)]
+unsafe fn add_words(from: usize, to: usize) {
+    let mut hash = FINGERPRINT.get();
+    for address in (from.next_multiple_of(8)..to & !7).step_by(8) {
+        // SAFETY: the caller vouches for them, and any bits will do.
+        hash = mix(hash, unsafe {
+            std::ptr::with_exposed_provenance::<usize>(address).read_volatile()
+        });
+    }
+    FINGERPRINT.set(hash);
+}
+
+/// A register that a function saves for its caller holds the caller's value, or else that value has
+/// been pushed. So those registers and the stack are all of the state of the callers.
+#[inline(never)]
+pub(crate) fn add_callers_state() {
+    let registers = black_box(saved_registers());
+    let from = (&raw const registers).addr();
+    let stack = unhosted(stack_bounds);
+    if stack.contains(&from) {
+        // SAFETY: all of it is on the live part of the thread's stack.
+        unsafe { add_words(from, stack.end.min(from + HASHED_BYTES)) };
+    }
+}
+
+/// `address` must be that of a live atomic.
+#[allow(dead_code, reason = "only some targets have the hooks")]
+pub(crate) unsafe fn add_guarded_data(address: usize) {
+    let end_of_page = (address | (PAGE - 1)) + 1;
+    // SAFETY: it is all on the page of the atomic.
+    unsafe { add_words(address & !7, end_of_page.min(address + GUARDED_BYTES)) };
+}
+
+/// The host's frames leave counters behind, which would turn up in the padding of later frames.
+#[inline(never)]
+pub(crate) fn scrub_stack() {
+    black_box(&mut [0_usize; SCRUBBED_WORDS]);
+}
