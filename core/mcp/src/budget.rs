@@ -1,13 +1,15 @@
 //! Counts the bytes that a peer makes this process hold.
 //!
 //! Large things may fill only seven eighths of a budget, and replies fifteen sixteenths. So a peer that takes all that it can
-//! still leaves room for other peers' ordinary requests, and for their replies.
+//! still leaves room for other peers' ordinary requests, and for their replies. Before anything is refused, what is
+//! [spare](crate::spare) gives way.
 
 use std::fmt;
 use std::iter;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 
+use crate::spare::{Keeper, Keepers};
 use crate::wire::{MAX_MESSAGE_BYTES, RpcError, code};
 
 /// The default for one connection.
@@ -31,11 +33,18 @@ struct Account {
     owner: &'static str,
     used: AtomicUsize,
     parent: Option<Budget>,
+    /// Shared with the parent.
+    keepers: Arc<Keepers>,
 }
 
 impl Account {
     fn ceiling(&self, is_small: bool) -> usize {
         self.limit - if is_small { 0 } else { self.limit / 8 }
+    }
+
+    /// The most that may be held when another reply is added.
+    fn reply_ceiling(&self) -> usize {
+        (self.limit - self.limit / 16).saturating_sub(1)
     }
 
     fn shortage(&self, is_lasting: bool) -> Shortage {
@@ -87,18 +96,43 @@ impl From<Shortage> for RpcError {
 impl Budget {
     /// `owner` names it in errors.
     pub(crate) fn new(owner: &'static str, limit: usize, parent: Option<Self>) -> Self {
+        let keepers = parent.as_ref().map(|parent| parent.0.keepers.clone());
         Self(Arc::new(Account {
             limit,
             owner,
             used: AtomicUsize::new(0),
             parent,
+            keepers: keepers.unwrap_or_default(),
         }))
     }
 
+    /// This budget, then those above it.
+    fn lineage(&self) -> impl Iterator<Item = &Self> {
+        iter::successors(Some(self), |budget| budget.0.parent.as_ref())
+    }
+
     fn accounts(&self) -> impl Iterator<Item = &Account> {
-        iter::successors(Some(&*self.0), |account| {
-            account.parent.as_ref().map(|parent| &*parent.0)
-        })
+        self.lineage().map(|budget| &*budget.0)
+    }
+
+    pub(crate) fn add_keeper(&self, keeper: Weak<impl Keeper + 'static>) {
+        self.0.keepers.add(keeper);
+    }
+
+    /// Whether every account is within its ceiling, once what is spare has given way.
+    fn make_room(&self, ceiling: impl Fn(&Account) -> usize) -> Result<(), Shortage> {
+        for budget in self.lineage() {
+            let account = &*budget.0;
+            let excess = || account.used.load(Relaxed).saturating_sub(ceiling(account));
+            let bytes = excess();
+            if bytes > 0 {
+                account.keepers.free(budget, bytes);
+                if excess() > 0 {
+                    return Err(account.shortage(false));
+                }
+            }
+        }
+        Ok(())
     }
 
     pub(crate) fn limit(&self) -> usize {
@@ -119,11 +153,14 @@ impl Budget {
 
     /// Whether another reply may be held. Its size is no matter, since it exists already.
     pub(crate) fn check_reply(&self) -> Result<(), Shortage> {
-        let is_full =
-            |account: &&Account| account.used.load(Relaxed) >= account.limit - account.limit / 16;
         self.accounts()
-            .find(is_full)
+            .find(|account| account.used.load(Relaxed) > account.reply_ceiling())
             .map_or(Ok(()), |account| Err(account.shortage(false)))
+    }
+
+    /// Like [`check_reply`](Self::check_reply), for a reply that is worth more than what is spare.
+    pub(crate) fn make_room_for_reply(&self) -> Result<(), Shortage> {
+        self.make_room(Account::reply_ceiling)
     }
 
     pub(crate) fn take(&self, bytes: usize) -> Result<Held, Shortage> {
@@ -169,17 +206,21 @@ impl Held {
         // Counted before it is checked, so that two threads cannot both take the last of the room.
         let more = bytes - self.bytes;
         self.add(more);
-        let is_over = |account: &&Account| account.used.load(Relaxed) > account.ceiling(is_small);
-        let Some(shortage) = self
-            .budget
-            .accounts()
-            .find(is_over)
-            .map(|it| it.shortage(false))
-        else {
-            return Ok(());
-        };
-        self.remove(more);
-        Err(shortage)
+        let room = self.budget.make_room(|account| account.ceiling(is_small));
+        if room.is_err() {
+            self.remove(more);
+        }
+        room
+    }
+
+    /// How much of `budget` it holds.
+    pub(crate) fn share_of(&self, budget: &Budget) -> usize {
+        let mut lineage = self.budget.lineage();
+        if lineage.any(|each| Arc::ptr_eq(&each.0, &budget.0)) {
+            self.bytes
+        } else {
+            0
+        }
     }
 
     /// Adds what cannot be refused.

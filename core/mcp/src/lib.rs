@@ -33,6 +33,7 @@ mod budget;
 mod client;
 pub mod probe;
 mod server;
+mod spare;
 mod state;
 pub mod wire;
 

@@ -22,7 +22,7 @@ pub(super) struct Services {
     pub(super) limits: Limits,
     pub(super) timing: Timing,
     pub(super) notifier: Notifier,
-    pub(super) tasks: Tasks,
+    pub(super) tasks: Arc<Tasks>,
     pub(super) rounds: Rounds,
 }
 
@@ -99,7 +99,7 @@ impl Context {
     /// Runs `work` in the background as a task, and gives the result that announces it, for the handler to return.
     ///
     /// `work` gets a context of its own, cancelled by `tasks/cancel`, by expiry, and as soon as the server begins to stop.
-    /// It is never called if the client lacks the extension, the server is stopping, or [`Limits::tasks`] is reached.
+    /// It is never called if the client lacks the extension, the server is stopping, or [`Limits::tasks`] are all running.
     #[track_caller]
     pub fn start_task<F>(
         &self,
@@ -124,7 +124,8 @@ impl Context {
             ..
         } = &*self.services;
         let trigger = Trigger::new(root.stopping());
-        let task = tasks.create(limits, trigger.clone(), &self.request.allowance.budget)?;
+        let running = tasks.create(limits, trigger.clone(), &self.request.allowance.budget)?;
+        let task = running.task();
         let announcement = ToolResult(task.describe()).field("resultType", json!("task"));
         let job = Job::new(trigger.clone(), Output::Task(task));
         let context = Self {
@@ -133,6 +134,7 @@ impl Context {
         };
         let expiry = tokio::time::sleep(limits.task_ttl);
         let handler = async move {
+            let _running = running;
             let mut work = std::pin::pin!(work(context));
             tokio::select! {
                 biased;

@@ -17,7 +17,7 @@ use super::limits::Timing;
 use super::outgoing::{Allowance, Outgoing};
 use super::request::Request;
 use super::route::{self, Action, Description};
-use super::tasks::Fields;
+use super::tasks::{Fields, Tasks};
 use super::tool::Tool;
 use crate::budget::Budget;
 use crate::wire::{Message, RpcError, excerpt};
@@ -33,7 +33,7 @@ pub(super) struct Engine {
     tools: Vec<(Tool, Handler)>,
     fallback: Option<Handler>,
     calls: Arc<Semaphore>,
-    budget: Budget,
+    pub(super) budget: Budget,
 }
 
 impl Engine {
@@ -59,12 +59,13 @@ impl Engine {
             lifetime.on_dispose(hook).expect("a new lifetime is open");
         }
         let root = lifetime.scope();
+        let budget = limits.server_budget();
         let services = Services {
             root,
             limits,
             timing,
             notifier,
-            tasks: Default::default(),
+            tasks: Tasks::new(&budget),
             rounds: Default::default(),
         };
         let calls = Arc::new(Semaphore::new(limits.calls.min(Semaphore::MAX_PERMITS)));
@@ -75,7 +76,7 @@ impl Engine {
                 tools,
                 fallback,
                 calls,
-                budget: limits.server_budget(),
+                budget,
             },
             lifetime,
         )
@@ -119,7 +120,7 @@ impl Engine {
                     .map_err(|_| RpcError::invalid_request("initialize was sent twice"))?;
                 result
             }
-            Action::GetTask => task()?.describe(),
+            Action::GetTask => task()?.fetch(),
             Action::UpdateTask => {
                 let (task, (responses, held)) = (task()?, request.responses()?);
                 task.update(responses, held);

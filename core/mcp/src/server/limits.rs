@@ -5,7 +5,8 @@ use crate::wire::MAX_MESSAGE_BYTES;
 
 const SERVER_BYTES: usize = 384 << 20;
 
-/// How much a server takes on. Past a limit it refuses at once, and its other work goes on.
+/// How much a server takes on. At a limit, idle sessions and finished tasks give way. If that is not enough, the server
+/// refuses at once, and its other work goes on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Limits {
@@ -22,13 +23,13 @@ pub struct Limits {
     pub server_bytes: usize,
     /// Handlers that are running, cleaning up or parked between rounds, and subscriptions. Default: 1,024.
     pub calls: usize,
-    /// Tasks, running or kept for their result. Default: 10,000.
+    /// Tasks, running or kept for their result. Default: 10,000. At the limit, a finished task is forgotten to admit a new one.
     pub tasks: usize,
     /// How long after its creation a task is cancelled and forgotten. Default: 1 hour.
     pub task_ttl: Duration,
     /// How long a handler stays parked for the client's next round. Default: 10 minutes.
     pub round_timeout: Duration,
-    /// HTTP sessions. Default: 10,000.
+    /// HTTP sessions. Default: 10,000. At the limit, the one that has been idle longest is ended to admit a new one.
     pub sessions: usize,
     /// How long an HTTP session with no open stream or call is kept. Default: 30 minutes.
     pub session_idle: Duration,

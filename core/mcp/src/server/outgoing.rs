@@ -45,18 +45,22 @@ impl Allowance {
 
     /// A reply, or an error in its place if it is large and there is no room. A request is never left unanswered.
     pub(super) fn reply(self: &Arc<Self>, reply: Message) -> Outgoing {
-        let room = self.budget.check_reply();
-        let outgoing = self.hold(&reply);
-        match (room, reply) {
-            (Err(shortage), Message::Reply { id, .. }) if outgoing.size > SMALL_BYTES => {
+        let text = reply.to_string();
+        let room = if text.len() > SMALL_BYTES {
+            self.budget.make_room_for_reply()
+        } else {
+            Ok(())
+        };
+        match (room, &reply) {
+            (Err(shortage), Message::Reply { id, .. }) => {
                 let error =
                     RpcError::new(code::CUT_OFF, format!("the reply was dropped: {shortage}"));
                 self.hold(&Message::Reply {
-                    id,
+                    id: id.clone(),
                     outcome: Err(error),
                 })
             }
-            _ => outgoing,
+            _ => self.hold_text(&reply, text),
         }
     }
 
@@ -67,7 +71,10 @@ impl Allowance {
     }
 
     pub(super) fn hold(self: &Arc<Self>, message: &Message) -> Outgoing {
-        let mut text = message.to_string();
+        self.hold_text(message, message.to_string())
+    }
+
+    fn hold_text(self: &Arc<Self>, message: &Message, mut text: String) -> Outgoing {
         text.shrink_to_fit();
         let size = text.len();
         self.unread.fetch_add(size, SeqCst);

@@ -24,7 +24,7 @@ pub(super) struct Arrival {
 pub(super) struct Handshake {
     pub(super) version: &'static str,
     capabilities: Text,
-    _held: Held,
+    pub(super) held: Held,
 }
 
 /// A request whose terms have been checked, and for which there is room.
@@ -108,11 +108,11 @@ impl Request {
     /// What is kept of an `initialize`.
     pub(super) fn settle(&self, version: &'static str) -> Result<Arc<Handshake>, RpcError> {
         let capabilities = self.text.part(&["params", "capabilities"]);
-        let _held = self.allowance.budget.keep(capabilities.len())?;
+        let held = self.allowance.budget.keep(capabilities.len())?;
         Ok(Arc::new(Handshake {
             version,
             capabilities,
-            _held,
+            held,
         }))
     }
 }

@@ -13,6 +13,7 @@ use super::cancel::{CancelReason, Trigger};
 use super::limits::Limits;
 use super::secret::unguessable_id;
 use crate::budget::{Budget, Held};
+use crate::spare::{Keeper, Spare};
 use crate::state::sync::{Mutex, lock};
 use crate::wire::{RpcError, code, weight_of};
 
@@ -36,6 +37,10 @@ struct State {
     rounds: u64,
     /// Stands for the answers so far, and in the end for the outcome.
     held: Vec<Held>,
+    /// Whether its handler is alive, as a cancelled task's still is while it cleans up.
+    is_running: bool,
+    /// Whether a client has been given its terminal status.
+    is_fetched: bool,
 }
 
 enum Status {
@@ -51,9 +56,18 @@ enum Status {
 }
 
 impl State {
+    fn is_terminal(&self) -> bool {
+        matches!(self.status, Status::Ended(_) | Status::Cancelled)
+    }
+
+    /// Whether nothing is left of the task but this record.
+    fn is_finished(&self) -> bool {
+        self.is_terminal() && !self.is_running
+    }
+
     /// A terminal status sticks.
     fn set(&mut self, status: Status) -> Option<Status> {
-        if matches!(self.status, Status::Ended(_) | Status::Cancelled) {
+        if self.is_terminal() {
             return None;
         }
         self.updated = Instant::now();
@@ -62,8 +76,18 @@ impl State {
 }
 
 impl Task {
+    /// The answer to `tasks/get`.
+    pub(super) fn fetch(&self) -> Value {
+        let mut state = lock(&self.state);
+        state.is_fetched = state.is_terminal();
+        self.describe_in(&state)
+    }
+
     pub(super) fn describe(&self) -> Value {
-        let state = lock(&self.state);
+        self.describe_in(&lock(&self.state))
+    }
+
+    fn describe_in(&self, state: &State) -> Value {
         let timestamp = |time| humantime::format_rfc3339_millis(time).to_string();
         let mut task = json!({
             "taskId": self.id,
@@ -102,8 +126,8 @@ impl Task {
             Ok(result) => weight_of(result),
             Err(error) => error.message.len() + error.data.as_ref().map_or(0, weight_of),
         };
-        let mut state = lock(&self.state);
-        state.held.clear();
+        lock(&self.state).held.clear();
+        // Unlocked, since making room looks at every task.
         let held = self.budget.keep(weight);
         if let Err(shortage) = held {
             outcome = Err(RpcError::new(
@@ -111,6 +135,7 @@ impl Task {
                 format!("the result was dropped: {shortage}"),
             ));
         }
+        let mut state = lock(&self.state);
         if state.set(Status::Ended(outcome)).is_some() {
             state.held.extend(held);
         }
@@ -169,7 +194,21 @@ impl Task {
     }
 }
 
-#[derive(Default)]
+/// Held by a task's handler, to keep the task from giving way to another.
+pub(super) struct Running(Arc<Task>);
+
+impl Running {
+    pub(super) fn task(&self) -> Arc<Task> {
+        self.0.clone()
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        lock(&self.0.state).is_running = false;
+    }
+}
+
 pub(super) struct Tasks {
     table: Mutex<Table>,
 }
@@ -192,20 +231,75 @@ impl Table {
             self.by_age.pop_front();
         }
     }
+
+    fn forget(&mut self, id: &str) {
+        let Some(task) = self.by_id.remove(id) else {
+            return;
+        };
+        if let Some(at) = self.by_age.iter().position(|it| Arc::ptr_eq(it, &task)) {
+            self.by_age.remove(at);
+        }
+    }
+
+    /// The oldest finished task that has been fetched or, failing that, the oldest finished one.
+    fn least_wanted(&self) -> Option<String> {
+        let mut unfetched = None;
+        for task in &self.by_age {
+            let state = lock(&task.state);
+            if !state.is_finished() {
+                continue;
+            }
+            if state.is_fetched {
+                return Some(task.id.clone());
+            }
+            unfetched.get_or_insert(task);
+        }
+        unfetched.map(|task| task.id.clone())
+    }
+}
+
+impl Keeper for Tasks {
+    fn spares(&self, budget: &Budget) -> Vec<Spare> {
+        let spare = |task: &Arc<Task>| {
+            let state = lock(&task.state);
+            state.is_finished().then(|| Spare {
+                id: task.id.clone(),
+                bytes: state.held.iter().map(|held| held.share_of(budget)).sum(),
+                is_wanted: !state.is_fetched,
+                idle_since: state.updated.into_std(),
+            })
+        };
+        lock(&self.table).by_age.iter().filter_map(spare).collect()
+    }
+
+    fn give_up(&self, id: &str) {
+        lock(&self.table).forget(id);
+    }
 }
 
 impl Tasks {
+    pub(super) fn new(budget: &Budget) -> Arc<Self> {
+        let tasks = Arc::new(Self {
+            table: Mutex::default(),
+        });
+        budget.add_keeper(Arc::downgrade(&tasks));
+        tasks
+    }
+
     pub(super) fn create(
         &self,
         limits: &Limits,
         trigger: Arc<Trigger>,
         budget: &Budget,
-    ) -> Result<Arc<Task>, RpcError> {
+    ) -> Result<Running, RpcError> {
         let id = unguessable_id()?;
         let mut table = lock(&self.table);
         table.forget_expired();
         if table.by_id.len() >= limits.tasks {
-            return Err(RpcError::busy(limits.tasks, "tasks"));
+            let Some(finished) = table.least_wanted() else {
+                return Err(RpcError::busy(limits.tasks, "tasks"));
+            };
+            table.forget(&finished);
         }
         let born = Instant::now();
         let state = Mutex::new(State {
@@ -213,6 +307,8 @@ impl Tasks {
             updated: born,
             rounds: 0,
             held: Vec::new(),
+            is_running: true,
+            is_fetched: false,
         });
         let created_at = SystemTime::now().max(SystemTime::UNIX_EPOCH);
         let task = Arc::new(Task {
@@ -226,7 +322,7 @@ impl Tasks {
         });
         table.by_id.insert(id, task.clone());
         table.by_age.push_back(task.clone());
-        Ok(task)
+        Ok(Running(task))
     }
 
     pub(super) fn forget_expired(&self) {
@@ -236,10 +332,10 @@ impl Tasks {
     pub(super) fn get(&self, id: &str) -> Result<Arc<Task>, RpcError> {
         let mut table = lock(&self.table);
         table.forget_expired();
-        table
-            .by_id
-            .get(id)
-            .cloned()
-            .ok_or_else(|| RpcError::invalid_params("the task is unknown, or has expired"))
+        table.by_id.get(id).cloned().ok_or_else(|| {
+            RpcError::invalid_params(
+                "the task is unknown, has expired, or was forgotten to make room",
+            )
+        })
     }
 }

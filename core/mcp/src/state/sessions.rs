@@ -61,6 +61,23 @@ impl<S: Clone> Sessions<S> {
         lock(&self.entries).remove(id).map(|entry| entry.session)
     }
 
+    /// Calls `visit` with each session that nobody is in, and the time since which that has been so.
+    pub(crate) fn for_each_idle(&self, mut visit: impl FnMut(&str, &S, Instant)) {
+        for (id, entry) in lock(&self.entries).iter() {
+            if entry.users == 0 {
+                visit(id, &entry.session, entry.last_left);
+            }
+        }
+    }
+
+    /// The session that nobody has been in for longest.
+    pub(crate) fn longest_idle(&self) -> Option<String> {
+        let entries = lock(&self.entries);
+        let idle = entries.iter().filter(|(_, entry)| entry.users == 0);
+        let (id, _) = idle.min_by_key(|(_, entry)| entry.last_left)?;
+        Some(id.clone())
+    }
+
     /// Removes the session if it has been unused for `patience`. Otherwise says how soon that could be.
     pub(crate) fn reclaim(
         &self,

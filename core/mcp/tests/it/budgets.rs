@@ -170,24 +170,6 @@ async fn unfinished_bodies_count_until_their_connections_close() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn sessions_count_their_capabilities_until_they_end() {
-    let (_running, port) = Port::open(limited().0);
-    let large = me().capability("experimental", json!({ "p": "x".repeat(PADDING) }));
-    let mut opened = 0;
-    while port.post(None, large.initialize(0)).await.status().await == 200 {
-        opened += 1;
-        assert!(opened * PADDING < limits().server_bytes);
-    }
-    assert!(opened > 10);
-    port.session().await;
-    sleep(limits().session_idle + ms(1)).await;
-    assert_eq!(
-        port.post(None, large.initialize(0)).await.status().await,
-        200
-    );
-}
-
-#[tokio::test(start_paused = true)]
 async fn unread_replies_hold_back_input_and_handlers_and_none_is_lost() {
     const CALLS: usize = 40;
     let long_ids = (0..CALLS).map(|id| {
@@ -251,22 +233,20 @@ async fn an_http_peer_that_does_not_read_loses_its_share_at_the_write_timeout() 
 }
 
 #[tokio::test(start_paused = true)]
-async fn task_results_count_until_they_expire() {
+async fn a_task_result_is_dropped_while_running_calls_hold_the_room() {
     let (_running, stream) = serve(limited().0);
     let client = builder().with_tasks().connect(stream).await.unwrap();
-    for _ in 0..8 {
-        client.call_tool("give as task", Value::Null).await.unwrap();
+    let mut calls = Vec::new();
+    for _ in 0..4 {
+        let params = padded(1, "wait").params().clone();
+        calls.push(client.start("tools/call", params).await.unwrap());
     }
-    let dropped = client
-        .call_tool("give as task", Value::Null)
-        .await
-        .unwrap_err();
-    assert_eq!(dropped.rpc().unwrap().code, code::CUT_OFF);
-    sleep(limits().task_ttl).await;
-    client
-        .request("tools/call", padded(1, "wait").params().clone())
-        .await
-        .unwrap();
+    let dropped = client.call_tool("give as task", Value::Null).await;
+    assert_eq!(dropped.unwrap_err().rpc().unwrap().code, code::CUT_OFF);
+    for call in calls {
+        call.result().await.unwrap();
+    }
+    client.call_tool("give as task", Value::Null).await.unwrap();
 }
 
 #[tokio::test(start_paused = true)]

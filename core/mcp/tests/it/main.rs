@@ -6,6 +6,7 @@ mod client;
 mod client_http;
 mod closing;
 mod fuzz;
+mod giving_way;
 mod http;
 mod kit;
 mod probe;

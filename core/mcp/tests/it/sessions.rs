@@ -1,16 +1,9 @@
 use lastorders_mcp::wire::{Message, code, header};
-use lastorders_mcp::{Era, Limits, List};
+use lastorders_mcp::{Era, Limits, List, Tool, ToolResult};
 use serde_json::Value;
 use tokio::time::sleep;
 
 use crate::kit::*;
-
-async fn ping(port: &Port, session: &str) -> u16 {
-    port.post(Some(session), Message::request("ping", "ping", Value::Null))
-        .await
-        .status()
-        .await
-}
 
 #[tokio::test(start_paused = true)]
 async fn delete_ends_one_session_and_its_work_before_it_is_answered() {
@@ -113,6 +106,8 @@ async fn rejected_openings_take_no_place_and_the_limit_holds() {
     assert!(!rejected.head.contains(header::SESSION_ID));
 
     let session = port.session().await;
+    let _stream = port.on_session("GET", &session).await;
+    sleep(ms(1)).await;
     assert_eq!(
         port.post(None, me().initialize(1)).await.status().await,
         503
@@ -178,4 +173,29 @@ async fn a_delete_with_a_bad_version_is_refused_and_ends_nothing() {
             status
         );
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failure_in_a_session_that_has_ended_is_in_the_servers_report() {
+    let server = server(&Log::default()).tool(Tool::new("write", ""), |context| async move {
+        let runner = context.scope().supervise();
+        runner.spawn(|_| async { Err::<(), _>("lost write") })?;
+        Ok(ToolResult::text("started"))
+    });
+    let (running, port) = Port::open(server);
+    let [deleted, abandoned] = [port.session().await, port.session().await];
+    for session in [&deleted, &abandoned] {
+        let write = port.post(Some(session), call(Era::Legacy, 1, "write", 0));
+        result(write.await.reply().await);
+    }
+    assert_eq!(
+        port.on_session("DELETE", &deleted).await.status().await,
+        200
+    );
+    sleep(2 * Limits::default().session_idle).await;
+    let report = running.stop().await.report.to_string();
+    assert!(
+        report.starts_with("2 failed") && report.ends_with("lost write"),
+        "{report}"
+    );
 }

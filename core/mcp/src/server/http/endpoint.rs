@@ -54,9 +54,9 @@ pub(super) struct Endpoint {
 impl Endpoint {
     pub(super) fn new(engine: Engine, options: HttpOptions) -> Self {
         Self {
+            sessions: Table::new(&engine.budget),
             engine,
             options,
-            sessions: Table::new(),
         }
     }
 
@@ -137,6 +137,8 @@ impl Endpoint {
         rules::check_content_type(headers)?;
         rules::check_accept(headers, &["application/json", "text/event-stream"])?;
         let allowance = &traffic.allowance;
+        // A session is in use while its body arrives, and must not give way to that very body.
+        let _pass = rules::session_id(headers).map(|id| self.sessions.enter(id));
         self.engine.make_room();
         let patience = self.engine.services.limits.read_timeout;
         let too_slow = |_| {

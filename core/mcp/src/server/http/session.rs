@@ -1,14 +1,16 @@
 //! Legacy sessions, each a child of the server's lifetime.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use lastorders_lifetime::Lifetime;
 
+use crate::budget::Budget;
 use crate::server::call::Peer;
 use crate::server::cancel::SESSION_ENDED;
 use crate::server::engine::{Engine, SharedChanges};
 use crate::server::secret::unguessable_id;
+use crate::spare::{Keeper, Spare};
 use crate::state::sessions::Sessions;
 use crate::wire::RpcError;
 
@@ -53,23 +55,49 @@ impl Session {
     }
 }
 
+impl Keeper for Sessions<Arc<Session>> {
+    fn spares(&self, budget: &Budget) -> Vec<Spare> {
+        let mut spares = Vec::new();
+        self.for_each_idle(|id, session, idle_since| {
+            spares.extend(session.peer.handshake.get().map(|handshake| Spare {
+                id: id.to_owned(),
+                bytes: handshake.held.share_of(budget),
+                is_wanted: true,
+                idle_since,
+            }));
+        });
+        spares
+    }
+
+    fn give_up(&self, id: &str) {
+        if let Ok(Some(session)) = self.reclaim(id, Duration::ZERO, now()) {
+            session.lifetime.cancel(SESSION_ENDED);
+        }
+    }
+}
+
 impl Table {
-    pub(super) fn new() -> Self {
-        Self(Arc::new(Sessions::new()))
+    pub(super) fn new(budget: &Budget) -> Self {
+        let sessions = Arc::new(Sessions::new());
+        budget.add_keeper(Arc::downgrade(&sessions));
+        Self(sessions)
     }
 
     /// Gives the session its id, and a runner that reclaims it once it is abandoned.
     pub(super) fn open(&self, engine: &Engine, session: &Arc<Session>) -> Result<String, RpcError> {
         let limits = engine.services.limits;
         let id = unguessable_id()?;
-        if !self.0.insert(&id, session, limits.sessions, now()) {
-            return Err(RpcError::busy(limits.sessions, "sessions"));
+        while !self.0.insert(&id, session, limits.sessions, now()) {
+            let Some(idle) = self.0.longest_idle() else {
+                return Err(RpcError::busy(limits.sessions, "sessions"));
+            };
+            self.0.give_up(&idle);
         }
         let (table, watched) = (self.clone(), id.clone());
         let reclaim = async move {
             let mut wait = limits.session_idle;
             loop {
-                tokio::time::sleep(wait.max(std::time::Duration::from_millis(1))).await;
+                tokio::time::sleep(wait.max(Duration::from_millis(1))).await;
                 match table.0.reclaim(&watched, limits.session_idle, now()) {
                     Ok(session) => {
                         return session.map(|session| session.lifetime.cancel(SESSION_ENDED));
@@ -103,7 +131,8 @@ impl Table {
     pub(super) async fn delete(&self, id: &str) -> Result<(), RpcError> {
         let session = self.0.remove(id).ok_or_else(RpcError::no_session)?;
         session.lifetime.cancel(SESSION_ENDED);
-        session.lifetime.dispose().await;
+        // The client has no use for the report, so a runner's failure is left to the server's.
+        session.lifetime.ended().await;
         Ok(())
     }
 }

@@ -3,8 +3,9 @@
 use std::io;
 use std::sync::{Arc, Mutex};
 
-use lastorders_mcp::wire::{Message, SseDecoder, header};
+use lastorders_mcp::wire::{Identity, Message, SseDecoder, header};
 use lastorders_mcp::{ClientBuilder, Era, HttpOptions, Server};
+use serde_json::Value;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
 use tokio::sync::mpsc;
 
@@ -113,7 +114,11 @@ impl Port {
     }
 
     pub(crate) async fn session(&self) -> String {
-        let response = self.post(None, me().initialize(0)).await.whole().await;
+        self.session_of(me()).await
+    }
+
+    pub(crate) async fn session_of(&self, client: Identity) -> String {
+        let response = self.post(None, client.initialize(0)).await.whole().await;
         let line = response
             .head
             .lines()
@@ -171,4 +176,12 @@ impl Response {
             .map(Result::unwrap)
             .collect()
     }
+}
+
+/// The status that a ping in this session gets.
+pub(crate) async fn ping(port: &Port, session: &str) -> u16 {
+    port.post(Some(session), Message::request("ping", "ping", Value::Null))
+        .await
+        .status()
+        .await
 }
