@@ -67,7 +67,8 @@
 //!   descendant, it returns [`Disposal::Started`].
 //! - **L7. Dropping an open lifetime cancels everything in it and runs no hook.**
 //! - **L8. Lifetimes nest.** Each step of a parent's disposal, up to the abort, reaches its
-//!   descendants, with the reason. A parent completes after its children, and a finished child leaves nothing in it.
+//!   descendants, with the reason. A parent completes after its children, and a finished child
+//!   leaves nothing in it but unread failures (L17).
 //! - **L9. Hooks run exactly once**, last first, after the runners and children, even if one of
 //!   them panics or overruns.
 //! - **L10. The report is complete.** It counts, by site, all the work that was alive when
@@ -85,6 +86,9 @@
 //!   deadline, and a sponsor and its helpers start at most [`MAX_HELPERS`] during the drain.
 //! - **L16. Consumers stop last.** A consumer is not cancelled while any other kind of runner, or a
 //!   child, is left. It is gone before the first hook runs.
+//! - **L17. A failure that nobody was given reaches the parent.** When a child completes under an
+//!   open parent, its errors, panics and vital runners that quit go in the parent's report, once.
+//!   They stay out only if a caller is given the child's report while the parent is still open.
 //!
 //! # Limits
 //!

@@ -15,7 +15,7 @@ use super::state::{Event, Order, Phase, RunnerId, State};
 use super::sync::{AtomicU8, Mutex, MutexGuard};
 use crate::periods::Periods;
 use crate::reason::{MAX_DEPTH, Refused};
-use crate::report::{Outcome, Site, Work};
+use crate::report::{Outcome, Report, Site, Work};
 
 pub(crate) struct Node {
     pub(crate) periods: Periods,
@@ -34,6 +34,35 @@ pub(crate) struct Node {
 pub(crate) struct Locked {
     pub(crate) state: State,
     pub(crate) children: Slab<Arc<Node>>,
+    deposit: Option<Deposit>,
+}
+
+/// A finished child's failures, which its parent keeps apart while they can still be taken back (L17).
+///
+/// It is dropped with the child's last handle. The failures then join the parent's report, where
+/// they are counted by site, so an open parent does not grow with each child that fails.
+struct Deposit {
+    parent: Arc<Node>,
+    /// Its place in the parent's `unread`, until it is withdrawn.
+    slot: Option<usize>,
+}
+
+impl Deposit {
+    fn withdraw(mut self) {
+        if let Some(slot) = self.slot.take() {
+            self.parent.lock().state.unread.try_remove(slot);
+        }
+    }
+}
+
+impl Drop for Deposit {
+    fn drop(&mut self) {
+        let Some(slot) = self.slot else { return };
+        let state = &mut self.parent.lock().state;
+        if let Some(failures) = state.unread.try_remove(slot) {
+            state.report.merge(&failures);
+        }
+    }
 }
 
 impl Locked {
@@ -221,6 +250,15 @@ impl Node {
         }
     }
 
+    /// The report, for a caller who thereby takes its failures off an open parent's hands (L17).
+    pub(crate) fn take_report(&self) -> Report {
+        let mut locked = self.lock();
+        if let Some(deposit) = locked.deposit.take() {
+            deposit.withdraw();
+        }
+        locked.state.report.clone()
+    }
+
     /// Completes and leaves the parent under both locks, so that nobody sees one without the other.
     fn complete(&self, mut locked: MutexGuard<'_, Locked>) {
         let reason = locked.state.stop_reason();
@@ -236,6 +274,11 @@ impl Node {
             above.children.remove(*slot);
             if above.state.phase != Phase::Open {
                 above.state.report.merge(&locked.state.report);
+            } else if let Some(failures) = locked.state.report.failures() {
+                locked.deposit = Some(Deposit {
+                    parent: parent.clone(),
+                    slot: Some(above.state.unread.insert(failures)),
+                });
             }
             drop(locked);
             parent.settle(above);

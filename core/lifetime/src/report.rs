@@ -115,7 +115,8 @@ pub struct Entry {
 /// How the work in a lifetime ended.
 ///
 /// It covers what was alive when disposal began, in descendants too, and this lifetime's earlier
-/// panics and errors. Work is counted by site, so the report's size does not grow with the load.
+/// panics and errors. It also has the failures of each earlier child whose own report nobody took.
+/// Work is counted by site, so the report's size does not grow with the load.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Report {
     counts: BTreeMap<(Outcome, Work, Site), usize>,
@@ -140,6 +141,19 @@ impl Report {
         for (&key, count) in &child.counts {
             *self.counts.entry(key).or_default() += count;
         }
+    }
+
+    /// The errors, the panics and the vital runners that quit, if there are any.
+    pub(crate) fn failures(&self) -> Option<Self> {
+        let mut counts = self.counts.clone();
+        counts.retain(|(outcome, ..), _| {
+            matches!(outcome, Outcome::Failed | Outcome::Panicked | Outcome::Quit)
+        });
+        if counts.is_empty() {
+            return None;
+        }
+        let errors = self.errors.clone();
+        Some(Self { counts, errors })
     }
 
     /// The entries, ordered by outcome, kind of work and site.

@@ -208,6 +208,9 @@ impl Scope {
     /// From a runner or hook that disposal waits for, it returns [`Disposal::Started`] at once. It
     /// cannot tell that its caller holds a [`Guard`], which it will then wait for and abandon.
     ///
+    /// The caller of a child's `dispose` answers for the failures in the report: a parent that is
+    /// still open leaves them out of its own. To leave them to the parent, use [`ended`](Self::ended).
+    ///
     /// # Cancel safety
     ///
     /// Disposal begins at the first poll, and goes on if this future is dropped.
@@ -222,12 +225,20 @@ impl Scope {
         self.completion().await
     }
 
+    /// Like [`disposed`](Self::disposed), but takes no report, so that any failures reach the parent's.
+    pub async fn ended(&self) {
+        self.stopping().await;
+        if !inside::is_inside(&self.node) {
+            Signal::new(self.node.clone(), Event::Disposed).await;
+        }
+    }
+
     async fn completion(&self) -> Disposal {
         if inside::is_inside(&self.node) {
             return Disposal::Started;
         }
         Signal::new(self.node.clone(), Event::Disposed).await;
-        Disposal::Complete(self.node.lock().state.report.clone())
+        Disposal::Complete(self.node.take_report())
     }
 
     /// The lifetime-wide stop, which fires as disposal begins. Background runners get this one.

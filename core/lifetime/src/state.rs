@@ -131,6 +131,9 @@ pub(crate) struct State {
     helpers: BTreeMap<u64, usize>,
     pub(crate) hooks: Vec<Hook>,
     pub(crate) report: Report,
+    /// The failures of finished children whose reports may yet be taken (L17). Closing empties it
+    /// for good, so a child's slot is never another's.
+    pub(crate) unread: Slab<Report>,
     /// Whether a driver is answerable for completing disposal.
     pub(crate) driven: bool,
     pub(crate) driver_waker: Option<Waker>,
@@ -262,6 +265,9 @@ impl State {
         let mut effects = Effects::default();
         if self.phase == Phase::Open {
             self.driven = true;
+            for (_, failures) in mem::take(&mut self.unread) {
+                self.report.merge(&failures);
+            }
             if order.owner_dropped {
                 effects.skipped = self.skip_hooks();
             }

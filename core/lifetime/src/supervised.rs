@@ -56,7 +56,8 @@ impl Supervised {
     }
 
     /// If it ends while the lifetime is open, in any way at all, that closes the lifetime with
-    /// [`Cause::Vital`](crate::Cause::Vital), and the report is not clean. A parent stays open.
+    /// [`Cause::Vital`](crate::Cause::Vital), and the report is not clean. A parent stays open,
+    /// and reports the error, panic or early return itself unless somebody takes the child's report.
     pub fn vital(mut self) -> Self {
         self.role.vital = true;
         self

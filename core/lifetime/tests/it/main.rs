@@ -1,4 +1,4 @@
-//! The labels L1 to L16 are the invariants in the crate's documentation.
+//! The labels L1 to L17 are the invariants in the crate's documentation.
 
 mod admission;
 mod disposal;
@@ -10,3 +10,4 @@ mod signals;
 mod supervision;
 mod support;
 mod text;
+mod unread;

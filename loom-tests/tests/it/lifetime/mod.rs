@@ -1,4 +1,4 @@
-//! Models of `Lifetime`. The labels L1 to L16 are the invariants in that crate's documentation.
+//! Models of `Lifetime`. The labels L1 to L17 are the invariants in that crate's documentation.
 
 mod models;
 mod owner;

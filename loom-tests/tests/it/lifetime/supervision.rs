@@ -1,10 +1,12 @@
-//! L12 to L16. Each twin does the same job on a real lifetime, with the calls that do not supervise.
+//! L12 to L17. Each twin does the same job on a real lifetime, with the calls that do not supervise.
 
 use std::future::pending;
+use std::sync::Arc;
 use std::time::Duration;
 
 use lastorders_lifetime::loom::{Lifetime, Signal, spawn};
 use lastorders_lifetime::{Cause, Outcome, Periods, Report};
+use loom::sync::Mutex;
 use loom::thread;
 use loom_tests::{Model, block_on, reached};
 
@@ -222,4 +224,60 @@ fn consumer_against_abort(faulty: bool) {
         hooked.inspect_err(|_| task.abort()).is_ok()
     });
     dispose_against(&life, attempt, &ended);
+}
+
+with_twin!(
+    childs_error_against_the_parents_stop,
+    Model::bounded(3).must_reach(&["child first", "parent first"]),
+    UNREPORTED
+);
+/// L17. The twin has a watcher that takes the child's report, and hands its errors to the parent's owner.
+fn childs_error_against_the_parents_stop(faulty: bool) {
+    let parent = Lifetime::new();
+    let child = parent.child().unwrap();
+    let write = |_| async { Err::<(), _>("lost write") };
+    child.supervise().vital().spawn(write).unwrap();
+    let has_finished = child.is_disposed();
+    let forwarded = Arc::new(Mutex::new(0));
+    let received = forwarded.clone();
+    let disposer = thread::spawn(move || {
+        let reported = dispose(&parent).count(Outcome::Failed);
+        reported + *received.lock().unwrap()
+    });
+    if faulty && has_finished {
+        let errors = dispose(&child).count(Outcome::Failed);
+        *forwarded.lock().unwrap() += errors;
+    }
+    let failed = disposer.join().unwrap();
+    assert_ne!(failed, 0, "{UNREPORTED}");
+    assert!(faulty || failed == 1, "the error was counted twice");
+    reached(if has_finished {
+        "child first"
+    } else {
+        "parent first"
+    });
+}
+
+with_twin!(
+    childs_last_handle_against_the_parents_stop,
+    Model::exhaustive(),
+    UNREPORTED
+);
+/// L17: a finished child is dropped as its parent closes. The twin takes the report, and drops that too.
+fn childs_last_handle_against_the_parents_stop(faulty: bool) {
+    let parent = Lifetime::new();
+    let child = parent.child().unwrap();
+    let write = child
+        .supervise()
+        .spawn(|_| async { Err::<(), _>("lost write") });
+    write.unwrap().join().unwrap().unwrap_err();
+    child.close("done");
+    let owner = thread::spawn(move || {
+        if faulty {
+            dispose(&child);
+        }
+        drop(child);
+    });
+    assert_eq!(dispose(&parent).count(Outcome::Failed), 1, "{UNREPORTED}");
+    owner.join().unwrap();
 }

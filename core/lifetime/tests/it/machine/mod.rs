@@ -1,8 +1,9 @@
 //! Random operations on real lifetimes, compared after each with a simple reference.
 //!
-//! It checks L1 to L5 and L7 to L16. One thread cannot race: the loom models do that part.
+//! It checks L1 to L5 and L7 to L17. One thread cannot race: the loom models do that part.
 
 mod ops;
+mod parts;
 mod real;
 mod reference;
 

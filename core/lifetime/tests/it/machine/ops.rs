@@ -38,7 +38,7 @@ pub(super) enum Op {
     },
     Close(usize),
     Cancel(usize),
-    /// Polls `dispose` once, and drops it.
+    /// Polls `dispose` once, and drops it. Takes the report if that is ready once the tasks have run.
     Dispose(usize),
     DropOwner(usize),
     AwaitDeadline,
@@ -140,5 +140,7 @@ pub(super) struct LifeView {
     pub(super) children: usize,
     /// Each hook is known by how many were added before it.
     pub(super) hooks_started: Vec<usize>,
+    pub(super) is_disposed: bool,
+    /// Left unread while reading it could change the parent's (L17).
     pub(super) report: Option<Counts>,
 }

@@ -27,6 +27,8 @@ pub(super) struct Real {
 struct Life {
     owner: Option<Lifetime>,
     scope: Scope,
+    parent: Option<Scope>,
+    is_read: bool,
     token: CancellationToken,
     hooks_added: usize,
     hooks_started: Arc<Mutex<Vec<usize>>>,
@@ -89,11 +91,13 @@ async fn settle() {
 }
 
 impl Life {
-    fn new(owner: Lifetime) -> Self {
+    fn new(owner: Lifetime, parent: Option<Scope>) -> Self {
         let (scope, token) = (owner.scope(), owner.token());
         Self {
             owner: Some(owner),
             scope,
+            parent,
+            is_read: false,
             token,
             hooks_added: 0,
             hooks_started: Arc::default(),
@@ -122,7 +126,10 @@ impl Life {
             })
         };
         let mut report = None;
-        if let Poll::Ready(Disposal::Complete(complete)) = poll_once(self.scope.disposed()) {
+        let may_read = self.is_read || self.parent.as_ref().is_none_or(Scope::is_closed);
+        if may_read
+            && let Poll::Ready(Disposal::Complete(complete)) = poll_once(self.scope.disposed())
+        {
             let counts = report.insert(Counts::new());
             for entry in complete.entries() {
                 *counts.entry((entry.outcome, entry.work)).or_default() += entry.count;
@@ -135,6 +142,7 @@ impl Life {
             runners: self.scope.runners(),
             children: self.scope.children(),
             hooks_started: self.hooks_started.lock().unwrap().clone(),
+            is_disposed: self.scope.is_disposed(),
             report,
         }
     }
@@ -142,7 +150,7 @@ impl Life {
 
 impl Real {
     pub(super) fn new() -> Self {
-        let root = Life::new(Lifetime::with_periods(periods(0, 2, 2)));
+        let root = Life::new(Lifetime::with_periods(periods(0, 2, 2)), None);
         Self {
             lives: vec![root],
             workers: Vec::new(),
@@ -170,8 +178,11 @@ impl Real {
         match op {
             Op::Child { life, drain, grace } => {
                 let periods = periods(self.lives.len(), drain, grace);
-                let child = self.life(life).scope.child_with(periods);
-                accepted = child.map(|child| self.lives.push(Life::new(child))).is_ok();
+                let parent = self.life(life).scope.clone();
+                let child = parent.child_with(periods);
+                accepted = child
+                    .map(|child| self.lives.push(Life::new(child, Some(parent))))
+                    .is_ok();
             }
             Op::Spawn {
                 life,
@@ -232,6 +243,10 @@ impl Real {
             Op::AwaitDeadline => unreachable!("only the reference knows the deadline"),
         }
         settle().await;
+        if let Op::Dispose(life) = op {
+            let life = self.life(life);
+            life.is_read = poll_once(life.scope.disposed()).is_ready();
+        }
         accepted
     }
 

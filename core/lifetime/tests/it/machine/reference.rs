@@ -2,76 +2,8 @@
 
 use lastorders_lifetime::{Cause, Outcome, Work};
 
-use super::ops::{self, Body, Counts, Ending, Exit, LifeView, Op, View, Why};
-
-#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
-enum Step {
-    #[default]
-    Open,
-    Drain,
-    Grace,
-    Abort,
-    WindDown,
-    AbortConsumers,
-    Cleanup,
-    Done,
-}
-
-#[derive(Default)]
-struct Life {
-    parent: Option<usize>,
-    periods: [u64; 3],
-    step: Step,
-    /// Milliseconds until the present step, or the present hook, runs out of time.
-    time_left: Option<u64>,
-    stopping: Option<Why>,
-    cancelled: Option<Why>,
-    hooks: Vec<Ending>,
-    hooks_started: Vec<usize>,
-    counts: Counts,
-}
-
-impl Life {
-    fn record(&mut self, outcome: Outcome, work: Work, count: usize) {
-        if count > 0 {
-            *self.counts.entry((outcome, work)).or_default() += count;
-        }
-    }
-}
-
-struct Worker {
-    life: usize,
-    work: Work,
-    body: Body,
-    supervised: bool,
-    vital: bool,
-    alive: bool,
-}
-
-impl Worker {
-    fn plain(life: usize, work: Work, body: Body) -> Self {
-        Self {
-            life,
-            work,
-            body,
-            supervised: false,
-            vital: false,
-            alive: true,
-        }
-    }
-
-    fn supervised(life: usize, work: Work, body: Body, vital: bool) -> Self {
-        Self {
-            supervised: true,
-            vital,
-            ..Self::plain(life, work, body)
-        }
-    }
-
-    fn is_in_flight(&self) -> bool {
-        self.alive && matches!(self.work, Work::InFlight | Work::Guard)
-    }
-}
+use super::ops::{self, Body, Ending, Exit, LifeView, Op, View, Why};
+use super::parts::{Life, Step, Worker};
 
 pub(super) struct Reference {
     lives: Vec<Life>,
@@ -178,6 +110,10 @@ impl Reference {
             Op::DropOwner(_) | Op::AwaitDeadline => {}
         }
         self.settle();
+        if let Op::Dispose(life) = op {
+            let life = &mut self.lives[life % count];
+            life.is_read = life.step == Step::Done;
+        }
         true
     }
 
@@ -273,6 +209,7 @@ impl Reference {
             let skipped = life.hooks.drain(..).count();
             life.record(Outcome::Skipped, Work::Hook, skipped);
         }
+        let was_open = life.step == Step::Open;
         life.step = step;
         life.stopping.get_or_insert(why);
         life.time_left = match step {
@@ -283,8 +220,23 @@ impl Reference {
         if step >= Step::Grace {
             life.cancelled.get_or_insert(why);
         }
+        if was_open {
+            self.inherit_unread_failures(id);
+        }
         for child in self.children(id) {
             self.order(child, step, (why.0, why.1 + 1));
+        }
+    }
+
+    fn inherit_unread_failures(&mut self, id: usize) {
+        let is_unread =
+            |life: &&Life| life.parent == Some(id) && life.step == Step::Done && !life.is_read;
+        let unread = self.lives.iter().filter(is_unread);
+        let counts: Vec<_> = unread.flat_map(|life| life.counts.clone()).collect();
+        for ((outcome, work), count) in counts {
+            if matches!(outcome, Outcome::Failed | Outcome::Panicked | Outcome::Quit) {
+                self.lives[id].record(outcome, work, count);
+            }
         }
     }
 
@@ -370,6 +322,8 @@ impl Reference {
     }
 
     pub(super) fn view(&self) -> View {
+        let is_closed = |id: usize| self.lives[id].step != Step::Open;
+        let may_read = |life: &Life| life.is_read || life.parent.is_none_or(is_closed);
         let lives = self.lives.iter().enumerate().map(|(id, life)| LifeView {
             stopping: life.stopping,
             cancelled: life.cancelled,
@@ -377,7 +331,8 @@ impl Reference {
             runners: self.runners(id).len(),
             children: self.children(id).len(),
             hooks_started: life.hooks_started.clone(),
-            report: (life.step == Step::Done).then(|| life.counts.clone()),
+            is_disposed: life.step == Step::Done,
+            report: (life.step == Step::Done && may_read(life)).then(|| life.counts.clone()),
         });
         let is_task = |worker: &Worker| worker.alive && worker.work != Work::Guard;
         let tasks = (0..self.workers.len()).filter(|&id| is_task(&self.workers[id]));
