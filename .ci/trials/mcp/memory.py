@@ -27,6 +27,10 @@ def dense(size: int) -> str:
     return "[" + ",".join(['{"":0}'] * (size // 7)) + "]"
 
 
+def points(size: int) -> str:
+    return "[" + ",".join(['{"x":1,"y":2}'] * (size // 14)) + "]"
+
+
 def text(size: int) -> str:
     return '"' + "x" * size + '"'
 
@@ -96,6 +100,19 @@ def dense_requests(server: Server) -> None:
     padding = dense(16 * MB)
     assert code_of(server.ask(initialize(padding))) == TOO_LARGE
     assert code_of(server.ask(call(1, "greet", f'{{"p":{padding}}}'), "greet")) == TOO_LARGE
+
+
+def ordinary_requests(server: Server) -> None:
+    """`greet` parses all of its arguments as a `Value`, and `add` is a typed tool."""
+    assert "result" in server.ask(call(1, "greet", f'{{"p":{points(5_700_000)}}}'), "greet")
+    assert "result" in server.ask(call(1, "add", f'{{"a":2,"b":3,"p":{points(16 * MB)}}}'), "add")
+
+
+def abandoned_sessions(server: Server) -> None:
+    """On HTTP their capabilities come to 600 MB, and none is refused."""
+    request = initialize(text(4 * MB))
+    for _ in range(150 if server.over_http else 1):
+        assert "result" in server.ask(request)
 
 
 def until_busy(server: Server, request: bytes, tool: str) -> None:
@@ -171,6 +188,8 @@ def main() -> None:
     most_megabytes = {
         dense_initialize: 30,
         dense_requests: 100,
+        ordinary_requests: 450,
+        abandoned_sessions: 450,
         dense_tasks: 450,
         parked_calls: 450,
         unfinished_requests: 450,

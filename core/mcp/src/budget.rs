@@ -13,7 +13,7 @@ use crate::spare::{Keeper, Keepers};
 use crate::wire::{MAX_MESSAGE_BYTES, RpcError, code};
 
 /// The default for one connection.
-pub(crate) const CONNECTION_BYTES: usize = 256 << 20;
+pub(crate) const CONNECTION_BYTES: usize = 384 << 20;
 /// Up to this size a thing may use the whole budget.
 pub(crate) const SMALL_BYTES: usize = 32 << 10;
 /// The same for what is kept long after its request, of which there can be many more.

@@ -108,7 +108,7 @@ impl ClientBuilder {
     /// The limit on what the server may make the client hold: messages that are arriving or wait to be taken, and any one message
     /// once it is parsed. Past half of it a call's notifications are dropped, and past all of it a reply fails its call.
     ///
-    /// Default: 256 MiB, or 16 times [`message_bytes`](Self::message_bytes) if that is more.
+    /// Default: 384 MiB, or 24 times [`message_bytes`](Self::message_bytes) if that is more.
     pub fn connection_bytes(mut self, limit: usize) -> Self {
         self.connection_bytes = Some(limit);
         self

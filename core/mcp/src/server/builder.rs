@@ -17,6 +17,12 @@ use crate::wire::{Era, RpcError, TASKS_EXTENSION};
 
 pub(super) type Handler = Arc<dyn Fn(Context) -> BoxFuture<'static, Outcome> + Send + Sync>;
 
+pub(super) struct Registered {
+    pub(super) tool: Tool,
+    pub(super) handler: Handler,
+    pub(super) is_typed: bool,
+}
+
 /// An MCP server for both eras. Describe it, then give it to one of the `serve` methods.
 ///
 /// When `serve` returns, every task that the server started has ended. Dropping its future instead cancels them all, and runs
@@ -24,7 +30,7 @@ pub(super) type Handler = Arc<dyn Fn(Context) -> BoxFuture<'static, Outcome> + S
 #[must_use]
 pub struct Server {
     pub(super) description: Description,
-    pub(super) tools: Vec<(Tool, Handler)>,
+    pub(super) tools: Vec<Registered>,
     pub(super) fallback: Option<Handler>,
     pub(super) hooks: Vec<BoxFuture<'static, ()>>,
     pub(super) notifier: Notifier,
@@ -55,19 +61,23 @@ impl Server {
     ///
     /// An `Err` becomes a JSON-RPC error, and so does a panic. For a failure that the model should read, return
     /// [`ToolResult::error`].
-    pub fn tool<F>(
-        mut self,
-        tool: Tool,
-        handler: impl Fn(Context) -> F + Send + Sync + 'static,
-    ) -> Self
+    ///
+    /// A call is refused if its arguments, as a `Value`, could not fit in [`Limits::connection_bytes`]. By default that is about
+    /// 5.7 MB of small objects. A [`typed_tool`](Self::typed_tool) can take more.
+    pub fn tool<F>(self, tool: Tool, handler: impl Fn(Context) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<ToolResult, RpcError>> + Send + 'static,
     {
-        self.tools.retain(|(other, _)| other.name != tool.name);
-        self.tools.push((
+        self.register(Registered {
             tool,
-            Arc::new(move |context| handler(context).map_ok(|result| result.0).boxed()),
-        ));
+            handler: Arc::new(move |context| handler(context).map_ok(|result| result.0).boxed()),
+            is_typed: false,
+        })
+    }
+
+    fn register(mut self, new: Registered) -> Self {
+        self.tools.retain(|old| old.tool.name != new.tool.name);
+        self.tools.push(new);
         self
     }
 
@@ -75,6 +85,8 @@ impl Server {
     ///
     /// Arguments that do not fit never reach the handler. The client gets a result with `isError` that names the field or, in
     /// protocol `2025-06-18`, error -32602.
+    ///
+    /// Arguments that are too large to hold as a `Value` are counted at their size as an `A`, and [`Context::arguments`] is `Null`.
     pub fn typed_tool<A, F>(
         self,
         tool: Tool,
@@ -84,11 +96,19 @@ impl Server {
         A: DeserializeOwned,
         F: Future<Output = Result<ToolResult, RpcError>> + Send + 'static,
     {
-        self.tool(tool, move |context| {
-            match arguments::parse(&context.request) {
-                Ok(arguments) => handler(context, arguments).left_future(),
-                Err(refusal) => std::future::ready(refusal).right_future(),
+        let handler = move |context: Context| match arguments::parse(&context.request) {
+            Ok(arguments) => {
+                // The handler may drop its context and keep the arguments, which must go on counting.
+                let counted = context.request.clone();
+                let work = handler(context, arguments);
+                work.inspect(move |_| drop(counted)).left_future()
             }
+            Err(refusal) => std::future::ready(refusal).right_future(),
+        };
+        self.register(Registered {
+            tool,
+            handler: Arc::new(move |context| handler(context).map_ok(|result| result.0).boxed()),
+            is_typed: true,
         })
     }
 

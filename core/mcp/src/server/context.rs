@@ -52,6 +52,8 @@ impl Context {
     }
 
     /// A tool's arguments: an object, or `Null`.
+    ///
+    /// In a [typed tool](crate::Server::typed_tool) they are `Null`, here and in `params`, if they are too large to hold as a `Value`.
     pub fn arguments(&self) -> &Value {
         &self.params()["arguments"]
     }
@@ -134,6 +136,8 @@ impl Context {
         };
         let expiry = tokio::time::sleep(limits.task_ttl);
         let handler = async move {
+            // `work` may drop its context and keep the arguments, which must go on counting.
+            let _counted = context.request.clone();
             let _running = running;
             let mut work = std::pin::pin!(work(context));
             tokio::select! {

@@ -7,7 +7,7 @@ use lastorders_lifetime::{Lifetime, Periods, Scope};
 use serde_json::{Value, json};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::builder::{Handler, Server};
+use super::builder::{Handler, Registered, Server};
 use super::call::{Call, Exchange, Peer};
 use super::cancel::Trigger;
 use super::changes::{Changes, List};
@@ -15,10 +15,9 @@ use super::context::{Context, Services};
 use super::job::{Job, Output};
 use super::limits::Timing;
 use super::outgoing::{Allowance, Outgoing};
-use super::request::Request;
-use super::route::{self, Action, Description};
+use super::request::{Reading, Request};
+use super::route::{self, Action, Description, Terms};
 use super::tasks::{Fields, Tasks};
-use super::tool::Tool;
 use crate::budget::Budget;
 use crate::wire::{Message, RpcError, excerpt};
 
@@ -30,7 +29,7 @@ pub(super) enum Answer {
 pub(super) struct Engine {
     pub(super) description: Arc<Description>,
     pub(super) services: Arc<Services>,
-    tools: Vec<(Tool, Handler)>,
+    tools: Vec<Registered>,
     fallback: Option<Handler>,
     calls: Arc<Semaphore>,
     pub(super) budget: Budget,
@@ -139,7 +138,7 @@ impl Engine {
                     .map(Answer::Later);
             }
             Action::ListTools if !self.tools.is_empty() || self.fallback.is_none() => {
-                json!({ "tools": self.tools.iter().map(|(tool, _)| &tool.listing).collect::<Vec<_>>() })
+                json!({ "tools": self.tools.iter().map(|it| &it.tool.listing).collect::<Vec<_>>() })
             }
             action => {
                 let handler = self.handler(&action, method, params)?.clone();
@@ -150,6 +149,19 @@ impl Engine {
         Ok(Answer::Now(
             request.allowance.reply(Message::reply(request.id, outcome)),
         ))
+    }
+
+    fn tool(&self, name: &str) -> Option<&Registered> {
+        self.tools.iter().find(|it| it.tool.name == name)
+    }
+
+    pub(super) fn reading(&self, terms: &Terms, method: &str, params: &Value) -> Reading {
+        let tool = params["name"].as_str().and_then(|name| self.tool(name));
+        match route::action(terms, method, params) {
+            Ok(Action::Resume) => Reading::Never,
+            Ok(Action::CallTool) if tool.is_some_and(|it| it.is_typed) => Reading::AsType,
+            _ => Reading::AsValue,
+        }
     }
 
     fn handler(&self, action: &Action, method: &str, params: &Value) -> Result<&Handler, RpcError> {
@@ -163,12 +175,8 @@ impl Engine {
         if !params["arguments"].is_object() && !params["arguments"].is_null() {
             return Err(RpcError::invalid_params("\"arguments\" must be an object"));
         }
-        let registered = self
-            .tools
-            .iter()
-            .find(|(tool, _)| tool.name == name)
-            .map(|(_, handler)| handler);
-        registered
+        self.tool(name)
+            .map(|it| &it.handler)
             .or(self.fallback.as_ref().filter(|_| self.tools.is_empty()))
             .ok_or_else(|| RpcError::invalid_params(format!("unknown tool {:?}", excerpt(name))))
     }

@@ -12,7 +12,7 @@ const SERVER_BYTES: usize = 384 << 20;
 pub struct Limits {
     /// The size of one incoming message. Default: 16 MiB.
     pub message_bytes: usize,
-    /// The memory that one connection may make the server hold. Default: 256 MiB.
+    /// The memory that one connection may make the server hold. Default: 384 MiB.
     ///
     /// It counts requests, with room for their parsed form, until their handlers end; unread replies; sessions' capabilities;
     /// and tasks' results. The last eighth is kept for small requests and for replies.

@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 use serde_json::Value;
 
 use super::call::Peer;
+use super::engine::Engine;
 use super::outgoing::Allowance;
 use super::route::{self, Terms};
 use super::tasks::Fields;
@@ -20,10 +21,25 @@ pub(super) struct Arrival {
     pub(super) text: Text,
 }
 
+/// How a request's arguments are going to be read.
+pub(super) enum Reading {
+    AsValue,
+    /// By a typed tool, which can do without the `Value`.
+    AsType,
+    /// A retry repeats them, but its handler has them already.
+    Never,
+}
+
+const ARGUMENTS: &[&str] = &["params", "arguments"];
+
 /// What a legacy peer's `initialize` settled.
 pub(super) struct Handshake {
     pub(super) version: &'static str,
     capabilities: Text,
+    #[cfg_attr(
+        not(feature = "http"),
+        expect(dead_code, reason = "only an HTTP session gives way")
+    )]
     pub(super) held: Held,
 }
 
@@ -38,15 +54,20 @@ pub(super) struct Request {
     /// Keeps an HTTP session in use while the request is being handled or answered.
     pub(super) session: Option<Box<dyn Send + Sync>>,
     text: Text,
+    /// Arguments that could never fit as a `Value`, and so were taken out of `text`.
+    pub(super) bulk: Option<Box<str>>,
+    /// Stands for the type that `bulk` was parsed into.
+    pub(super) typed: OnceLock<Held>,
     params: OnceLock<Value>,
     capabilities: OnceLock<Value>,
-    _held: Held,
+    held: Held,
 }
 
 impl Request {
     /// Checks the request's terms: its own in the modern era, and the peer's handshake in the legacy one.
     pub(super) fn new<E: From<RpcError> + From<Shortage>>(
         era: Era,
+        engine: &Engine,
         peer: &Peer,
         allowance: &Arc<Allowance>,
         arrival: Arrival,
@@ -55,17 +76,25 @@ impl Request {
             id,
             method,
             outline,
-            text,
+            mut text,
         } = arrival;
-        // First, since the outline of such a request has no terms.
-        allowance.budget.check_size(text.weight)?;
         let handshake = peer.handshake.get().filter(|_| era == Era::Legacy).cloned();
         let terms = route::terms(era, &method, &outline, handshake.is_some())?;
         // A handler's `params()` cannot fail, so the room to parse is set aside now.
-        let parsed = text.weight + handshake.as_ref().map_or(0, |it| it.capabilities.weight);
-        let kept = text.len() + id.weight() + method.len() + weight_of(&outline);
+        let capabilities = handshake.as_ref().map_or(0, |it| it.capabilities.weight);
+        let fixed = capabilities + id.weight() + method.len() + weight_of(&outline);
+        let bytes = |text: &Text| fixed + text.len() + text.weight;
+        let mut bulk = None;
+        match engine.reading(&terms, &method, &outline) {
+            Reading::Never => drop(text.take(ARGUMENTS)),
+            Reading::AsType if allowance.budget.check_size(bytes(&text)).is_err() => {
+                bulk = text.take(ARGUMENTS);
+            }
+            Reading::AsType | Reading::AsValue => {}
+        }
+        let bytes = bytes(&text) + bulk.as_deref().map_or(0, str::len);
         Ok(Self {
-            _held: allowance.budget.take(kept + parsed)?,
+            held: allowance.budget.take(bytes)?,
             id,
             method,
             outline,
@@ -74,9 +103,17 @@ impl Request {
             allowance: allowance.clone(),
             session: None,
             text,
+            bulk,
+            typed: OnceLock::new(),
             params: OnceLock::new(),
             capabilities: OnceLock::new(),
         })
+    }
+
+    /// Whether it could hold `more` bytes besides its own, if nothing else were held.
+    pub(super) fn check_size_with(&self, more: usize) -> Result<(), Shortage> {
+        let budget = &self.allowance.budget;
+        budget.check_size(self.held.share_of(budget) + more)
     }
 
     pub(super) fn params(&self) -> &Value {
@@ -95,7 +132,9 @@ impl Request {
 
     /// A tool's arguments, as JSON.
     pub(super) fn arguments(&self) -> &str {
-        self.text.at(&["params", "arguments"])
+        self.bulk
+            .as_deref()
+            .unwrap_or_else(|| self.text.at(ARGUMENTS))
     }
 
     /// The client's answers to requests for input, which count for as long as they are kept.

@@ -175,8 +175,7 @@ impl<'a> Pump<'a> {
         while !self.is_backed_up()
             && let Some(line) = self.lines.next_line()
         {
-            let limit = self.allowance.budget.limit();
-            self.receive(line.and_then(|line| Unparsed::read(line, limit)));
+            self.receive(line.and_then(|line| Unparsed::read(line, usize::MAX)));
         }
         true
     }
@@ -228,7 +227,13 @@ impl<'a> Pump<'a> {
             .description
             .era_of(&arrival.method, &arrival.outline, None);
         let id = arrival.id.clone();
-        let answer = match Request::new::<RpcError>(era, &self.peer, &self.allowance, arrival) {
+        let answer = match Request::new::<RpcError>(
+            era,
+            self.engine,
+            &self.peer,
+            &self.allowance,
+            arrival,
+        ) {
             Ok(request) => self.engine.answer(&self.peer, request),
             Err(error) => Answer::Now(self.allowance.reply(Message::reply(id, Err(error)))),
         };

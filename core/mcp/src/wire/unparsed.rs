@@ -107,9 +107,12 @@ impl Text {
 
     /// The JSON under these keys, or `null`.
     pub(crate) fn at(&self, path: &[&str]) -> &str {
+        self.find(path).unwrap_or("null")
+    }
+
+    fn find(&self, path: &[&str]) -> Option<&str> {
         path.iter()
             .try_fold(&*self.json, |json, key| members(json, &[key]).ok()?[0])
-            .unwrap_or("null")
     }
 
     pub(crate) fn value_at(&self, path: &[&str]) -> Value {
@@ -124,6 +127,18 @@ impl Text {
             json: json.into(),
             weight,
         }
+    }
+
+    /// Takes a part out, and leaves `null` in its place.
+    pub(crate) fn take(&mut self, path: &[&str]) -> Option<Box<str>> {
+        let part = self.find(path)?;
+        let start = part.as_ptr().addr() - self.json.as_ptr().addr();
+        let (before, after) = (&self.json[..start], &self.json[start + part.len()..]);
+        let rest = [before, "null", after].concat();
+        let part = part.into();
+        self.weight = weigh(&rest, usize::MAX).unwrap_or(self.weight);
+        self.json = rest.into();
+        Some(part)
     }
 
     pub(crate) fn message(&self) -> Result<Message, Invalid> {

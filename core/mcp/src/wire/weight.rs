@@ -2,16 +2,19 @@
 //!
 //! Its length says little: `{"":0},` is 7 bytes, and about 700 once parsed.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 /// What the allocator may add to a block.
 const BLOCK: usize = 32;
 const VALUE: usize = size_of::<Value>();
-/// A B-tree node has room for 11 entries, and at least 5 once the map has several nodes.
-const NODE: usize = 12 * (size_of::<String>() + VALUE) + 2 * BLOCK;
+const ENTRY: usize = size_of::<String>() + VALUE;
+/// Whether some crate in the build has turned on serde_json's `preserve_order`, which makes each object an `IndexMap`.
+const PRESERVES_ORDER: bool =
+    size_of::<Map<String, Value>>() != size_of::<BTreeMap<String, Value>>();
 /// Under this key serde_json parses the inside of a string, which would escape the weighing.
 const RESERVED_KEY: &str = "$serde_json::private::RawValue";
 
@@ -31,43 +34,62 @@ pub(super) fn weigh(json: &str, limit: usize) -> serde_json::Result<usize> {
 
 pub(crate) fn weight_of(value: &Value) -> usize {
     match value {
-        Value::String(text) => string(text),
+        Value::String(text) => string(text.len()),
         Value::Array(items) => (0..)
             .zip(items)
-            .map(|(at, it)| item(at) + weight_of(it))
+            .map(|(at, it)| item(at, VALUE) + weight_of(it))
             .sum(),
         Value::Object(fields) => (0..)
             .zip(fields)
-            .map(|(at, (key, it))| entry(at) + string(key) + weight_of(it))
+            .map(|(at, (key, it))| member(at) + string(key.len()) + weight_of(it))
             .sum(),
         _ => 0,
     }
 }
 
-fn string(text: &str) -> usize {
-    if text.is_empty() {
-        0
-    } else {
-        text.len() + BLOCK
-    }
+pub(super) fn string(len: usize) -> usize {
+    if len == 0 { 0 } else { len + BLOCK }
 }
 
-/// What an array grows by for its item at `index`: it starts with room for 4, and doubles.
-fn item(index: usize) -> usize {
+/// What an array grows by for its item at `index`, of `size` bytes: it starts with room for 4, and doubles.
+pub(super) fn item(index: usize, size: usize) -> usize {
     match index {
-        0 => 4 * VALUE + BLOCK,
-        4.. if index.is_power_of_two() => index * VALUE,
+        0 => 4 * size + BLOCK,
+        4.. if index.is_power_of_two() => index * size,
         _ => 0,
     }
 }
 
-/// The same for an object.
-fn entry(index: usize) -> usize {
+/// The same for an object in a `Value`.
+fn member(index: usize) -> usize {
+    if PRESERVES_ORDER {
+        indexed_entry(index)
+    } else {
+        entry(index, ENTRY)
+    }
+}
+
+/// The same for an `IndexMap`, which has room for 3 entries, then for 7, and then doubles.
+fn indexed_entry(index: usize) -> usize {
+    // Each entry keeps its hash, and has a place in a table of indices that is never full.
+    let slot = ENTRY + 3 * size_of::<usize>();
     match index {
-        0 => NODE,
+        0 => 3 * slot + 2 * BLOCK,
+        3 => 4 * slot,
+        _ if index.is_multiple_of(7) && (index / 7).is_power_of_two() => index * slot,
+        _ => 0,
+    }
+}
+
+/// The same for a `BTreeMap`, where `size` is that of a key and its value.
+pub(super) fn entry(index: usize, size: usize) -> usize {
+    // A B-tree node has room for 11 entries, and at least 5 once the map has several nodes.
+    let node = 12 * size + 2 * BLOCK;
+    match index {
+        0 => node,
         1..11 => 0,
-        11 => 2 * NODE,
-        _ => NODE / 5,
+        11 => 2 * node,
+        _ => node / 5,
     }
 }
 
@@ -119,13 +141,13 @@ impl<'de> Visitor<'de> for &mut Scale {
                 "the key {RESERVED_KEY:?} is reserved"
             )));
         }
-        self.add(string(text))
+        self.add(string(text.len()))
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
         let mut index = 0;
         while items.next_element_seed(&mut *self)?.is_some() {
-            self.add(item(index))?;
+            self.add(item(index, VALUE))?;
             index += 1;
         }
         Ok(())
@@ -139,7 +161,7 @@ impl<'de> Visitor<'de> for &mut Scale {
             if key.is_none() {
                 break;
             }
-            self.add(entry(index))?;
+            self.add(member(index))?;
             fields.next_value_seed(&mut *self)?;
         }
         Ok(())

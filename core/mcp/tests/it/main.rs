@@ -5,6 +5,7 @@ mod budgets;
 mod client;
 mod client_http;
 mod closing;
+mod dense;
 mod fuzz;
 mod giving_way;
 mod http;

@@ -151,7 +151,7 @@ impl Endpoint {
             .await
             .map_err(too_slow)??;
         traffic.unread_body.store(false, Relaxed);
-        let Unparsed { outline, text } = match Unparsed::read(bytes, allowance.budget.limit()) {
+        let Unparsed { outline, text } = match Unparsed::read(bytes, usize::MAX) {
             Ok(message) => message,
             Err(invalid) => {
                 return Ok(Refusal::from(invalid.error).into_response(invalid.id, allowance));
@@ -172,10 +172,6 @@ impl Endpoint {
             }
             return Ok(response::empty(StatusCode::ACCEPTED));
         };
-        // Before the headers are held against an outline that such a request lacks.
-        if let Err(shortage) = allowance.budget.check_size(text.weight) {
-            return Ok(Refusal::from(shortage).into_response(Some(id), allowance));
-        }
         traffic
             .owes_reply
             .store(method != "subscriptions/listen", Relaxed);
@@ -246,7 +242,8 @@ impl Endpoint {
             outline,
         )?;
         let peer = Peer::new(self.engine.services.root.clone());
-        let request = Request::new::<Refusal>(Era::Modern, &peer, allowance, arrival)?;
+        let request =
+            Request::new::<Refusal>(Era::Modern, &self.engine, &peer, allowance, arrival)?;
         Ok(self.engine.answer(&peer, request))
     }
 
@@ -264,7 +261,8 @@ impl Endpoint {
                 (session, Some(Box::new(pass) as Box<dyn Send + Sync>))
             };
         let is_new = pass.is_none();
-        let mut request = Request::new::<Refusal>(Era::Legacy, &session.peer, allowance, arrival)?;
+        let mut request =
+            Request::new::<Refusal>(Era::Legacy, &self.engine, &session.peer, allowance, arrival)?;
         request.session = pass;
         match self.engine.answer(&session.peer, request) {
             Answer::Now(reply) => {
