@@ -3,7 +3,8 @@
 use std::fmt;
 
 use clap::ValueEnum;
-use lastorders_sim_mcp::rules::Verdict;
+
+use crate::basis::Basis;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub(crate) enum Check {
@@ -33,52 +34,16 @@ impl fmt::Display for Check {
     }
 }
 
-/// What a verdict rests on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Basis {
-    Must,
-    Should,
-    /// The specification is silent.
-    Advice,
-}
-
-impl Basis {
-    pub(crate) fn id(self) -> &'static str {
-        match self {
-            Self::Must => "must",
-            Self::Should => "should",
-            Self::Advice => "advice",
-        }
-    }
-
-    /// Why a warning or a failure is the one and not the other.
-    pub(crate) fn explain(self, verdict: Verdict) -> String {
-        let source = match self {
-            Self::Must => return "a MUST of the specification".to_owned(),
-            Self::Should => "a SHOULD of the specification",
-            Self::Advice => "our own advice",
-        };
-        match verdict {
-            Verdict::Fail => {
-                format!("{source}, and it fails because a request did not get its one whole reply")
-            }
-            _ => format!("{source}, so it fails only with --strict"),
-        }
-    }
-}
-
 impl Check {
-    /// A check of a MUST also looks for lesser faults, and those are what it warns of.
-    pub(crate) fn basis(self, verdict: Verdict) -> Basis {
+    /// The strongest rule that it tests. A fault that it finds may rest on less.
+    pub(crate) fn basis(self) -> Basis {
         use Check::*;
-        match (self, verdict) {
-            (EofIdle | EofAfterCall | PostDrains, _) | (Cancel, Verdict::Warn) => Basis::Should,
-            (Probe | Delete | DeleteRace, Verdict::Warn) => Basis::Advice,
-            (Cancel | Probe | Delete | DeleteRace, _) => Basis::Must,
-            (
-                EofInFlight | EofBurst | Sigterm | Sigint | BrokenPipe | Orphans | StreamPinsExit,
-                _,
-            ) => Basis::Advice,
+        match self {
+            Cancel | Probe | Delete | DeleteRace => Basis::Must,
+            EofIdle | EofAfterCall | PostDrains => Basis::Should,
+            EofInFlight | EofBurst | Sigterm | Sigint | BrokenPipe | Orphans | StreamPinsExit => {
+                Basis::Advice
+            }
         }
     }
 
@@ -108,8 +73,25 @@ impl Check {
         )
     }
 
-    pub(crate) fn rule(self) -> &'static str {
+    /// The rule behind a verdict with this basis. Advice never cites a MUST or a SHOULD.
+    pub(crate) fn rule(self, basis: Basis) -> &'static str {
+        let is_advice = basis == Basis::Advice;
         match self {
+            Self::EofIdle | Self::EofAfterCall if is_advice => {
+                "Clients stop a server by closing its stdin, and then wait for it to clean up and exit."
+            }
+            Self::Cancel if is_advice => {
+                "A cancellation ends one request. A server that then hangs or exits leaves the client's other requests unanswered."
+            }
+            Self::Probe if is_advice => {
+                "A client that hears nothing from server/discover in time falls back to initialize (C# 5 s; Python and Rust 10 s; TypeScript 60 s)."
+            }
+            Self::PostDrains if is_advice => {
+                "Supervisors send SIGTERM while calls are in flight, and expect whole replies and a clean exit."
+            }
+            Self::Delete | Self::DeleteRace if is_advice => {
+                "The specification asks for 404 only after the session has ended. Until then a client still needs an answer to its DELETE, and a reply or 404 for each request."
+            }
             Self::EofIdle | Self::EofAfterCall => {
                 "A server SHOULD exit promptly when stdin closes (2026-07-28, stdio > Shutdown)."
             }
@@ -131,20 +113,15 @@ impl Check {
             Self::Cancel => {
                 "After notifications/cancelled, a server MUST NOT send anything for the request on stdio (2026-07-28). Before it has read the notification, and in earlier revisions, it only SHOULD stop."
             }
-            Self::Probe => {
-                "A client that hears nothing from server/discover in time falls back to initialize (C# 5 s; Python and Rust 10 s; TypeScript 60 s). Stdout MUST NOT carry anything but messages."
-            }
+            Self::Probe => "Stdout MUST NOT carry anything but messages (both eras, stdio).",
             Self::StreamPinsExit => {
                 "A client may keep a stream open for ever, so a server that waits for it never stops."
             }
             Self::PostDrains => {
                 "A request's stream SHOULD NOT close before its reply (2025-06-18, Sending Messages)."
             }
-            Self::Delete => {
+            Self::Delete | Self::DeleteRace => {
                 "Once a session has ended, the server MUST answer its id with 404 (2025-11-25, Session Management)."
-            }
-            Self::DeleteRace => {
-                "A request that races the DELETE is due a reply or 404, and every later one MUST get 404 (2025-11-25, Session Management)."
             }
         }
     }
@@ -182,7 +159,7 @@ impl Check {
                 "Close the listener first. Let the calls in flight finish, or answer them with an error, before closing their transports."
             }
             Self::Delete => {
-                "Remove the session on DELETE, and answer any unknown session id with 404 rather than 400."
+                "Remove the session before answering the DELETE, and answer any unknown session id with 404 rather than 400."
             }
             Self::DeleteRace => {
                 "Look the session up and admit the request in one step, answer 404 if it has closed, and never store it again afterwards."

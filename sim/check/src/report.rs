@@ -8,46 +8,64 @@ use lastorders_sim_mcp::rules::{Ruling, Verdict};
 use lastorders_sim_mcp::wire::Era;
 use serde_json::{Value, json};
 
+use super::basis::{Basis, Judgement};
 use super::catalog::Check;
 use super::error::Error;
 use super::options::{EraName, Options};
 
-/// One check's rulings: one for each era, or a single one that holds for all.
+/// One check's judgements: one for each era, or a single one that holds for all.
 pub(crate) struct Finding {
     pub(crate) check: Check,
-    pub(crate) rulings: Vec<(Option<Era>, Ruling)>,
+    pub(crate) judgements: Vec<(Option<Era>, Judgement)>,
 }
 
 impl Finding {
-    fn verdict(&self) -> Verdict {
-        self.rulings
+    fn rulings(&self) -> impl Iterator<Item = (Option<Era>, &Ruling)> {
+        self.judgements
             .iter()
+            .map(|(era, judgement)| (*era, &judgement.ruling))
+    }
+
+    fn verdict(&self) -> Verdict {
+        self.rulings()
             .map(|(_, ruling)| ruling.verdict)
             .max()
             .unwrap_or(Verdict::Skip)
     }
 
-    fn evidence(&self) -> Vec<String> {
-        if let [(_, first), (_, second)] = &self.rulings[..]
-            && first == second
-        {
-            return vec![format!("both eras: {}", first.evidence)];
+    /// What the worst fault rests on or, with no fault, what the check does.
+    fn basis(&self) -> Basis {
+        let severities = self.judgements.iter().map(|(_, it)| it.severity());
+        match severities.max() {
+            Some((Verdict::Warn | Verdict::Fail, basis)) => basis,
+            _ => self.check.basis(),
         }
-        let line = |(era, ruling): &(Option<Era>, Ruling)| match era {
+    }
+
+    fn rule(&self) -> &'static str {
+        self.check.rule(self.basis())
+    }
+
+    fn evidence(&self) -> Vec<String> {
+        if let [(_, first), (_, second)] = &self.judgements[..]
+            && first.ruling == second.ruling
+        {
+            return vec![format!("both eras: {}", first.ruling.evidence)];
+        }
+        let line = |(era, ruling): (Option<Era>, &Ruling)| match era {
             Some(era) if ruling.verdict != self.verdict() => {
                 format!("{era} ({}): {}", ruling.verdict, ruling.evidence)
             }
             Some(era) => format!("{era}: {}", ruling.evidence),
             None => ruling.evidence.clone(),
         };
-        self.rulings.iter().map(line).collect()
+        self.rulings().map(line).collect()
     }
 
     /// The era to blame, if only one is.
     fn worst_era(&self) -> Option<EraName> {
         let mut worst = self
-            .rulings
-            .iter()
+            .rulings()
             .filter(|(_, ruling)| ruling.verdict == self.verdict().max(Verdict::Warn));
         match (worst.next()?.0?, worst.next()) {
             (_, Some(_)) => None,
@@ -100,8 +118,8 @@ impl<'a> Report<'a> {
             self.say(&format!("{:22}  {line}", std::mem::take(&mut label)));
         }
         if finding.verdict() > Verdict::Pass {
-            self.say(&format!("{:>22}  {}", "rule:", finding.check.rule()));
-            let basis = finding.check.basis(finding.verdict());
+            self.say(&format!("{:>22}  {}", "rule:", finding.rule()));
+            let basis = finding.basis();
             self.say(&format!(
                 "{:>22}  {}",
                 "basis:",
@@ -164,16 +182,16 @@ impl<'a> Report<'a> {
 
     fn to_json(&self, error: Option<&Error>) -> Value {
         let check = |finding: &Finding| {
-            let eras = finding.rulings.iter().filter_map(|(era, ruling)| {
-                Some(((*era)?.to_string(), json!(ruling.verdict.to_string())))
+            let eras = finding.rulings().filter_map(|(era, ruling)| {
+                Some((era?.to_string(), json!(ruling.verdict.to_string())))
             });
             json!({
                 "id": finding.check.to_string(),
                 "verdict": finding.verdict().to_string(),
                 "evidence": finding.evidence().join(". "),
                 "eras": Value::Object(eras.collect()),
-                "rule": finding.check.rule(),
-                "basis": finding.check.basis(finding.verdict()).id(),
+                "rule": finding.rule(),
+                "basis": finding.basis().id(),
                 "fix": finding.check.fix(),
                 "repeat": self.options.repeat(finding.check, finding.worst_era()),
             })

@@ -8,6 +8,7 @@ use tokio::sync::Notify;
 
 use super::context::Context;
 use super::server::Server;
+use crate::basis::{Basis, Judgement};
 use crate::error::Error;
 
 /// Why one run's ruling may be the checker's doing, or the machine's.
@@ -25,15 +26,20 @@ pub(super) enum Doubt {
 /// What one run showed.
 pub(super) struct Observation {
     pub(super) ruling: Ruling,
+    pub(super) basis: Basis,
     pub(super) doubt: Option<Doubt>,
 }
 
 impl Observation {
-    pub(super) fn doubting(doubt: Doubt, ruling: Ruling) -> Self {
+    pub(super) fn doubting(doubt: Doubt, judgement: impl Into<Judgement>) -> Self {
         Self {
-            ruling,
             doubt: Some(doubt),
+            ..judgement.into().into()
         }
+    }
+
+    fn judgement(self) -> Judgement {
+        Judgement::new(self.basis, self.ruling)
     }
 
     pub(super) fn and(self, other: impl Into<Option<Ruling>>) -> Self {
@@ -44,12 +50,19 @@ impl Observation {
     }
 }
 
-impl From<Ruling> for Observation {
-    fn from(ruling: Ruling) -> Self {
+impl From<Judgement> for Observation {
+    fn from(Judgement { ruling, basis }: Judgement) -> Self {
         Self {
             ruling,
+            basis,
             doubt: None,
         }
+    }
+}
+
+impl From<Ruling> for Observation {
+    fn from(ruling: Ruling) -> Self {
+        Judgement::from(ruling).into()
     }
 }
 
@@ -106,6 +119,7 @@ impl<'a> Attempt<'a> {
             Ok(Observation {
                 doubt: Some(Doubt::Crash),
                 ruling,
+                ..
             }) => Some(ruling.evidence.clone()),
             Ok(_) | Err(Error::Flood { .. }) => return first,
             Err(error) => Some(error.summary()),
@@ -123,7 +137,7 @@ impl<'a> Attempt<'a> {
 pub(super) async fn confirmed<'a>(
     context: &'a Context<'a>,
     trial: impl AsyncFn(&Attempt<'a>) -> Result<Observation, Error>,
-) -> Result<Ruling, Error> {
+) -> Result<Judgement, Error> {
     let again = async || Attempt::new(context).run(&trial).await;
     let attempt = Attempt::new(context);
     let first = async {
@@ -145,15 +159,15 @@ pub(super) async fn confirmed<'a>(
             let verdict = hang.ruling.verdict;
             let hung = |observed: Observation| observed.doubt == Some(Doubt::Hang);
             Ok(if hung(second?) {
-                hang.ruling
-                    .and(verdict.because("a second run confirmed the hang"))
+                hang.and(verdict.because("a second run confirmed the hang"))
+                    .judgement()
             } else if hung(Box::pin(again()).await?) {
-                hang.ruling.and(verdict.because("it hung in 2 runs of 3"))
+                hang.and(verdict.because("it hung in 2 runs of 3"))
+                    .judgement()
             } else {
-                Verdict::Warn.because(format!(
-                    "in 1 run of 3, so unconfirmed: {}",
-                    hang.ruling.evidence
-                ))
+                // The machine may be to blame, so this shows no rule to be broken.
+                let evidence = format!("in 1 run of 3, so unconfirmed: {}", hang.ruling.evidence);
+                Verdict::Warn.because(evidence).into()
             })
         }
         Err(first) => {
@@ -164,7 +178,7 @@ pub(super) async fn confirmed<'a>(
                     observed = Box::pin(again()).await?;
                 }
             }
-            Ok(observed.ruling)
+            Ok(observed.judgement())
         }
     }
 }

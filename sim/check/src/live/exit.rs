@@ -252,8 +252,9 @@ pub(super) async fn unprompted(
 ) -> Result<Option<Observation>, Error> {
     // A closed stream is seen a little before the exit that closed it.
     let closed = server.peer.ledger().entries().iter().any(|entry| {
+        let is_due_an_answer = entry.id.is_some() || entry.method == "DELETE";
         !entry.delivered
-            || (entry.id.is_some()
+            || (is_due_an_answer
                 && entry.ended.is_some()
                 && entry.status.is_none()
                 && entry.withdrawn.is_none())

@@ -53,11 +53,11 @@ async fn run_checks(context: &Context<'_>, report: &mut Report<'_>) -> Result<()
     report.begin();
     let survey = survey::take(context).await?;
     let finding = async |check| {
-        let rulings = match context.options.skip_reason(check) {
-            Some(skip_reason) => vec![(None, Verdict::Skip.because(skip_reason))],
+        let judgements = match context.options.skip_reason(check) {
+            Some(skip_reason) => vec![(None, Verdict::Skip.because(skip_reason).into())],
             None => trials::run(check, context, &survey).await?,
         };
-        Ok::<_, Error>(Finding { check, rulings })
+        Ok::<_, Error>(Finding { check, judgements })
     };
     let checks = context.options.checks();
     let at_once = if context.is_shared() { checks.len() } else { 1 };

@@ -1,6 +1,7 @@
 //! `lastorders check` against one mock server, with and without each fault. They need `python3`.
 #![cfg(target_os = "linux")]
 
+mod bases;
 mod errors;
 mod harness;
 mod over_http;

@@ -134,6 +134,8 @@ def handle(message, send):
     """Gives the work that is left to do, once the message has been admitted."""
     if message["method"] == "notifications/cancelled":
         calls.get(message["params"]["requestId"], threading.Event()).set()
+        if has("hangs-on-cancel"):
+            FLAGS["mute"] = ""
     if "id" not in message:
         return lambda: None
 
@@ -214,15 +216,19 @@ def serve_exchange(connection):
     if verb == "DELETE":
         if has("no-delete"):
             return head(405)
+        if has("hangs-on-delete"):
+            return threading.Event().wait()
+        if has("crash-on-delete"):
+            os._exit(6)
         if has("race"):
             sessions.add("closing " + session)
             time.sleep(0.05)
         if not has("keeps-session"):
             sessions.discard(session)
         record("deleted")
-        return head(200)
+        return head(FLAGS.get("delete-status", 200))
     if "closing " + str(session) in sessions:
-        return head(FLAGS["race"])
+        return threading.Event().wait() if FLAGS["race"] == "hang" else head(FLAGS["race"])
     if verb == "GET" or message.get("method") == "subscriptions/listen":
         if has("no-streams"):
             return head(405)

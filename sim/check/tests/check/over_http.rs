@@ -11,7 +11,6 @@ fn a_deleted_session_must_be_404() {
         ),
         (case("delete", "unknown-session=400"), "fail", "status 400"),
         (case("delete", "race=500"), "pass", "404"),
-        (case("delete-race", "race=500"), "fail", "status 500"),
         (
             case("delete-race --call slow", "revives-session"),
             "fail",

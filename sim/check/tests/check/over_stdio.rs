@@ -86,7 +86,7 @@ fn a_bad_exit_that_loses_nothing_fails_only_when_strict() {
     let flags = "status-on-eof=1 status-on-term=1 status-on-int=1 status-on-pipe=1";
     let run = stdio(args, flags).run().is("warn", "status 1");
     let bases = Vec::from_iter(run.checks().iter().map(|check| &check["basis"]));
-    assert_eq!(bases, ["should", "advice", "advice", "advice"]);
+    assert_eq!(bases, ["advice"; 4]);
     assert_eq!(stdio(&format!("{args} --strict"), flags).run().code, 1);
 }
 

@@ -38,11 +38,11 @@ pub(super) async fn run(
         let tool = profile.tool.as_ref().filter(|tool| {
             number > 0 && tool.finishes && (tool.takes < SLOW || number <= SLOW_ROUNDS)
         });
-        let ruling = confirmed(context, async |attempt| {
+        let judgement = confirmed(context, async |attempt| {
             burst(attempt, profile, tool, number == 0).await
         })
         .await?;
-        rulings.borrow_mut().push(ruling);
+        rulings.borrow_mut().push(judgement.ruling);
         Ok::<_, Error>(())
     };
     let all_clean = |_: &usize| {

@@ -8,6 +8,7 @@ use lastorders_sim_mcp::wire::Era;
 use serde_json::Value;
 use tokio::time::Instant;
 
+use crate::basis::{Basis, Judgement};
 use crate::error::Error;
 use crate::live::attempt::{Doubt, Observation, confirmed};
 use crate::live::context::Context;
@@ -26,7 +27,7 @@ pub(super) async fn run(
     context: &Context<'_>,
     profile: &EraProfile,
     tool: &Tool,
-) -> Result<Ruling, Error> {
+) -> Result<Judgement, Error> {
     confirmed(context, async |attempt| {
         let server = profile.ready(attempt).await?;
         let Some(call) = tool.start(&server).await? else {
@@ -64,7 +65,8 @@ pub(super) async fn run(
         Ok(match ruling.verdict {
             Verdict::Pass => ruling.into(),
             Verdict::Skip => Observation::doubting(Doubt::Missed, ruling.and(Verdict::Skip.because("name a slower tool"))),
-            Verdict::Warn | Verdict::Fail => Observation::doubting(Doubt::Crossing, ruling),
+            Verdict::Warn => Observation::doubting(Doubt::Crossing, Judgement::new(Basis::Should, ruling)),
+            Verdict::Fail => Observation::doubting(Doubt::Crossing, Judgement::new(Basis::Must, ruling)),
         })
     })
     .await

@@ -2,18 +2,20 @@
 
 mod burst;
 mod cancel;
+mod deleted;
 mod orphans;
 mod probe;
 mod sessions;
 mod stopping;
 
 use futures_util::future::try_join_all;
-use lastorders_sim_mcp::rules::{Ruling, Verdict};
+use lastorders_sim_mcp::rules::Verdict;
 use lastorders_sim_mcp::wire::Era;
 
 use super::context::Context;
 use super::exit::Stop;
 use super::survey::{EraProfile, Survey};
+use crate::basis::Judgement;
 use crate::catalog::Check;
 use crate::error::Error;
 use crate::text::seconds;
@@ -22,11 +24,11 @@ pub(super) async fn run(
     check: Check,
     context: &Context<'_>,
     survey: &Survey,
-) -> Result<Vec<(Option<Era>, Ruling)>, Error> {
+) -> Result<Vec<(Option<Era>, Judgement)>, Error> {
     if check == Check::Probe {
         return Ok(vec![(None, probe::run(context, survey).await?)]);
     }
-    let ruling = async |profile: &EraProfile| {
+    let judge = async |profile: &EraProfile| {
         Ok((
             Some(profile.era),
             in_era(check, context, profile, survey.profiles.len()).await?,
@@ -36,7 +38,7 @@ pub(super) async fn run(
         survey
             .profiles
             .iter()
-            .map(|profile| Box::pin(ruling(profile))),
+            .map(|profile| Box::pin(judge(profile))),
     )
     .await
 }
@@ -46,8 +48,8 @@ async fn in_era(
     context: &Context<'_>,
     profile: &EraProfile,
     eras: usize,
-) -> Result<Ruling, Error> {
-    let skip = |why: String| Ok(Verdict::Skip.because(why));
+) -> Result<Judgement, Error> {
+    let skip = |why: String| Ok(Verdict::Skip.because(why).into());
     match (check, &profile.tool) {
         (Check::EofIdle, _) => stopping::at_rest(context, profile, Stop::Eof, None).await,
         (Check::Sigterm, _) => stopping::at_rest(context, profile, Stop::Sigterm, None).await,
@@ -55,8 +57,8 @@ async fn in_era(
         (Check::BrokenPipe, _) => {
             stopping::at_rest(context, profile, Stop::BrokenPipe(profile.harmless), None).await
         }
-        (Check::EofBurst, _) => burst::run(context, profile, eras).await,
-        (Check::Orphans, _) => orphans::run(context, profile).await,
+        (Check::EofBurst, _) => Ok(burst::run(context, profile, eras).await?.into()),
+        (Check::Orphans, _) => Ok(orphans::run(context, profile).await?.into()),
         (Check::StreamPinsExit, _) => stopping::with_stream(context, profile).await,
         (Check::Delete | Check::DeleteRace, _) if profile.era == Era::Modern => {
             skip("this era has no sessions".to_owned())

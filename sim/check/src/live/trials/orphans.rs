@@ -35,6 +35,7 @@ pub(super) async fn run(context: &Context<'_>, profile: &EraProfile) -> Result<R
             survivors(attempt, profile, stop, in_flight).await
         })
         .await
+        .map(|judgement| judgement.ruling)
     };
     let rulings = try_join_all(cases.into_iter().map(|each| Box::pin(case(each)))).await?;
 

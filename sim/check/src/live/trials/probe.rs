@@ -7,6 +7,7 @@ use lastorders_sim_mcp::rules::{self, Ruling, Verdict};
 use lastorders_sim_mcp::wire::{Era, code};
 use serde_json::Value;
 
+use crate::basis::{Basis, Judgement};
 use crate::error::Error;
 use crate::live::attempt::{Attempt, Observation, confirmed};
 use crate::live::context::Context;
@@ -17,7 +18,7 @@ use crate::text::seconds;
 /// How many seconds each official client waits for `server/discover`. Go's has no limit of its own.
 const CLIENTS: [(&str, u64); 4] = [("C#", 5), ("Python", 10), ("Rust", 10), ("TypeScript", 60)];
 
-pub(super) async fn run(context: &Context<'_>, survey: &Survey) -> Result<Ruling, Error> {
+pub(super) async fn run(context: &Context<'_>, survey: &Survey) -> Result<Judgement, Error> {
     let cold = survey.cold_start.as_ref();
     let stray = survey
         .profiles
@@ -27,19 +28,19 @@ pub(super) async fn run(context: &Context<'_>, survey: &Survey) -> Result<Ruling
         .flatten()
         .next();
     let banner = stray.map(|text| {
-        Verdict::Fail.because(format!(
-            "it printed a banner or a log line to stdout, which is not JSON-RPC: {text:?}"
-        ))
+        let evidence =
+            format!("it printed a banner or a log line to stdout, which is not JSON-RPC: {text:?}");
+        Judgement::new(Basis::Must, Verdict::Fail.because(evidence))
     });
     let Some(cold) = cold else {
         let took = seconds(survey.profiles[0].start_up);
         let opening = Verdict::Pass.because(format!(
             "initialize took {took}, and the legacy era has no discovery to time"
         ));
-        return Ok(opening.and(banner));
+        return Ok(Judgement::from(opening).and(banner));
     };
     if let Some(exit) = &cold.exit {
-        return Ok(exit.clone().and(banner));
+        return Ok(Judgement::from(exit.clone()).and(banner));
     }
     let legacy = survey
         .profiles
@@ -57,9 +58,9 @@ pub(super) async fn run(context: &Context<'_>, survey: &Survey) -> Result<Ruling
     };
     Ok(banner
         .into_iter()
-        .chain([timing(cold)])
+        .chain([timing(cold).into()])
         .chain(fallback)
-        .reduce(Ruling::and)
+        .reduce(Judgement::and)
         .expect("there is always the timing"))
 }
 

@@ -5,9 +5,11 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use lastorders_sim_mcp::ledger::Entry;
 use lastorders_sim_mcp::peer::Exchange;
-use lastorders_sim_mcp::rules::{self, Ruling, Verdict};
+use lastorders_sim_mcp::rules::{self, Verdict};
 use serde_json::Value;
 
+use super::deleted;
+use crate::basis::Judgement;
 use crate::error::Error;
 use crate::live::attempt::{Doubt, Observation, confirmed};
 use crate::live::context::Context;
@@ -26,26 +28,31 @@ const MOST_RESTARTS: usize = 4;
 const REST: Duration = Duration::from_millis(250);
 const MOST_SPOILED: usize = 8;
 
-pub(super) async fn delete(context: &Context<'_>, profile: &EraProfile) -> Result<Ruling, Error> {
+pub(super) async fn delete(
+    context: &Context<'_>,
+    profile: &EraProfile,
+) -> Result<Judgement, Error> {
     confirmed(context, async |attempt| {
         let server = profile.ready(attempt).await?;
         let Some(delete) = server.peer.delete() else {
             return Ok(Verdict::Skip.because(NO_SESSION).into());
         };
-        let mut ruling = rules::deletion(&status_of(&server, &delete).await?);
-        if ruling.verdict == Verdict::Pass {
-            let later = rules::after_deletion(&status_of(&server, &post(&server, profile)).await?);
+        let delete = status_of(&server, &delete).await?;
+        let mut judgement = Judgement::from(rules::deletion(&delete));
+        if judgement.ruling.verdict == Verdict::Pass {
+            let later = post_later(&server, profile, &delete).await?;
             // The success of the DELETE alone shows nothing.
-            ruling = if later.verdict == Verdict::Skip {
+            judgement = if later.ruling.verdict == Verdict::Skip {
                 later
             } else {
-                ruling.and(later)
+                judgement.and(later)
             };
             if let Some(again) = server.peer.delete() {
-                ruling = ruling.and(rules::after_deletion(&status_of(&server, &again).await?));
+                let again = status_of(&server, &again).await?;
+                judgement = judgement.and(deleted::judge_later(&again, &delete));
             }
         }
-        conclude(&server, ruling).await
+        conclude(&server, judgement).await
     })
     .await
 }
@@ -53,7 +60,7 @@ pub(super) async fn delete(context: &Context<'_>, profile: &EraProfile) -> Resul
 pub(super) async fn delete_race(
     context: &Context<'_>,
     profile: &EraProfile,
-) -> Result<Ruling, Error> {
+) -> Result<Judgement, Error> {
     confirmed(context, async |attempt| {
         let mut server = profile.ready(attempt).await?;
         if server.peer.session().is_none() {
@@ -62,14 +69,14 @@ pub(super) async fn delete_race(
         let (mut rounds, mut restarts, mut warning) = (0, 0, None);
         let mut spoiled = Vec::new();
         while rounds < ROUNDS && restarts <= MOST_RESTARTS && spoiled.len() < MOST_SPOILED {
-            let ruling = match &profile.tool {
+            let judgement = match &profile.tool {
                 Some(tool) if rounds == 1 && !tool.is_quick() => {
                     delete_during_call(&server, profile, tool).await?
                 }
                 _ => race(&server, profile, rounds).await?,
             };
             rounds += 1;
-            let mut observed = conclude(&server, ruling).await?;
+            let mut observed = conclude(&server, judgement).await?;
             let verdict = observed.ruling.verdict;
             if verdict > Verdict::Pass {
                 observed.ruling =
@@ -106,7 +113,7 @@ pub(super) async fn delete_race(
     .await
 }
 
-async fn race(server: &Server<'_>, profile: &EraProfile, round: usize) -> Result<Ruling, Error> {
+async fn race(server: &Server<'_>, profile: &EraProfile, round: usize) -> Result<Judgement, Error> {
     let quick_tool = profile
         .tool
         .as_ref()
@@ -129,15 +136,16 @@ async fn race(server: &Server<'_>, profile: &EraProfile, round: usize) -> Result
         wait().await;
     }
     let Some(delete) = server.peer.delete() else {
-        return Ok(Verdict::Skip.because(NO_SESSION));
+        return Ok(Verdict::Skip.because(NO_SESSION).into());
     };
     if gap >= 0 {
         wait().await;
         posts.push(send());
     }
-    let deletion = rules::deletion(&status_of(server, &delete).await?);
+    let delete = status_of(server, &delete).await?;
+    let deletion = rules::deletion(&delete);
     if deletion.verdict != Verdict::Pass {
-        return Ok(deletion);
+        return Ok(deletion.into());
     }
     server
         .wait_at_most(
@@ -145,15 +153,15 @@ async fn race(server: &Server<'_>, profile: &EraProfile, round: usize) -> Result
             join_all(posts.iter().map(Exchange::settled)),
         )
         .await?;
-    let later = rules::after_deletion(&status_of(server, &post(server, profile)).await?);
-    let rulings = posts
+    let later = post_later(server, profile, &delete).await?;
+    let judgements = posts
         .iter()
-        .map(|post| rules::racing_deletion(&post.entry()));
+        .map(|post| deleted::judge(&post.entry(), &delete));
     // A race is clean only if the later request shows that the session has ended.
-    let faults = rulings.filter(|ruling| ruling.verdict > Verdict::Pass);
+    let faults = judgements.filter(|judgement| judgement.ruling.verdict > Verdict::Pass);
     Ok(faults
         .chain([later])
-        .max_by_key(|ruling| ruling.verdict)
+        .max_by_key(Judgement::severity)
         .expect("there is a later request"))
 }
 
@@ -162,18 +170,19 @@ async fn delete_during_call(
     server: &Server<'_>,
     profile: &EraProfile,
     tool: &Tool,
-) -> Result<Ruling, Error> {
+) -> Result<Judgement, Error> {
     let call = tool.start(server).await?;
     let Some(delete) = server.peer.delete() else {
-        return Ok(Verdict::Skip.because(NO_SESSION));
+        return Ok(Verdict::Skip.because(NO_SESSION).into());
     };
-    let deletion = rules::deletion(&status_of(server, &delete).await?);
+    let delete = status_of(server, &delete).await?;
+    let deletion = rules::deletion(&delete);
     if deletion.verdict != Verdict::Pass {
         // A server may hold the DELETE until the call ends, which this one never does.
         return Ok(if tool.finishes || deletion.verdict == Verdict::Skip {
-            deletion
+            deletion.into()
         } else {
-            Verdict::Pass.because("")
+            Verdict::Pass.because("").into()
         });
     }
     if let Some(call) = call.filter(|_| tool.finishes) {
@@ -181,9 +190,17 @@ async fn delete_during_call(
             .wait_at_most(tool.takes * 5 / 4, call.ended())
             .await?;
     }
-    Ok(rules::after_deletion(
-        &status_of(server, &post(server, profile)).await?,
-    ))
+    post_later(server, profile, &delete).await
+}
+
+/// Sends a request for a session whose DELETE has succeeded, and judges what it gets.
+async fn post_later(
+    server: &Server<'_>,
+    profile: &EraProfile,
+    delete: &Entry,
+) -> Result<Judgement, Error> {
+    let request = status_of(server, &post(server, profile)).await?;
+    Ok(deleted::judge_later(&request, delete))
 }
 
 fn post(server: &Server, profile: &EraProfile) -> Exchange {
@@ -198,15 +215,15 @@ async fn status_of(server: &Server<'_>, exchange: &Exchange) -> Result<Entry, Er
 }
 
 /// An exit explains whatever else went wrong, and a request still open is only a suspected hang.
-async fn conclude(server: &Server<'_>, ruling: Ruling) -> Result<Observation, Error> {
+async fn conclude(server: &Server<'_>, judgement: Judgement) -> Result<Observation, Error> {
     let open = server.peer.ledger().entries().iter().any(|entry| {
         entry.ended.is_none() && entry.reply.is_none() && entry.method != "tools/call"
     });
     Ok(match exit::unprompted(server, "after a DELETE").await? {
         Some(exit) => exit,
-        None if open && ruling.verdict == Verdict::Fail => {
-            Observation::doubting(Doubt::Hang, ruling)
+        None if open && judgement.ruling.verdict == Verdict::Fail => {
+            Observation::doubting(Doubt::Hang, judgement)
         }
-        None => ruling.into(),
+        None => judgement.into(),
     })
 }

@@ -3,8 +3,10 @@
 use std::path::Path;
 use std::time::Duration;
 
-use lastorders_sim_mcp::rules::{self, Ruling, Verdict};
+use lastorders_sim_mcp::rules::{self, Verdict};
+use lastorders_sim_mcp::wire::Era;
 
+use crate::basis::{Basis, Judgement};
 use crate::error::Error;
 use crate::live::attempt::{Attempt, Doubt, Observation, confirmed};
 use crate::live::cleanup::CleanupFile;
@@ -25,7 +27,7 @@ pub(super) async fn at_rest(
     profile: &EraProfile,
     stop: Stop,
     after: Option<&Tool>,
-) -> Result<Ruling, Error> {
+) -> Result<Judgement, Error> {
     let trial = async |attempt: &Attempt<'_>, cleanup_file: Option<&Path>| {
         if cleanup_file.is_some() {
             // Any other copy would write the same file.
@@ -41,14 +43,19 @@ pub(super) async fn at_rest(
             .filter(|_| exit.status.is_some())
             .map(|file| file.judge());
         let replies = rules::whole_replies(&server.peer.ledger()).filter(|_| stop == Stop::Eof);
-        Ok(exit.judge(&server).and(cleanup).and(replies))
+        let mut observed = exit.judge(&server).and(cleanup).and(replies);
+        // Only the modern era gives a server a duty at EOF, and that duty is only to exit.
+        if stop == Stop::Eof && profile.era == Era::Modern && exit.status.is_none() {
+            observed.basis = Basis::Should;
+        }
+        Ok(observed)
     };
     // Trials that run alone cannot wait out their hangs together, so a hang is ruled out first.
     let cleanup_file = context.options.cleanup_file.as_deref();
     if cleanup_file.is_some() && context.is_shared() {
-        let ruling = confirmed(context, async |attempt| trial(attempt, None).await).await?;
-        if ruling.verdict > Verdict::Pass {
-            return Ok(ruling);
+        let judgement = confirmed(context, async |attempt| trial(attempt, None).await).await?;
+        if judgement.ruling.verdict > Verdict::Pass {
+            return Ok(judgement);
         }
     }
     confirmed(context, async |attempt| trial(attempt, cleanup_file).await).await
@@ -60,7 +67,7 @@ pub(super) async fn in_flight(
     profile: &EraProfile,
     stop: Stop,
     tool: &Tool,
-) -> Result<Ruling, Error> {
+) -> Result<Judgement, Error> {
     confirmed(context, async |attempt| {
         let server = profile.ready(attempt).await?;
         let Some(call) = tool.start(&server).await? else {
@@ -73,8 +80,15 @@ pub(super) async fn in_flight(
             .apply(&server, attempt, tool.takes)
             .await?
             .judge(&server);
-        let replies = rules::reply(&call.entry()).and(rules::whole_replies(&server.peer.ledger()));
-        Ok(exit::with_replies(exit, replies))
+        let reply = rules::reply(&call.entry());
+        let is_unanswered = reply.verdict == Verdict::Warn;
+        let replies = reply.and(rules::whole_replies(&server.peer.ledger()));
+        let mut observed = exit::with_replies(exit, replies);
+        // The SHOULD is about a request's HTTP stream, and not about the exit.
+        if is_unanswered && server.peer.is_http() {
+            observed.basis = Basis::Should;
+        }
+        Ok(observed)
     })
     .await
 }
@@ -83,7 +97,7 @@ pub(super) async fn in_flight(
 pub(super) async fn with_stream(
     context: &Context<'_>,
     profile: &EraProfile,
-) -> Result<Ruling, Error> {
+) -> Result<Judgement, Error> {
     confirmed(context, async |attempt| {
         let server = profile.ready(attempt).await?;
         let stream = server
