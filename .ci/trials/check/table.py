@@ -29,8 +29,13 @@ class Case:
     options: str
     command: list[str]
     expected: dict[str, str]
+    # More than one only for a race in the server, which a run may miss.
+    tries: int = 1
 
     def holds(self) -> bool:
+        return any(self.run(is_last=number == self.tries) for number in range(1, self.tries + 1))
+
+    def run(self, is_last: bool) -> bool:
         only = [] if "*" in self.expected else ["--only", ",".join(self.expected)]
         words = [CHECKER, "check", "--json", *only, *self.options.split(), "--", *self.command]
         with tempfile.TemporaryDirectory() as folder:
@@ -38,7 +43,8 @@ class Case:
         seen = {check["id"]: f"{check['verdict']} {check['evidence']}" for check in json.loads(run.stdout)["checks"]}
         wrong = [id for id, line in seen.items() if not re.match(self.expected.get(id) or self.expected["*"], line)]
         holds = not wrong and run.returncode == any(line.startswith("fail") for line in seen.values())
-        lines = [f"{'ok  ' if holds else 'FAIL'}  {self.name} {self.options}"]
+        failure = "FAIL" if is_last else "miss"
+        lines = [f"{'ok  ' if holds else failure}  {self.name} {self.options}"]
         lines += [f"        {'WRONG ' * (id in wrong)}{id}: {line}" for id, line in seen.items() if only or id in wrong]
         print(*lines, *([] if holds else [run.stderr]), sep="\n", flush=True)
         return holds
@@ -99,7 +105,7 @@ def python_cases() -> list[Case]:
         Case(name, "--call timer", server, {"eof-after-call": EXITS}),
         Case(name, "--call spawn --era legacy", server, {"eof-after-call": EXITS, "orphans": "warn .*on EOF.*sleep 600"}),
         Case(name, "--call slow --era legacy", server, {"eof-in-flight": "pass .*error -32000", "sigint": HANGS, "broken-pipe": HANGS}),
-        Case(name, "--call quick --era legacy", server, {"eof-burst": "warn .*reply was lost"}),
+        Case(name, "--call quick --era legacy", server, {"eof-burst": "warn .*reply was lost"}, tries=15),
         Case(name, "--cleanup-file cleaned --era legacy", server, {"sigterm": NO_CLEANUP}),
     ]
 
