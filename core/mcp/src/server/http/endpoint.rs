@@ -54,9 +54,9 @@ pub(super) struct Endpoint {
 impl Endpoint {
     pub(super) fn new(engine: Engine, options: HttpOptions) -> Self {
         Self {
+            sessions: Table::new(&engine.budget),
             engine,
             options,
-            sessions: Table::new(),
         }
     }
 
@@ -137,6 +137,8 @@ impl Endpoint {
         rules::check_content_type(headers)?;
         rules::check_accept(headers, &["application/json", "text/event-stream"])?;
         let allowance = &traffic.allowance;
+        // A session is in use while its body arrives, and must not give way to that very body.
+        let _pass = rules::session_id(headers).map(|id| self.sessions.enter(id));
         self.engine.make_room();
         let patience = self.engine.services.limits.read_timeout;
         let too_slow = |_| {
@@ -149,7 +151,7 @@ impl Endpoint {
             .await
             .map_err(too_slow)??;
         traffic.unread_body.store(false, Relaxed);
-        let Unparsed { outline, text } = match Unparsed::read(bytes, allowance.budget.limit()) {
+        let Unparsed { outline, text } = match Unparsed::read(bytes, usize::MAX) {
             Ok(message) => message,
             Err(invalid) => {
                 return Ok(Refusal::from(invalid.error).into_response(invalid.id, allowance));
@@ -170,10 +172,6 @@ impl Endpoint {
             }
             return Ok(response::empty(StatusCode::ACCEPTED));
         };
-        // Before the headers are held against an outline that such a request lacks.
-        if let Err(shortage) = allowance.budget.check_size(text.weight) {
-            return Ok(Refusal::from(shortage).into_response(Some(id), allowance));
-        }
         traffic
             .owes_reply
             .store(method != "subscriptions/listen", Relaxed);
@@ -244,7 +242,8 @@ impl Endpoint {
             outline,
         )?;
         let peer = Peer::new(self.engine.services.root.clone());
-        let request = Request::new::<Refusal>(Era::Modern, &peer, allowance, arrival)?;
+        let request =
+            Request::new::<Refusal>(Era::Modern, &self.engine, &peer, allowance, arrival)?;
         Ok(self.engine.answer(&peer, request))
     }
 
@@ -262,7 +261,8 @@ impl Endpoint {
                 (session, Some(Box::new(pass) as Box<dyn Send + Sync>))
             };
         let is_new = pass.is_none();
-        let mut request = Request::new::<Refusal>(Era::Legacy, &session.peer, allowance, arrival)?;
+        let mut request =
+            Request::new::<Refusal>(Era::Legacy, &self.engine, &session.peer, allowance, arrival)?;
         request.session = pass;
         match self.engine.answer(&session.peer, request) {
             Answer::Now(reply) => {
