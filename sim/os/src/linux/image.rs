@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use super::rewind::machine::is_return_from_signal;
+use super::rewind::machine::{is_on_a_runs_stack, is_return_from_signal};
 
 /// Calls `visit` with each loaded object, the executable first, until it has an answer.
 pub(super) fn find_in_objects<R>(
@@ -50,7 +50,12 @@ pub fn stack_id() -> u32 {
     let mut frames = [std::ptr::null_mut(); 96];
     // SAFETY: the array has room for that many.
     let count = unsafe { libc::backtrace(frames.as_mut_ptr(), frames.len() as c_int) };
-    let own = frames[..count as usize]
+    let mut count = count as usize;
+    // A served run has two frames of its own where other threads have libc's two.
+    if count < frames.len() && is_on_a_runs_stack(frames.as_ptr().addr()) {
+        count = count.saturating_sub(2);
+    }
+    let own = frames[..count]
         .iter()
         .filter(|frame| code.contains(&frame.addr()) && !is_return_from_signal(frame.addr()));
     let id = own.fold(0_u64, |id, frame| {

@@ -44,10 +44,8 @@ fn an_unknown_descriptor_mapping_or_call_costs_the_worker() {
     let call = |number| format!("the run makes system call {number}");
     assert_eq!(reason_for(|| drop(std::io::pipe())), call(libc::SYS_pipe2));
     // SAFETY: it takes a plain number.
-    assert_eq!(
-        reason_for(|| _ = unsafe { libc::umask(0) }),
-        call(libc::SYS_umask)
-    );
+    let set_mask = || _ = unsafe { libc::umask(0) };
+    assert_eq!(reason_for(set_mask), call(libc::SYS_umask));
     let code = || _ = map(4096, READ_WRITE | libc::PROT_EXEC);
     assert_eq!(reason_for(code), call(libc::SYS_mmap));
 }

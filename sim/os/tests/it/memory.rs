@@ -118,7 +118,7 @@ fn zeroed_aligned_and_resized_blocks_keep_their_contracts() {
             is_sound &= block.iter().all(|&byte| byte == 0);
             block.fill(0xAB);
             let aligned = black_box(Box::new(Aligned(1)));
-            is_sound &= ptr::from_ref(&*aligned).addr() % 8192 == 0;
+            is_sound &= ptr::from_ref(&*aligned).addr().is_multiple_of(8192);
             block.resize(2 * size, 0xAB);
             block.resize(5 * size, 0xAB);
             block.truncate(size.div_ceil(2));

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use lastorders_os::{self as os, Answer, Death, Method};
 
-use crate::support::{METHODS, Server};
+use crate::support::{METHODS, Server, in_rotation};
 
 fn reply(text: &str) -> Answer {
     Answer::Reply(text.into())
@@ -85,6 +85,16 @@ fn a_death_is_the_answer_to_its_own_request_only() {
             ]
         );
     }
+}
+
+#[test]
+fn a_hosted_exit_does_not_cost_the_worker() {
+    let mut server = Server::start(Method::Rewind, |request| match request {
+        "exit" => in_rotation(|| std::process::exit(4)),
+        _ => std::process::id().to_string(),
+    });
+    let [before, exit, after] = ["", "exit", ""].map(|request| server.ask(request));
+    assert_eq!((exit.as_str(), before), ("Exit(4)", after));
 }
 
 fn spin_on(request: &str) -> String {

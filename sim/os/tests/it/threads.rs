@@ -131,6 +131,12 @@ fn a_recursive_mutex_of_libcs_tells_its_owner_from_another_thread() {
 }
 
 #[test]
+fn a_stack_has_the_same_id_in_a_run_as_outside() {
+    let id = || thread::spawn(os::stack_id).join().unwrap().to_string();
+    assert_eq!(same_every_way(id), id());
+}
+
+#[test]
 fn a_panic_unwinds_its_own_thread() {
     let reply = same_every_way(|| {
         let panic = || std::panic::resume_unwind(Box::new(7_u8));

@@ -100,7 +100,7 @@ overrides! {
 /// The arguments must be the run's own for that call.
 pub(super) unsafe fn call(number: c_long, arguments: [c_long; 6]) -> Option<c_long> {
     let [start, length, third, flags, ..] = arguments;
-    let pages = pages_of(start as usize, length as usize);
+    let mut pages = pages_of(start as usize, length as usize);
     let (third, flags) = (third as c_int, flags as c_int);
     // SAFETY: this is a worker, and the caller vouches for the call.
     unsafe {
@@ -129,6 +129,10 @@ pub(super) unsafe fn call(number: c_long, arguments: [c_long; 6]) -> Option<c_lo
         }
         if number == libc::SYS_madvise && is_a_hint(third) {
             return Some(0);
+        }
+        // As std exits, it unmaps its stack for signals together with the guard below.
+        if number == libc::SYS_munmap && pages.len() > PAGE && snapshot().is_a_guard(pages.start) {
+            pages.start += PAGE;
         }
         if !snapshot().holds(pages.clone()) {
             return None;

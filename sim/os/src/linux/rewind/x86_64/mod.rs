@@ -11,6 +11,7 @@ mod heap;
 mod layout;
 mod malloc;
 mod mappings;
+mod maps;
 mod snapshot;
 mod spans;
 mod spins;

@@ -3,17 +3,17 @@
 //! Every writable page is protected once. The first write to one faults, which saves the page and
 //! leaves it writable. From then on each rewind restores it, so later runs take no fault there.
 
-use std::ffi::{c_int, c_long};
+use std::ffi::c_int;
 use std::ops::Range;
 use std::slice;
 
-use libc::{PROT_EXEC, PROT_WRITE};
+use libc::{PROT_NONE, PROT_WRITE};
 
 use super::layout::{
     MAPPINGS, ORIGINALS, PAGE, READ_WRITE, SNAPSHOT, STACKS, discard, pages_of, protect,
 };
 use super::spans::Spans;
-use super::{give_up, is_rewinding, kernel};
+use super::{give_up, is_rewinding, maps};
 
 const MAX_REGIONS: usize = 1 << 16;
 const MAX_WRITTEN: usize = (ORIGINALS.end - ORIGINALS.start) / PAGE;
@@ -52,6 +52,8 @@ pub(super) struct Snapshot {
     pinned: (usize, usize),
     /// What the run itself has protected or unmapped. A fault there is a crash.
     restricted: Spans,
+    /// The guard pages of older stacks.
+    guards: Spans,
     /// In order of address.
     regions: [Region; MAX_REGIONS],
     /// The original of each is at the same index of `ORIGINALS`.
@@ -92,42 +94,17 @@ unsafe fn contents(page: *const u8) -> &'static [u8] {
     unsafe { slice::from_raw_parts(page, PAGE) }
 }
 
-/// The text of `/proc/self/maps`, in the memory that will hold the originals.
-fn read_maps() -> Option<&'static [u8]> {
-    let path = c"/proc/self/maps".as_ptr() as c_long;
-    let mut length = 0;
-    // SAFETY: the path is a C string, and nothing else uses that memory yet.
-    unsafe {
-        let fd = kernel(libc::SYS_open, [path, libc::O_RDONLY.into(), 0, 0, 0, 0]);
-        loop {
-            let at = (ORIGINALS.start + length) as c_long;
-            match usize::try_from(kernel(libc::SYS_read, [fd, at, 1 << 20, 0, 0, 0])).ok()? {
-                0 => break,
-                size => length += size,
-            }
-        }
-        kernel(libc::SYS_close, [fd, 0, 0, 0, 0, 0]);
-        Some(slice::from_raw_parts(original(0), length))
-    }
-}
-
-/// The span and access of a line of the maps, if it is private and writable.
-fn parse(line: &[u8]) -> Option<(Range<usize>, c_int)> {
-    let mut fields = line.split(|byte| b"- ".contains(byte));
-    let mut address = || usize::from_str_radix(str::from_utf8(fields.next()?).ok()?, 16).ok();
-    let span = address()?..address()?;
-    match line.split(|&byte| byte == b' ').nth(1)? {
-        b"rw-p" => Some((span, READ_WRITE)),
-        b"rwxp" => Some((span, READ_WRITE | PROT_EXEC)),
-        _ => None,
-    }
-}
-
 impl Snapshot {
     /// Protects all private memory but the worker's own. Faults must be handled by now.
     pub(super) fn take(&mut self, pinned: Range<usize>) -> Option<()> {
         let mut bits = 0;
-        for (span, access) in read_maps()?.split(|&byte| byte == b'\n').filter_map(parse) {
+        for (span, access) in maps::private()? {
+            if access == PROT_NONE {
+                if span.len() == PAGE && !self.guards.is_full() {
+                    self.guards.insert(span);
+                }
+                continue;
+            }
             let below = span.start..span.end.min(MAPPINGS.end);
             let above = span.start.max(STACKS.end)..span.end;
             for part in [below, above].into_iter().filter(|part| !part.is_empty()) {
@@ -197,6 +174,10 @@ impl Snapshot {
             }
         }
         pages.end <= self.pinned.0 || self.pinned.1 <= pages.start
+    }
+
+    pub(super) fn is_a_guard(&self, page: usize) -> bool {
+        self.guards.covers(page..page + PAGE)
     }
 
     fn is_saved(&self, region: Region, page: usize) -> bool {

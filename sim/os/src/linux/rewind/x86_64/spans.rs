@@ -21,6 +21,10 @@ impl Spans {
         }
     }
 
+    pub(super) fn is_full(&self) -> bool {
+        self.count == CAPACITY
+    }
+
     pub(super) fn iter(&self) -> impl Iterator<Item = Range<usize>> {
         self.spans[..self.count]
             .iter()
@@ -65,7 +69,7 @@ impl Spans {
         if span.is_empty() {
             return;
         }
-        if self.count == CAPACITY {
+        if self.is_full() {
             give_up("the run has too many mappings", None);
         }
         self.spans[self.count] = (span.start, span.end);

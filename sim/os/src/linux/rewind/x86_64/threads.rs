@@ -145,13 +145,13 @@ fn key_count() -> usize {
 
 /// One round of the destructors of keys. The thread must be ending.
 unsafe fn destroy_keys() {
-    for key in 0..key_count() {
+    for key in 0..key_count() as pthread_key_t {
         // SAFETY: a key that has been deleted has no value.
         unsafe {
-            let value = libc::pthread_getspecific(key as pthread_key_t);
+            let value = libc::pthread_getspecific(key);
             if !value.is_null() {
-                libc::pthread_setspecific(key as pthread_key_t, ptr::null());
-                if let Some(destroy) = DESTRUCTORS[key] {
+                libc::pthread_setspecific(key, ptr::null());
+                if let Some(destroy) = DESTRUCTORS[key as usize] {
                     destroy(value);
                 }
             }
@@ -238,7 +238,8 @@ pub(crate) unsafe fn join_fiber(id: pthread_t, result: *mut *mut c_void) -> Opti
         if thread == fibers::current() {
             return Some(libc::EDEADLK);
         }
-        while !(*thread).has_ended {
+        // Nothing but its end wakes the record's address.
+        if !(*thread).has_ended {
             fibers::wait(thread.addr(), None);
         }
         if !result.is_null() {
