@@ -224,7 +224,13 @@ fn with_host_in_a_loop<R>(ask: impl FnOnce(&dyn Host) -> R) -> Option<R> {
         return None;
     }
     crate::loops::add_callers_state();
-    let answer = host().map(|host| unhosted(|| ask(&*host)));
+    let answer = ask_in_a_new_frame(ask);
     crate::loops::scrub_stack();
     answer
+}
+
+/// Whatever the host keeps in its caller's frame would be part of the next fingerprint.
+#[inline(never)]
+fn ask_in_a_new_frame<R>(ask: impl FnOnce(&dyn Host) -> R) -> Option<R> {
+    host().map(|host| unhosted(|| ask(&*host)))
 }

@@ -80,4 +80,14 @@ pub(crate) unsafe fn add_guarded_data(address: usize) {
 #[inline(never)]
 pub(crate) fn scrub_stack() {
     black_box(&mut [0_usize; SCRUBBED_WORDS]);
+    // A function pushes any spare register to align its frame.
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: it does nothing.
+    unsafe {
+        std::arch::asm!(
+            "", in("rax") 0, in("rcx") 0, in("rdx") 0, in("rsi") 0, in("rdi") 0,
+            in("r8") 0, in("r9") 0, in("r10") 0, in("r11") 0,
+            options(nomem, nostack, preserves_flags),
+        );
+    }
 }

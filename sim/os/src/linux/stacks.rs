@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 use std::{mem, ptr};
 
 use super::image::find_in_objects;
-use super::rewind::machine::is_return_from_signal;
+use super::rewind::machine::{is_on_a_runs_stack, is_return_from_signal};
 
 const DEEPEST: usize = 96;
 
@@ -40,7 +40,12 @@ pub fn calls() -> Vec<u32> {
     let (executable, mut frames) = (executable(), [ptr::null_mut(); DEEPEST]);
     // SAFETY: the array has room for that many.
     let count = unsafe { libc::backtrace(frames.as_mut_ptr(), DEEPEST as c_int) };
-    let addresses = frames[..count as usize].iter().map(|frame| frame.addr());
+    let mut count = count as usize;
+    // A served run has two frames of its own where other threads have libc's two.
+    if count < DEEPEST && is_on_a_runs_stack(frames.as_ptr().addr()) {
+        count = count.saturating_sub(2);
+    }
+    let addresses = frames[..count].iter().map(|frame| frame.addr());
     let addresses = addresses.filter(|&address| !is_return_from_signal(address));
     addresses
         .filter_map(|address| offset_in(&executable, address))
