@@ -92,7 +92,6 @@ fn manifest(file: &Path) -> Result<String> {
     table.retain(|key, _| !UNWANTED.contains(&key));
     if let Some(workspace) = table.get_mut("workspace").and_then(|w| w.as_table_mut()) {
         workspace.extend(toml! { members = ["sim/preload"] });
-        // Reports tell what a task waits on by the files of the library's own frames.
         table.extend(toml! {
             [profile.preload]
             inherits = "release"
@@ -100,9 +99,6 @@ fn manifest(file: &Path) -> Result<String> {
             strip = false
             lto = false
             panic = "unwind"
-            package.lastorders-os.debug = "line-tables-only"
-            package.lastorders-engine.debug = "line-tables-only"
-            package.lastorders-preload.debug = "line-tables-only"
         });
     }
     Ok(table.to_string())

@@ -29,6 +29,8 @@ pub struct Order {
     pub subject: Option<usize>,
     /// How many tests the arguments choose.
     pub tests: usize,
+    /// The name, file and line of each, for reports. A large group has none.
+    pub labels: Vec<(String, String, u32)>,
     /// How many of them the harness runs at once.
     pub threads: usize,
     /// The build shows its atomic operations.

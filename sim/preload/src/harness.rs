@@ -6,7 +6,7 @@
 use std::sync::{Mutex, OnceLock};
 use std::thread::{Builder, JoinHandle};
 
-use lastorders_engine::{Lifespan, Thread, lock, test_stack_bytes};
+use lastorders_engine::{Lifespan, Site, Thread, lock, test_stack_bytes};
 use lastorders_format::hash::fold;
 use lastorders_os::preloaded::{Main, Routine};
 
@@ -136,6 +136,9 @@ pub(crate) fn start_test(thread: &Thread, routine: Routine) -> usize {
         let builder = Builder::new().stack_size(test_stack_bytes());
         let main = move || {
             if let Some(own) = Thread::current() {
+                if let Some((name, file, line)) = order().labels.get(index) {
+                    own.runs_test(name, Site::interned(file, *line));
+                }
                 run_test(&own, index, routine);
             }
         };

@@ -178,15 +178,18 @@ fn a_run_that_never_ends_is_not_waited_for_and_does_not_outlive_the_command() {
     assert_eq!(ran.test("tests::endless")["result"], "skipped");
     ran.says("the time ran out");
 
-    project.write("pid", "");
+    let _ = fs::remove_file(project.path("began"));
     let mut command = project.command("hunt --runs 1 -- --ignored");
     command
         .env("LASTORDERS_WATCHDOG", "1h")
         .stderr(Stdio::null());
     let mut hunt = command.spawn().unwrap();
-    wait_until(|| project.read("pid").ends_with('\n'));
-    let stat = format!("/proc/{}/stat", project.read("pid").trim());
-    let is_alive = || fs::read_to_string(&stat).is_ok_and(|stat| !stat.contains(") Z "));
+    wait_until(|| project.path("began").exists());
+    let folder = fs::canonicalize(project.path(".")).unwrap();
+    let is_alive = || {
+        let mut processes = fs::read_dir("/proc").unwrap().flatten();
+        processes.any(|each| fs::read_link(each.path().join("cwd")).is_ok_and(|own| own == folder))
+    };
     assert!(is_alive());
     hunt.kill().unwrap();
     hunt.wait().unwrap();

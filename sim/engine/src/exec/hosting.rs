@@ -4,12 +4,12 @@ use std::io;
 
 use super::run::Run;
 use super::thread::{Starting, Thread};
-use crate::trace::{Panicked, Site};
+use crate::trace::{Form, Panicked, Site};
 
 impl Run {
     /// Whether the front end should reorder tasks that their runtime would keep in order.
     pub fn is_in_any_order(&self) -> bool {
-        self.mode.any_order
+        self.policy.any_order
     }
 }
 
@@ -22,6 +22,18 @@ impl Thread {
         builder.spawn(main).map(drop)
     }
 
+    /// This thread, which a harness has started, runs the test that is written at `site`.
+    pub fn runs_test(&self, name: &str, site: Site) {
+        self.run.locked(|state| {
+            let task = state.machine.current();
+            let task = &mut state.machine.record_mut().tasks[task];
+            task.name = Some(name.to_owned());
+            task.site = site;
+            // No record has this stack, so the harness's line does not replace the test's.
+            task.form = Form::Thread(0);
+        });
+    }
+
     /// The current task has panicked, in a std whose hook the engine cannot set.
     pub fn panicked(&self, site: Option<Site>, message: String) {
         let panic = Panicked {
@@ -30,8 +42,8 @@ impl Thread {
             stack: None,
         };
         self.run.locked(|state| {
-            let task = state.world.tasks.current;
-            state.world.task_panicked(task, panic);
+            let task = state.machine.current();
+            state.machine.task_panicked(task, panic);
         });
     }
 }

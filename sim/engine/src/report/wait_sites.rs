@@ -2,11 +2,12 @@
 
 use std::path::Path;
 
-use crate::trace::{Frame, Stack, Waits};
+use super::Context;
+use crate::trace::{Frame, Record, Stack, Waits};
 
 const MOMENT: &str = "the stop or a moment";
 /// A part of a plumbing frame's path, and what that means the task is waiting on.
-const PRIMITIVES: [(&str, &str); 31] = [
+const PRIMITIVES: [(&str, &str); 35] = [
     ("/sync/cancellation_token", "a CancellationToken"),
     ("/task/task_tracker", "a TaskTracker"),
     ("/task/join_set", "a JoinSet"),
@@ -31,10 +32,15 @@ const PRIMITIVES: [(&str, &str); 31] = [
     ("/src/net/", "a socket"),
     ("/os/unix/net/", "a socket"),
     ("/api/moment.rs", MOMENT),
-    ("/linux/threads.rs", "a join"),
+    ("/exec/latch.rs", MOMENT),
     ("/thread/scoped.rs", "a scope's threads"),
+    ("/linux/threads.rs", "a join"),
     ("/linux/time.rs", "a sleep or yield"),
     ("/linux/readiness.rs", "its runtime's events"),
+    // A preloaded library's frames are in no stack, so these stand for the three above.
+    ("/std/src/thread/join_handle.rs", "a join"),
+    ("/std/src/sys/thread/", "a sleep or yield"),
+    ("/sys/unix/selector/", "its runtime's events"),
     ("/runtime/io/", "a socket"),
     ("/thread_parking/", "a park"),
     ("/runtime/park.rs", "a future"),
@@ -113,14 +119,36 @@ fn is_over(old: &Stack, newest: &Stack) -> bool {
         .is_some_and(|(old, new)| old.function == new.function && old.function.ends_with('}'))
 }
 
+/// Whether the thread waits in a runtime's `block_on`, and so not in any future that it polls.
+fn is_in_a_runtime(stack: &Stack) -> bool {
+    let mut plumbing = stack.0.iter().take_while(|frame| frame.is_plumbing());
+    let is_a_runtimes = |frame: &Frame| {
+        let files = [
+            "/runtime/runtime.rs",
+            "/runtime/handle.rs",
+            "/runtime/mod.rs",
+        ];
+        let is_in = |file| frame.site.is_some_and(|site| site.file.ends_with(file));
+        frame.name() == "block_on" && files.into_iter().any(is_in)
+    };
+    stack.cause().is_none() || plumbing.any(is_a_runtimes)
+}
+
 /// Where the task waits, newest first: as many distinct places as it has wakers out, or else the
 /// last place at which it did wait.
-pub(super) fn of(waits: &Waits, has_stopped: bool, workspace: &Path) -> Vec<String> {
+pub(super) fn of(waits: &Waits, record: &Record, context: &Context<'_>) -> Vec<String> {
+    let (has_stopped, workspace) = (record.stop_step.is_some(), context.workspace);
+    let stacks = Vec::from_iter(
+        waits
+            .stacks
+            .iter()
+            .map(|&id| context.symbols.stack(record, id)),
+    );
     let mut sites = Vec::new();
-    let stacks = match &waits.stacks[..] {
+    let stacks = match &stacks[..] {
         // A test's thread waits in its runtime, for whatever the test's own future waits for.
         [wakers @ .., blocked]
-            if waits.is_blocked && blocked.cause().is_none() && !wakers.is_empty() =>
+            if waits.is_blocked && is_in_a_runtime(blocked) && !wakers.is_empty() =>
         {
             wakers
         }

@@ -92,6 +92,8 @@ pub(crate) struct Policy {
     pub(crate) executor: Executor,
     /// Each read of the clock moves it on a little, as a real one would have.
     pub(crate) clock_drifts: bool,
+    /// The front end reorders tasks that their runtime would keep in order.
+    pub(crate) any_order: bool,
     /// A refused connection to a port that nobody ever bound is worth a note.
     pub(crate) notes_refusals: bool,
 }
@@ -141,6 +143,7 @@ impl Policy {
             panics: Panics::Roots,
             executor: Executor::Own,
             clock_drifts: true,
+            any_order: mode.any_order,
             notes_refusals: mode.hunted,
             ..scenario
         }

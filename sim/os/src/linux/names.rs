@@ -7,7 +7,7 @@ use std::{mem, ptr};
 use libc::{addrinfo, mode_t};
 
 use super::ask;
-use super::preloaded::{Use, tell};
+use super::disk::{change, look};
 use crate::call::{Call, Reply};
 use crate::host::with_host;
 
@@ -50,10 +50,7 @@ overrides! {
     }
 
     fn unlink(path: *const c_char) -> c_int {
-        if !path.is_null() {
-            tell(Use::WritePath(CStr::from_ptr(path).to_bytes()));
-        }
-        find_socket(path, true)
+        find_socket(path, true).or_else(|| change(path))
     }
 
     fn chmod(path: *const c_char, _mode: mode_t) -> c_int {
@@ -61,7 +58,7 @@ overrides! {
     }
 
     fn statx(_folder: c_int, path: *const c_char, _flags: c_int, _mask: c_uint, out: *mut libc::statx) -> c_int {
-        find_socket(path, false)?;
+        find_socket(path, false).or_else(|| look(path))?;
         out.write(mem::zeroed());
         ((*out).stx_mask, (*out).stx_mode) = (libc::STATX_BASIC_STATS, libc::S_IFSOCK as u16 | 0o755);
         Some(0)

@@ -1,6 +1,6 @@
 //! What a preloaded library needs in order to host a program that never linked this crate.
 
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 use std::{io, ptr};
@@ -74,13 +74,6 @@ fn program() -> Option<&'static Program> {
     unsafe { (*program).as_ref() }
 }
 
-/// An address in the code under test, from which its other addresses are the same distance in
-/// every process. `own` serves if that code has linked this crate.
-#[inline]
-pub(super) fn origin(own: usize) -> usize {
-    program().map_or(own, |program| program.main as usize)
-}
-
 /// `None` unless the thread is hosted by a preloaded library.
 #[inline]
 pub(super) fn interceptor() -> Option<&'static dyn Interceptor> {
@@ -93,6 +86,18 @@ pub(super) fn tell(what: Use<'_>) {
     if let Some(interceptor) = interceptor() {
         interceptor.uses(what);
     }
+}
+
+/// `text` must be null or a C string. Returns `None`, so that libc's own function is called.
+pub(super) unsafe fn told<T>(
+    text: *const c_char,
+    what: impl FnOnce(&'static [u8]) -> Use<'static>,
+) -> Option<T> {
+    if !text.is_null() && program().is_some() {
+        // SAFETY: the caller vouches for it, and the interceptor cannot keep it.
+        tell(what(unsafe { CStr::from_ptr(text) }.to_bytes()));
+    }
+    None
 }
 
 #[allow(dead_code, reason = "only some targets have the hooks")]
@@ -196,29 +201,9 @@ pub fn shared_words(count: usize) -> io::Result<&'static [AtomicU64]> {
 /// These change nothing, and only tell the interceptor.
 #[cfg(feature = "preload")]
 mod overridden {
-    use std::ffi::CStr;
-
-    use libc::{O_ACCMODE, O_CREAT, O_RDONLY, O_TRUNC, mode_t};
-
     use super::*;
 
     type Text = *const c_char;
-
-    /// `text` must be null or a C string. Returns `None`, so that libc's own function is called.
-    unsafe fn told<T>(text: Text, what: impl FnOnce(&'static [u8]) -> Use<'static>) -> Option<T> {
-        if !text.is_null() && program().is_some() {
-            // SAFETY: the caller vouches for it, and the interceptor cannot keep it.
-            tell(what(unsafe { CStr::from_ptr(text) }.to_bytes()));
-        }
-        None
-    }
-
-    fn opening(path: &[u8], flags: c_int) -> Use<'_> {
-        match flags & (O_ACCMODE | O_CREAT | O_TRUNC) {
-            O_RDONLY => Use::ReadPath(path),
-            _ => Use::WritePath(path),
-        }
-    }
 
     overrides! {
         real;
@@ -248,32 +233,6 @@ mod overridden {
         fn chdir(_path: Text) -> c_int {
             tell(Use::SetFolder);
             None
-        }
-
-        // It is variadic in C, but on the supported targets integers travel the same way in either form.
-        fn open64(path: Text, flags: c_int, _mode: mode_t) -> c_int {
-            told(path, |path| opening(path, flags))
-        }
-
-        fn open(path: Text, flags: c_int, _mode: mode_t) -> c_int {
-            told(path, |path| opening(path, flags))
-        }
-
-        fn opendir(path: Text) -> *mut c_void {
-            told(path, Use::ReadPath)
-        }
-
-        fn mkdir(path: Text, _mode: mode_t) -> c_int {
-            told(path, Use::WritePath)
-        }
-
-        fn rmdir(path: Text) -> c_int {
-            told(path, Use::WritePath)
-        }
-
-        fn rename(from: Text, to: Text) -> c_int {
-            told::<()>(from, Use::WritePath);
-            told(to, Use::WritePath)
         }
     }
 }

@@ -58,10 +58,10 @@ fn hosted_addresses_repeat_whatever_the_host_allocates() {
                     let (block, mapped) = (vec![1_u8; 100 << size], map(1 << 16, READ_WRITE));
                     std::thread::yield_now();
                     format!(
-                        "{:p} {:p} {mapped:p} {}",
+                        "{:p} {:p} {mapped:p} {:?}",
                         block.as_ptr(),
                         &block,
-                        os::stack_id()
+                        os::calls()
                     )
                 })
             });
@@ -118,7 +118,7 @@ fn zeroed_aligned_and_resized_blocks_keep_their_contracts() {
             is_sound &= block.iter().all(|&byte| byte == 0);
             block.fill(0xAB);
             let aligned = black_box(Box::new(Aligned(1)));
-            is_sound &= ptr::from_ref(&*aligned).addr() % 8192 == 0;
+            is_sound &= ptr::from_ref(&*aligned).addr().is_multiple_of(8192);
             block.resize(2 * size, 0xAB);
             block.resize(5 * size, 0xAB);
             block.truncate(size.div_ceil(2));

@@ -17,6 +17,8 @@ use crate::project::reports::{ReportFolder, Search};
 
 /// How long a search may go on past its time, to shrink what it has found.
 const OVERTIME: Duration = Duration::from_secs(180);
+/// They travel in a variable, whose length is limited.
+const MOST_LABELS: usize = 64;
 /// The hunt decides these, whatever the user's shell says.
 const DISPLACED: [&str; 6] = [
     "LASTORDERS_LEAKS",
@@ -173,6 +175,7 @@ impl<'a> Launcher<'a> {
     fn hosted(&self, request: &Request<'_>, folder: &Path) -> Result<Command, Error> {
         let named = request.tests[request.subject.unwrap_or(0)];
         let binary = &named.binary;
+        let label = |test: &&Test| (test.name.clone(), test.site.0.clone(), test.site.1);
         let order = Order {
             program: fs::canonicalize(&binary.path).map_err(Error::at("find", &binary.path))?,
             workspace: self.project.root.clone(),
@@ -181,6 +184,10 @@ impl<'a> Launcher<'a> {
             site: named.site.clone(),
             subject: request.subject,
             tests: request.tests.len(),
+            labels: match request.tests.len() {
+                ..=MOST_LABELS => request.tests.iter().map(label).collect(),
+                _ => Vec::new(),
+            },
             threads: request.threads,
             is_instrumented: binary.is_instrumented,
             any_order: self.any_order,

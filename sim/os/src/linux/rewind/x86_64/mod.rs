@@ -11,6 +11,7 @@ mod heap;
 mod layout;
 mod malloc;
 mod mappings;
+mod maps;
 mod snapshot;
 mod spans;
 mod spins;
@@ -77,7 +78,7 @@ pub fn addresses_repeat() -> bool {
 /// Readies the pristine process. Returns whether a worker could rewind.
 pub(super) fn prepare() -> bool {
     // The first call loads the unwinder.
-    crate::platform::stack_id();
+    crate::platform::calls();
     if !threads::prepare() || !layout::reserve() {
         return false;
     }
