@@ -74,6 +74,17 @@ fn build(workshop: &Path, target: &str) -> Result<Vec<u8>> {
 
 fn unpack(from: &Path, to: &Path) -> Result<()> {
     fs::create_dir_all(to)?;
+    for entry in fs::read_dir(to)? {
+        let old = entry?.path();
+        let is_gone = old
+            .file_name()
+            .is_some_and(|name| !from.join(name).exists());
+        if is_gone && old.is_dir() {
+            fs::remove_dir_all(old)?;
+        } else if is_gone && old.extension().is_some_and(|kind| kind == "rs") {
+            fs::remove_file(old)?;
+        }
+    }
     for entry in fs::read_dir(from)? {
         let name = entry?.file_name();
         let from = from.join(&name);
