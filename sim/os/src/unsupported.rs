@@ -48,6 +48,10 @@ pub struct TokioContext(Infallible);
 
 #[cfg(feature = "tokio")]
 impl TokioContext {
+    pub fn is_in_a_runtime(&self) -> bool {
+        false
+    }
+
     pub fn find() -> Option<Self> {
         None
     }

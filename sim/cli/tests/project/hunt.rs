@@ -55,21 +55,6 @@ fn planted_tests_are_flaky_and_replay_and_their_twins_are_steady() {
 
 #[test]
 #[ignore = "builds tokio"]
-fn a_late_finding_counts_the_runs_of_the_first_pass_too() {
-    let ran = hunt(&Scratch::flakes(), "--test planted flaky:: --time 10m").exits(1);
-    let is_late = |test: &Value| test["runs"].as_u64() > Some(20);
-    let late = tests(&ran).into_iter().find(is_late).unwrap();
-    let finding = &late["findings"][0];
-    let heading = format!(
-        "run {}; {} of",
-        finding["first_run"], finding["failing_runs"]
-    );
-    assert!(finding["first_run"].as_u64() > Some(20));
-    ran.says(&heading).says("8 flaky");
-}
-
-#[test]
-#[ignore = "builds tokio"]
 fn every_shape_of_sound_test_is_steady() {
     let line = "--lib --test sound --runs 100 --strict --alone";
     let ran = hunt(&Scratch::flakes(), line).exits(0);

@@ -127,6 +127,22 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_late_finding_counts_the_runs_before_it_and_after_it() {
+        let finding = serde_json::json!({"kind": "panic", "first_run": 7, "failing_runs": 2,
+            "text": "found in run 7; 2 of 80 runs"});
+        let mut standing = Standing::default();
+        for (runs, findings) in [(20, vec![]), (80, vec![finding]), (50, vec![])] {
+            let search = serde_json::json!({"version": 1, "runs": runs,
+                "failing_runs": 2 * findings.len(), "findings": findings});
+            let search = Search::parse(search.to_string().as_bytes()).unwrap();
+            standing.add(search, &Observed::default());
+        }
+        let text = &standing.search.findings[0].text;
+        assert_eq!(text, "found in run 27; 2 of 150 runs");
+        assert_eq!(standing.passes, 148);
+    }
+
+    #[test]
     fn a_test_is_steady_only_with_the_runs_for_it() {
         let verdict = |runs, has_choices, asked| {
             let mut standing = Standing {
