@@ -25,7 +25,7 @@ fn replay_line(test: &Value) -> &str {
 fn planted_tests_are_flaky_and_replay_and_their_twins_are_steady() {
     let project = Scratch::flakes();
     let before = project.files();
-    let ran = hunt(&project, "--test planted --runs 500").exits(1);
+    let ran = hunt(&project, "--test planted --runs 500 --alone").exits(1);
     let ran = ran.says("8 flaky, 8 steady").says("tests/planted.rs:");
     for test in tests(&ran) {
         if test["name"].as_str().unwrap().starts_with("repaired::") {
@@ -109,7 +109,7 @@ fn each_verdict_and_option_does_what_it_says() {
 #[test]
 #[ignore = "builds tokio"]
 fn the_oldest_tokio_is_the_projects_own_and_may_be_vendored() {
-    let project = Scratch::flakes();
+    let project = Scratch::flakes().built_apart();
     let manifest = project.read("Cargo.toml");
     let pinned = manifest.replace(r#"version = "1""#, r#"version = "~1.18""#);
     project.write("Cargo.toml", &pinned.replace("members", "exclude"));
@@ -118,7 +118,7 @@ fn the_oldest_tokio_is_the_projects_own_and_may_be_vendored() {
     let lock = project.read("Cargo.lock");
     let ran = hunt(
         &project,
-        "--frozen --any-order --runs 500 -- select lost_notify",
+        "--frozen --any-order --alone --runs 500 -- select lost_notify",
     );
     let ran = ran
         .exits(1)

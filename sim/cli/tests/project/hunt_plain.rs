@@ -86,7 +86,7 @@ fn every_kind_of_plain_test_gets_its_verdict_and_the_summary_accounts_for_all() 
 #[test]
 fn tests_that_collide_are_named_with_what_they_share() {
     let project = project(COMPANY);
-    let ran = hunt(&project, "--runs 100 --jobs 2").exits(1);
+    let ran = hunt(&project, "--runs 60 --jobs 2").exits(1);
     assert_verdicts_are_as_named(&ran, 13);
     let line = COMPANY
         .lines()

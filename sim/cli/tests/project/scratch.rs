@@ -102,6 +102,12 @@ impl Scratch {
         scratch
     }
 
+    /// Vendored packages would displace the shared build of the same ones.
+    pub(crate) fn built_apart(mut self) -> Self {
+        self.target = self.path("target");
+        self
+    }
+
     pub(crate) fn files(&self) -> BTreeMap<PathBuf, String> {
         files_in(self.folder.path())
     }

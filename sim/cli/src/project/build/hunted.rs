@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use toml::Table;
 
-use super::{Build, atomics, profile, tokio_copy, wrapper};
+use super::{Build, atomics, profile, wrapper};
 use crate::project::cargo::Project;
 use crate::project::cargo_args::CargoArgs;
 use crate::project::cargo_config::CargoConfig;
@@ -50,9 +50,7 @@ impl Build {
 
         let users = CargoConfig::read(project, args)?.rustc_wrapper;
         (build.variables).extend(wrapper::install(&marks(project), users)?);
-        // Cargo knows nothing of what a wrapper does. A setting that changes no behaviour makes it
-        // keep these apart from their ordinary builds, and build them again for other hooks.
-        let units = 257 + tokio_copy::digest() % 30_000;
+        let units = wrapper::codegen_units();
         for package in wrapper::PACKAGES {
             let profile = profile(args);
             build.configure(format!(

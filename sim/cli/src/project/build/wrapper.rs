@@ -47,6 +47,12 @@ pub(super) fn install(
     ])
 }
 
+/// Cargo knows nothing of what a wrapper does. With this setting, it keeps [`PACKAGES`] apart from
+/// their ordinary builds, and builds them again for other hooks.
+pub(super) fn codegen_units() -> u64 {
+    257 + tokio_copy::digest() % 30_000
+}
+
 /// The file that says that this release of tokio was built without the hooks.
 pub(super) fn unhooked_mark(folder: &Path, version: &str) -> PathBuf {
     folder.join(format!("unhooked-tokio-{version}"))
@@ -74,6 +80,9 @@ impl Call<'_> {
     fn compile(mut self) -> Result<u8, Error> {
         // Build scripts and macros have no `--target`, and a library's own tests no `--crate-type`.
         let is_linked = self.value("--target").is_some() && self.value("--crate-type").is_some();
+        // So many units would only slow the build.
+        let mark = format!("codegen-units={}", codegen_units());
+        self.remove("-C", |value| value == mark);
         match self.value("--crate-name").and_then(OsStr::to_str) {
             Some("tokio") if is_linked && self.has("feature=\"rt\"") => {
                 return self.compile_tokio();
