@@ -42,7 +42,7 @@ impl Queue {
     /// In half of the runs of a group that all start at once, and in any order.
     fn draw(entropy: u64) -> Option<Self> {
         let count = order().tests;
-        if count < 2 || order().threads < count || fold(entropy, 0) % 2 == 0 {
+        if count < 2 || order().threads < count || fold(entropy, 0).is_multiple_of(2) {
             return None;
         }
         let mut places = Vec::from_iter(0..count);

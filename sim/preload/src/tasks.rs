@@ -103,7 +103,7 @@ fn departure(thread: &Thread) -> Option<u64> {
     let seed = fold(run.entropy(), u64::MAX);
     let odds = ODDS[seed as usize % ODDS.len()];
     let draw = fold(seed, DRAWS.fetch_add(1, Relaxed));
-    (draw % odds == 0).then_some(draw >> 32)
+    draw.is_multiple_of(odds).then_some(draw >> 32)
 }
 
 fn pick(thread: &Thread, ready: u64) -> u64 {
@@ -116,7 +116,7 @@ fn pick(thread: &Thread, ready: u64) -> u64 {
 }
 
 fn defers_root(thread: &Thread) -> bool {
-    let defers = departure(thread).is_some_and(|draw| draw % 2 == 0);
+    let defers = departure(thread).is_some_and(|draw| draw.is_multiple_of(2));
     if defers && thread.run().is_detailed() {
         thread.logged("the runtime polls its tasks before the test".into());
     }
