@@ -12,6 +12,8 @@ use serde::{Deserialize, Serialize};
 pub use self::hunt::{Attempt, Hunt, Proof, RUN_BUDGET, Races, cpu_seconds, first_failure};
 
 pub const WINDOW_SEEDS: u64 = 10;
+/// The gates to prove, each with its number of users.
+pub const GATES: [(&str, usize); 2] = [("gate, 2 users", 2), ("gate, 3 users", 3)];
 /// The parts of the lab's search that can be left out.
 pub const PARTS: [&str; 5] = [
     "POS",
@@ -90,7 +92,7 @@ pub enum Job {
     Hunt(Races),
     /// The same for the held-out races, with one part of the lab's search left out.
     HuntWithout { part: usize },
-    /// Answered by a [`Proof`] for the repaired twin of each race with no await.
+    /// Answered by a [`Proof`] for the repaired twin of each race with no await, and for each gate.
     Prove { preemptions: u32 },
     /// Answered by each race's name, and the share of runs that hit it.
     HitRates { with_heartbeat: bool },

@@ -87,7 +87,11 @@ mod tests {
     fn token(scenario: u32) -> Token {
         Token {
             scenario,
-            ..Token::default()
+            version: crate::token::VERSION,
+            digest: 0,
+            finding: 0,
+            lead_up: 0,
+            plan: Default::default(),
         }
     }
 

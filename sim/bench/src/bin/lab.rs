@@ -6,6 +6,9 @@
 )]
 #[path = "../work/echo.rs"]
 mod echo;
+#[allow(dead_code, reason = "only the sound gate is proved")]
+#[path = "../../../lab/tests/parallel/gate.rs"]
+mod gate;
 #[path = "../../../lab/tests/lab/races/harder/mod.rs"]
 mod harder;
 #[path = "../work/heartbeat.rs"]
@@ -25,10 +28,10 @@ use std::net::Ipv4Addr;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use lastorders::__private::{Part, without};
-use lastorders::{Kind, Lab, Outcome, Sim};
+use lastorders::__private::{Part, until_first_failure, without};
+use lastorders::{Finding, Kind, Lab, Outcome, Sim};
 use lastorders_bench::{
-    Attempt, Build, Hunt, Job, Proof, Races, Simulator, WINDOW_SEEDS, Work, answer,
+    Attempt, Build, GATES, Hunt, Job, Proof, Races, Simulator, WINDOW_SEEDS, Work, answer,
     answer_with_peak_memory, order, real_echo,
 };
 use tokio::net::{TcpListener, TcpStream};
@@ -84,17 +87,18 @@ fn main() {
             ][part];
             answer(hunt_harder(|| without(lab(), part), &harder::HELD_OUT));
         }
-        Job::Prove { preemptions } => answer(no_await::RACES.map(|(race, side)| {
-            Proof::timed(race, || {
-                let lab = lab().exhaustive(preemptions);
-                let outcome = lab.explore(move |sim| at_once(sim, no_await::sides(side, true)));
-                assert!(
-                    outcome.is_exhaustive() && outcome.findings().is_empty(),
-                    "{outcome}"
-                );
-                outcome.runs()
-            })
-        })),
+        Job::Prove { preemptions } => {
+            let lab = lab().exhaustive(preemptions);
+            let races = no_await::RACES.map(|(race, side)| {
+                prove(race, || {
+                    lab.explore(move |sim| at_once(sim, no_await::sides(side, true)))
+                })
+            });
+            let gates = GATES.map(|(name, users)| {
+                prove(name, || lab.explore(move |_| gate::model(None, users)))
+            });
+            answer(Vec::from_iter(races.into_iter().chain(gates)));
+        }
         Job::HitRates { with_heartbeat } => answer(RACES.map(|race| {
             let rate = hit_rate(lab(), with_heartbeat, move |sim| planted(sim, race, false));
             (format!("{race:?}"), rate)
@@ -113,6 +117,17 @@ fn main() {
         }
         Job::Shrink { .. } => panic!("{job:?} needs rmcp"),
     }
+}
+
+fn prove(name: &str, search: impl FnOnce() -> Outcome) -> Proof {
+    Proof::timed(name, || {
+        let outcome = search();
+        assert!(
+            outcome.is_exhaustive() && outcome.findings().is_empty(),
+            "{outcome}"
+        );
+        outcome.runs()
+    })
 }
 
 fn hunt_harder(lab: impl Fn() -> Lab + Copy, races: &[(&str, harder::Serve)]) -> Vec<Hunt> {
@@ -137,15 +152,13 @@ fn hunt<F: Future<Output = ()> + Send + 'static>(
                 .runs(runs.min(budget))
                 .explore(move |sim| scenario(sim, repaired))
         };
-        // A search goes on after a failure, but its first runs are those of a shorter one.
-        let first = [32, 256, 2_048, budget]
-            .into_iter()
-            .find_map(|runs| search(lab(), runs).findings().first()?.first_run());
-        // An allowed finding is not shrunk, which no peer does either.
+        let outcome = search(until_first_failure(lab()), budget);
+        let first = outcome.findings().first().and_then(Finding::first_run);
+        // An allowed finding is not replayed or reported, which no peer does either.
         let allowing = [Kind::Leak, Kind::Panic, Kind::Hang]
             .into_iter()
             .fold(lab(), Lab::allow);
-        Attempt::timed(|| (search(allowing, first.unwrap_or(budget)), first).1)
+Attempt::timed(|| (search(allowing, first.unwrap_or(budget)), first).1)
     })
 }
 

@@ -1,5 +1,7 @@
 //! loom's side of the exhaustive benchmark.
 
+#[path = "../work/loom_gate.rs"]
+mod gate;
 #[path = "../work/no_await.rs"]
 mod no_await;
 mod sync {
@@ -9,7 +11,7 @@ mod sync {
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use lastorders_bench::{Job, Proof, answer, order};
+use lastorders_bench::{GATES, Job, Proof, answer, order};
 
 fn main() {
     static SCHEDULES: AtomicU64 = AtomicU64::new(0);
@@ -18,15 +20,23 @@ fn main() {
     };
     let mut model = loom::model::Builder::new();
     model.preemption_bound = Some(preemptions as usize);
-    answer(no_await::RACES.map(|(race, side)| {
-        Proof::timed(race, || {
+    let prove = |name, body: Box<dyn Fn() + Send + Sync>| {
+        Proof::timed(name, || {
             model.check(move || {
                 SCHEDULES.fetch_add(1, Relaxed);
-                for thread in no_await::sides(side, true).map(loom::thread::spawn) {
-                    thread.join().expect("the repaired twin passes");
-                }
+                body();
             });
             SCHEDULES.swap(0, Relaxed)
         })
-    }));
+    };
+    let races = no_await::RACES.map(|(race, side)| {
+        let body = move || {
+            for thread in no_await::sides(side, true).map(loom::thread::spawn) {
+                thread.join().expect("the repaired twin passes");
+            }
+        };
+        prove(race, Box::new(body))
+    });
+    let gates = GATES.map(|(name, users)| prove(name, Box::new(move || gate::model(users))));
+    answer(Vec::from_iter(races.into_iter().chain(gates)));
 }

@@ -49,6 +49,8 @@ pub(crate) struct Budget {
     pub(crate) shard: Option<Shard>,
     pub(crate) exhaustive: Option<Exhaustive>,
     pub(crate) without: Option<Part>,
+    /// The search ends at its first failure, which is not shrunk.
+    pub(crate) is_hasty: bool,
 }
 
 impl Budget {
@@ -146,6 +148,7 @@ mod tests {
                     shard,
                     exhaustive: None,
                     without: None,
+                    is_hasty: false,
                 };
                 indexes.extend((0..budget.own_runs()).map(|nth| budget.index(nth)));
             }

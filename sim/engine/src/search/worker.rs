@@ -197,9 +197,14 @@ impl Workers {
         move |place| {
             let read = || {
                 let stack = self.symbols.stack(record, place);
-                let count = stack.changes_a_count().then_some(Meaning::Count);
-                let by_runtime = || self.setup.program.meaning(&stack.0, has_guests);
-                count.or_else(by_runtime).unwrap_or(Meaning::Plain)
+                match (
+                    stack.meaning(),
+                    self.setup.program.meaning(&stack.0, has_guests),
+                ) {
+                    // A runtime also drops the code's own handles.
+                    (Some(Meaning::Count), _) => Meaning::Count,
+                    (by_std, by_runtime) => by_runtime.or(by_std).unwrap_or(Meaning::Plain),
+                }
             };
             *lock(&self.meanings)
                 .entry((place, has_guests))

@@ -160,7 +160,7 @@ impl Session<'_> {
         (outcome.seed, outcome.cut_short) = (Some(self.budget.seed), tally.cut_short.clone());
         outcome.is_isolated =
             self.workers.mode.isolated && self.workers.setup.rules.genre == Genre::Scenario;
-        self.report_suspects(&mut tally, None, true, outcome)?;
+        self.report_suspects(&mut tally, None, !self.budget.is_hasty, outcome)?;
         self.report_labels(&mut tally, outcome);
         let has = |kind| {
             outcome

@@ -42,7 +42,9 @@ pub struct Settings {
     pub leaks: bool,
     /// The code is a closure that has captured something, in which it may count.
     pub captures: bool,
+    /// For benchmarks: a part of the search to leave out, and whether to end at the first failure.
     pub without: Option<Part>,
+    pub is_hasty: bool,
     pub sight: Sight,
 }
 
@@ -65,6 +67,7 @@ impl Default for Settings {
             leaks: false,
             captures: false,
             without: None,
+            is_hasty: false,
             sight: Sight::default(),
         }
     }
@@ -125,6 +128,7 @@ impl Settings {
                     .min(MAX_WORKERS)
             },
             without: self.without,
+            is_hasty: self.is_hasty,
             time: env.time.or(self.time),
             shard: env.shard.filter(|_| self.exhaustive.is_none()),
             exhaustive: self.exhaustive,

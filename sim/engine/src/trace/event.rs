@@ -56,6 +56,11 @@ pub enum Operation {
     Zero,
     /// A write that keeps another's next event from ever happening, so its race cannot be seen.
     Cancel,
+    /// Takes a mutex, or finds it taken and so waits. It cannot go before an `Unlock`, only before
+    /// the `Lock` that goes with that.
+    Lock,
+    /// Lets go of a mutex.
+    Unlock,
     /// It makes what came before it happen before the next `Acquire`, and races with nothing.
     Release,
     /// The other half of a `Release`.
@@ -77,6 +82,10 @@ pub enum Meaning {
     Plain,
     /// `Arc`'s own `clone` or `drop`.
     Count,
+    /// std's `Mutex::lock`.
+    Lock,
+    /// The drop of its guard.
+    Unlock,
     /// A runtime's or a logger's bookkeeping, which the code cannot observe.
     Internal,
     /// It does these things to independent parts of its word.

@@ -17,12 +17,34 @@ pub(crate) fn interpret(
 ) -> Vec<(usize, Access)> {
     let mut accesses = Vec::new();
     let mut last_drops = Vec::new();
+    // Who waits for which mutex, and who has just let go of which.
+    let (mut actor, mut waiting, mut unlocked) =
+        (Who::Clock, FxHashMap::default(), FxHashMap::default());
     for (index, event) in events.iter().enumerate() {
+        if let Event::Turn { who, .. } = event {
+            actor = *who;
+        }
         let &Event::Access(access, place) = event else {
             continue;
         };
         let mut add = |object, operation| accesses.push((index, Access { object, operation }));
-        match (place.map_or(Meaning::Plain, &meaning), access.object) {
+        let meaning = place.map_or(Meaning::Plain, &meaning);
+        if place.is_some() && meaning != Meaning::Internal {
+            waiting.remove(&actor);
+            unlocked.remove(&actor);
+        }
+        match (meaning, access.object) {
+            (Meaning::Lock, object) => {
+                add(object, Operation::Lock);
+                waiting.extend((access.operation == Operation::Read).then_some((actor, object)));
+            }
+            (Meaning::Unlock, object) => {
+                add(object, Operation::Unlock);
+                unlocked.insert(actor, object);
+            }
+            // The futex calls of a contended mutex are parts of those two.
+            (_, object) if waiting.get(&actor) == Some(&object) => add(object, Operation::Lock),
+            (_, object) if unlocked.get(&actor) == Some(&object) => {}
             (Meaning::Internal, _) => {}
             (Meaning::Parts(parts), Object::Memory(address, _)) => {
                 for &(part, operation) in parts {
@@ -182,7 +204,16 @@ impl HappensBefore {
             Operation::Release => history.released.join(&clock),
             Operation::Acquire => clock.join(&history.released),
             _ => {
-                let conflicts = |earlier: &&Earlier| earlier.operation.conflicts_with(operation);
+                let is_hand_over = |earlier: &Earlier| {
+                    use Operation::{Lock, Unlock};
+                    matches!(
+                        (earlier.operation, operation),
+                        (Lock | Unlock, Unlock) | (Unlock, Lock)
+                    )
+                };
+                let conflicts = |earlier: &&Earlier| {
+                    earlier.operation.conflicts_with(operation) && !is_hand_over(earlier)
+                };
                 // The latest first, since it may be what orders the others.
                 for earlier in history.accesses.iter().rev().filter(conflicts) {
                     if earlier.clock.get(earlier.actor) > clock.get(earlier.actor) {
@@ -195,7 +226,15 @@ impl HappensBefore {
                     }
                     clock.join(&earlier.clock);
                 }
+                match operation {
+                    Operation::Lock => clock.join(&history.released),
+                    Operation::Unlock => history.released.join(&clock),
+                    _ => {}
+                }
                 history.accesses.retain(|earlier| match operation {
+                    Operation::Unlock => {
+                        matches!(earlier.operation, Operation::Lock | Operation::Write)
+                    }
                     Operation::Read | Operation::Update => {
                         (earlier.actor, earlier.operation) != (actor, operation)
                     }
@@ -218,7 +257,7 @@ impl HappensBefore {
 
 #[cfg(test)]
 mod tests {
-    use super::Operation::{Acquire, Read, Release, Update, Write};
+    use super::Operation::{Acquire, Lock, Read, Release, Unlock, Update, Write};
     use super::*;
     use crate::trace::Rival;
 
@@ -249,6 +288,19 @@ mod tests {
         assert_eq!(
             winners(&[(1, 8, Read), (2, 8, Read), (1, 16, Write), (1, 16, Write)]),
             [0; 0]
+        );
+    }
+
+    #[test]
+    fn a_lock_races_with_the_last_lock_and_a_try_with_its_release() {
+        let held = [(1, 8, Lock), (1, 16, Write), (1, 8, Unlock)];
+        assert_eq!(
+            winners(&[&held[..], &[(2, 8, Lock), (2, 16, Read)]].concat()),
+            [0]
+        );
+        assert_eq!(
+            winners(&[&held[..], &[(2, 8, Write), (2, 16, Read)]].concat()),
+            [2]
         );
     }
 

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use rustc_hash::FxHashMap;
 
-use super::{Record, Site, dependency_path, lock, tidy};
+use super::{Meaning, Record, Site, dependency_path, lock, tidy};
 
 /// A hash of some [`Calls`].
 pub(crate) type StackId = u64;
@@ -207,14 +207,19 @@ impl Frame {
 }
 
 impl Stack {
-    /// Whether the atomic operation here is that of `clone` or `drop` on an `Arc` or a `Weak`.
-    pub(crate) fn changes_a_count(&self) -> bool {
-        let is_the_operation =
-            |frame: &&Frame| frame.is_in("core", &["sync", "atomic"]) || frame.is_the_labs();
-        let caller = self.0.iter().find(|frame| !is_the_operation(frame));
-        caller.is_some_and(|frame| {
-            frame.is_in("alloc", &["sync"]) && matches!(&*frame.name(), "clone" | "drop")
-        })
+    /// What the atomic operation here is for, if it is one of std's that a proof knows.
+    pub(crate) fn meaning(&self) -> Option<Meaning> {
+        let caller = self
+            .0
+            .iter()
+            .find(|frame| !frame.is_in("core", &["sync", "atomic"]))?;
+        let is_a_mutex = caller.is_in("std", &["sys", "sync", "mutex"]);
+        match &*caller.name() {
+            "clone" | "drop" if caller.is_in("alloc", &["sync"]) => Some(Meaning::Count),
+            "lock" if is_a_mutex => Some(Meaning::Lock),
+            "unlock" if is_a_mutex => Some(Meaning::Unlock),
+            _ => None,
+        }
     }
 
     /// The innermost frame that is not plumbing.

@@ -62,6 +62,12 @@ pub fn trusting_hooks(mut lab: Lab) -> Lab {
     lab
 }
 
+/// For measuring how soon a search fails. It ends there, and shrinks nothing.
+pub fn until_first_failure(mut lab: Lab) -> Lab {
+    lab.0.is_hasty = true;
+    lab
+}
+
 /// For measuring what a part of the search is worth.
 pub fn without(mut lab: Lab, part: Part) -> Lab {
     lab.0.without = Some(part);

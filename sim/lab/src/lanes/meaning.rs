@@ -8,7 +8,13 @@ const NOTIFIED: u8 = 0;
 const COMPLETE: u8 = 1;
 const CANCELLED: u8 = 2;
 
-/// The modules of `tokio::runtime` through which tasks do signal each other, or which run and drop
+const BOOKKEEPING: [&[&str]; 4] = [
+    &["runtime"],
+    &["time", "clock"],
+    &["util", "metric_atomics"],
+    &["util", "sharded_list"],
+];
+/// The modules among those through which tasks do signal each other, or which run and drop
 /// the code's own values.
 const OBSERVABLE: [&[&str]; 7] = [
     &["runtime", "io", "scheduled_io"],
@@ -31,9 +37,7 @@ pub(super) fn meaning(frames: &[Frame], has_guests: bool) -> Option<Meaning> {
             "parking_lot_core",
             "lock_api",
         ];
-        packages.iter().any(|package| frame.is_in(package, &[]))
-            || frame.is_in("tokio", &["loom"])
-            || frame.is_in("tokio", &["util", "sharded_list"])
+        packages.iter().any(|package| frame.is_in(package, &[])) || frame.is_in("tokio", &["loom"])
     };
     let mut callers = frames.iter().skip_while(is_a_primitive).peekable();
     // With no line tables, the code's own operations may have been inlined into any function.
@@ -53,7 +57,10 @@ pub(super) fn meaning(frames: &[Frame], has_guests: bool) -> Option<Meaning> {
     let is_observable = OBSERVABLE
         .iter()
         .any(|module| caller.is_in("tokio", module));
-    (caller.is_in("tokio", &["runtime"]) && !is_observable).then_some(Meaning::Internal)
+    let is_bookkeeping = BOOKKEEPING
+        .iter()
+        .any(|module| caller.is_in("tokio", module));
+    (is_bookkeeping && !is_observable).then_some(Meaning::Internal)
 }
 
 /// A name that is not known here is taken at face value, which costs schedules but misses none.
@@ -68,8 +75,10 @@ fn transition(innermost: &str, outermost: &str) -> Option<Meaning> {
             &[(NOTIFIED, Write), (CANCELLED, Write)]
         }
         "transition_to_complete" => &[(COMPLETE, Write)],
-        "load" | "drop_join_handle_fast" | "transition_to_join_handle_dropped" => {
-            &[(COMPLETE, Read)]
+        "load" => &[(COMPLETE, Read)],
+        // Whoever drops the output, it goes when both the task and its handle have gone.
+        "drop_join_handle_fast" | "transition_to_join_handle_dropped" => {
+            return Some(Meaning::Internal);
         }
         "ref_inc"
         | "ref_dec"

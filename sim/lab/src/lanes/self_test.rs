@@ -182,7 +182,7 @@ fn observe(decision: Option<Decision>) -> Result<Seen, String> {
 }
 
 fn atomics_seen() -> u64 {
-    lastorders_os::unhosted(|| Thread::current().map_or(0, |thread| thread.atomics_seen()))
+    Thread::current().map_or(0, |thread| thread.atomics_seen())
 }
 
 async fn probe(seen: Arc<Mutex<Seen>>, is_thorough: bool) -> Result<(), String> {

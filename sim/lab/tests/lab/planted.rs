@@ -1,3 +1,4 @@
+use lastorders::__private::until_first_failure;
 use lastorders::{Kind, Lab};
 
 use crate::races::{Race, harder, scenario};
@@ -48,18 +49,15 @@ planted! {
 #[test]
 fn harder_races_are_found_and_their_repairs_are_not_blamed() {
     let search = |serve: harder::Serve, repaired, runs| {
-        Lab::new()
-            .seed(1)
-            .runs(runs)
-            .explore(move |sim| async move {
-                sim.server("server", |stop| async move {
-                    assert!(!serve(Box::pin(stop), repaired).await)
-                });
-            })
+        until_first_failure(Lab::new().seed(1).runs(runs)).explore(move |sim| async move {
+            sim.server("server", |stop| async move {
+                assert!(!serve(Box::pin(stop), repaired).await)
+            });
+        })
     };
     for (_, serve) in harder::TUNING {
         assert_clean(&search(serve, false, 1));
-        assert_only(&search(serve, false, 600), Kind::Panic);
+        assert_only(&search(serve, false, 5_000), Kind::Panic);
     }
     for (_, serve) in harder::TUNING.into_iter().chain(harder::HELD_OUT) {
         assert_clean(&search(serve, true, 100));

@@ -164,7 +164,11 @@ fn a_gate_is_proven_and_its_faults_are_found() {
         assert!(proof.is_exhaustive());
     }
     assert_only(&prove(Some(gate::Flaw::ChecksFirst), 2), Kind::Panic);
-    assert_says(&prove(Some(gate::Flaw::WaitsLate), 2), "never returns");
+    // The user must get in, and out again, each in a gap of the closer's.
+    let waits_late = lab()
+        .exhaustive(3)
+        .explore(|_| gate::model(Some(gate::Flaw::WaitsLate), 1));
+    assert_says(&waits_late, "never returns");
 }
 
 #[test]

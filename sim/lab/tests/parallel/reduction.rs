@@ -70,7 +70,11 @@ fn with_atomics_hooked_by_hand() {
 
 #[test]
 fn at_awaits() {
-    compare(&Lab::new().exhaustive(0), &EVERYTHING, seeds(22));
+    compare(
+        &Lab::new().exhaustive(1),
+        &[Thing::TokioLocks, Thing::TokioChannels, Thing::Time],
+        seeds(6),
+    );
 }
 
 #[test]

@@ -132,7 +132,7 @@ fn a_recursive_mutex_of_libcs_tells_its_owner_from_another_thread() {
 
 #[test]
 fn a_stack_has_the_same_id_in_a_run_as_outside() {
-    let id = || thread::spawn(os::stack_id).join().unwrap().to_string();
+    let id = || format!("{:?}", thread::spawn(os::calls).join().unwrap());
     assert_eq!(same_every_way(id), id());
 }
 

@@ -189,11 +189,14 @@ impl Tree {
             self.extend(events, &accesses);
             self.note_touches(events, &accesses);
         }
-        self.accesses = accesses;
         self.moments.extend(races.moments);
         for event in races.winners {
             self.want_to_precede(event);
+            if let Some(earliest) = unseen_start(events, &accesses, event) {
+                self.want_to_precede(earliest);
+            }
         }
+        self.accesses = accesses;
         // Nobody knows what those that were left ready would have raced with.
         if left_some_ready || !self.bound.reduces {
             self.path.iter_mut().for_each(|node| node.is_wanted = true);
@@ -333,10 +336,9 @@ impl Tree {
         checkpoint
             .into_iter()
             .for_each(|node| node.is_wanted = true);
-        for node in in_turn
-            .iter_mut()
-            .take_while(|node| !node.decides(Decision::Switch))
-        {
+        let is_at_its_start =
+            |node: &&mut Node| node.turn == turn && !node.decides(Decision::Switch);
+        for node in self.path[turn..].iter_mut().take_while(is_at_its_start) {
             node.is_wanted = true;
         }
     }
@@ -376,6 +378,29 @@ impl Tree {
             .map(|node| self.untried(node).count() as u64)
             .sum::<u64>()
     }
+}
+
+/// A futex call follows operations that no hook sees, such as a `Condvar`'s read of its counter.
+/// They may lie anywhere after the last one that was seen, so this is the event just after that.
+fn unseen_start(events: &[Event], accesses: &[(usize, Access)], event: usize) -> Option<usize> {
+    let Event::Access(
+        Access {
+            object: Object::Memory(..),
+            ..
+        },
+        None,
+    ) = events[event]
+    else {
+        return None;
+    };
+    let earlier = &accesses[..accesses.partition_point(|(index, _)| *index < event)];
+    let is_unseen = |&&(index, access): &&(usize, Access)| {
+        matches!(events[index], Event::Access(_, None)) && access.object != Object::Everything
+    };
+    earlier
+        .iter()
+        .rfind(|access| !is_unseen(access))
+        .map(|(index, _)| index + 1)
 }
 
 /// Whether the run came to `node`, and went the way that it says.

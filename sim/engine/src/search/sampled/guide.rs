@@ -176,10 +176,12 @@ impl Guide {
         Some(self.spots[(after - 1).clamp(start, end - 1)])
     }
 
-    /// Any step, by weight.
-    pub(super) fn draw_step(&self, rng: &mut Rng) -> u64 {
-        let spot = self.draw_among(0..self.spots.len(), rng);
-        spot.map_or(0, |spot| spot.step)
+    /// The step at which a stretch of the plain run begins, which lasts `length` and ends by weight.
+    pub(super) fn draw_stretch(&self, length: Millis, rng: &mut Rng) -> u64 {
+        self.draw_among(0..self.spots.len(), rng).map_or(0, |end| {
+            let first = self.spots.partition_point(|spot| spot.at + length < end.at);
+            self.spots[first.saturating_sub(1)].step
+        })
     }
 }
 

@@ -18,6 +18,10 @@ pub(super) struct Lessons {
     /// is an address, which differs between builds, so they are kept in the order found.
     places: Vec<(Place, u32)>,
     indexes: BTreeMap<Place, usize>,
+    /// Some run has drawn an input, so the plain run may be far shorter than others.
+    pub(super) has_inputs: bool,
+    /// The most steps that have come before the stop, in a run with no heartbeat.
+    pub(super) longest_lead_up: u64,
     pub(super) pauses_clock: bool,
     pub(super) is_impatient: bool,
     pub(super) proven: Proven,
@@ -25,6 +29,9 @@ pub(super) struct Lessons {
 
 impl Lessons {
     pub(super) fn learn(&mut self, record: &Record, workers: &Workers) {
+        self.has_inputs |= !record.inputs.is_empty();
+        let lead_up = record.stop_step.filter(|_| record.met_horizon_at.is_none());
+        self.longest_lead_up = self.longest_lead_up.max(lead_up.unwrap_or(0));
         self.pauses_clock |= record.pauses_clock;
         self.is_impatient |= record.outspun_limit;
         self.proven.learn(record, &workers.setup.rules);

@@ -9,7 +9,7 @@ use crate::trace::{Decision, Delays, Key, Point, Policy, Rng, Switching};
 pub(super) struct Noise {
     delays: Delays,
     /// The chance of each decision at each of its points.
-    pub(super) preempt: f64,
+    preempt: f64,
     stall: f64,
     freeze: f64,
     latency: f64,

@@ -1,14 +1,16 @@
 //! Decides what each run of a sampled search does.
 
-use super::SCHEDULERS;
 use super::guide::Guide;
 use super::lessons::Lessons;
 use super::sampler::{Cue, Recipe};
+use super::{Part, SCHEDULERS};
 use crate::exec::Options;
 use crate::search::worker::{Order, Steering};
 use crate::search::{Budget, Workers};
-use crate::trace::{Choice, Key, Record, Rng, fold};
+use crate::trace::{Choice, Key, Millis, Record, Rng, fold};
 
+/// The sweep begins with this run. Those before it are random, as most races need more than a stop.
+const OPENING: u64 = 16;
 /// With a fast heartbeat, a run that waits for the horizon costs as much as hundreds.
 const AFFORDABLE_STEPS: f64 = 10_000.0;
 
@@ -48,16 +50,17 @@ impl<'a> Planner<'a> {
         self.lessons.learn(record, self.workers);
     }
 
-    /// Every other run is the sweep's, until it has been everywhere.
+    /// After the opening, every other run is the sweep's, until it has been everywhere.
     pub(in crate::search) fn next(&mut self) -> Order {
         let (index, mode) = (self.budget.index(self.planned), self.workers.mode);
         self.planned += 1;
         let mut plan = self.budget.seeds(index, mode);
         plan.mode.impatient = self.lessons.is_impatient;
         let mut rng = Rng::new(fold(plan.entropy, 3));
-        let landing = index
-            .is_multiple_of(2)
-            .then(|| self.guide.sweep(index / 2 - 1));
+        let turn = index.checked_sub(OPENING);
+        let landing = turn
+            .filter(|turn| turn.is_multiple_of(2))
+            .map(|turn| self.guide.sweep(turn / 2));
         let steering = match landing.flatten() {
             Some((moment, spot)) => {
                 // The positions are those of the plain run's inputs.
@@ -67,7 +70,9 @@ impl<'a> Planner<'a> {
                 Steering::Script
             }
             None => {
-                let swept = (index / 2).min(self.guide.lap() as u64);
+                let swept = turn
+                    .map_or(0, |turn| turn.div_ceil(2))
+                    .min(self.guide.lap() as u64);
                 Steering::Sampled(self.recipe(index - swept - 1, &mut rng))
             }
         };
@@ -85,42 +90,52 @@ impl<'a> Planner<'a> {
     /// For the `nth` random run.
     fn recipe(&self, nth: u64, rng: &mut Rng) -> Recipe {
         let without = self.budget.without;
-        let schedulers =
-            Vec::from_iter(SCHEDULERS.into_iter().filter(|&part| Some(part) != without));
-        let any_step = self.guide.draw_step(rng);
+        let races_sleepers =
+            rng.chance(0.8) && !self.lessons.pauses_clock && without != Some(Part::Sleepers);
+        // Among sleepers, a fixed priority lets one ticker spend all the time that may be stalled.
+        let favourites = [Part::Urw; 9].into_iter().filter(|_| races_sleepers);
+        let schedulers = SCHEDULERS.into_iter().chain(favourites);
+        let schedulers = Vec::from_iter(schedulers.filter(|&part| Some(part) != without));
+        let cues = self
+            .guide
+            .moments()
+            .filter_map(|moment| Some((moment, self.cue(moment, races_sleepers, rng)?)));
         Recipe {
+            cues: cues.collect(),
             seed: rng.word(),
-            scheduler: schedulers[nth as usize % schedulers.len()],
+            scheduler: rng.pick(&schedulers),
             without,
             outline: self.guide.outline.clone(),
-            cues: self
-                .guide
-                .moments()
-                .filter_map(|moment| Some((moment, self.cue(moment, rng)?)))
-                .collect(),
             aims: self.lessons.aims(nth, rng),
-            stalls_from: rng.pick(&[0, any_step]),
+            stalls_from: self.guide.draw_stretch(2 * self.longest_stall(), rng),
+            races_sleepers,
             keeps_time: self.lessons.pauses_clock,
         }
     }
 
-    fn cue(&self, moment: Key, rng: &mut Rng) -> Option<Cue> {
+    fn longest_stall(&self) -> Millis {
+        let rules = &self.workers.setup.rules;
+        rules.policy(self.workers.mode).delays.stall.into()
+    }
+
+    /// Another order may add steps, and a delay adds time, so not every cue is one of the plain run's.
+    fn cue(&self, moment: Key, races_sleepers: bool, rng: &mut Rng) -> Option<Cue> {
         let to_the_end = moment != Key::STOP && rng.chance(0.3);
         let spot = self.guide.draw(moment, to_the_end, rng)?;
-        let longest = self
-            .workers
-            .setup
-            .rules
-            .policy(self.workers.mode)
-            .delays
-            .stall;
-        // Preemptions add steps and delays add time, so not every cue is one of the plain run's.
-        Some(match rng.below(10) {
-            0 if rng.chance(AFFORDABLE_STEPS / self.guide.steps as f64) => Cue::Last,
-            1 => Cue::Time(spot.at),
-            2 => Cue::Time(spot.at + rng.heavy_tailed(u64::from(longest).max(1_000)) - 1),
-            3 | 4 => Cue::Step(spot.step + rng.heavy_tailed(self.guide.outline.activity as u64)),
-            _ => spot.cue(rng),
-        })
+        let can_wait = rng.chance(AFFORDABLE_STEPS / self.guide.steps as f64);
+        Some(
+            match rng.below(if self.lessons.has_inputs { 20 } else { 10 }) {
+                0 | 10..14 if can_wait => Cue::Last,
+                14.. => Cue::Step(rng.below(self.lessons.longest_lead_up.max(spot.step) + 1)),
+                1 | 2 => {
+                    Cue::Step(spot.step + rng.heavy_tailed(self.guide.outline.activity as u64))
+                }
+                // Such a run is seldom idle, and keeps to none of the plain run's times.
+                _ if races_sleepers => Cue::Step(spot.step),
+                3 => Cue::Time(spot.at),
+                4 => Cue::Time(spot.at + rng.heavy_tailed(self.longest_stall().max(1_000)) - 1),
+                _ => spot.cue(rng),
+            },
+        )
     }
 }

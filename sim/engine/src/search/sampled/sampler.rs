@@ -11,7 +11,7 @@ use crate::trace::{Decision, Delays, Key, Millis, Place, Point, Policy, Rng};
 /// A race seldom needs more.
 const MAX_SWITCHES: u64 = 3;
 /// This many of the actors that wake soonest are candidates.
-const MAX_SLEEPERS: usize = 16;
+const MAX_SLEEPERS: usize = 64;
 
 /// When a moment lands.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -36,6 +36,8 @@ pub(in crate::search) struct Recipe {
     pub(super) aims: Vec<(Place, f64)>,
     /// The step from which the clock may move on while actors are ready.
     pub(super) stalls_from: u64,
+    /// An actor that sleeps is a candidate.
+    pub(super) races_sleepers: bool,
     /// Nothing is delayed, as the code has paused its clock and may assert exact times.
     pub(super) keeps_time: bool,
 }
@@ -46,7 +48,6 @@ pub(in crate::search) struct Sampler {
     scheduler: Box<dyn Scheduler>,
     noise: Noise,
     delays: Delays,
-    races_sleepers: bool,
     steps: u64,
     switches_left: u64,
     /// Moments land in the gap that the first switch opens.
@@ -54,6 +55,10 @@ pub(in crate::search) struct Sampler {
     has_switched: bool,
     /// The next turn of an actor that has been preempted.
     held: Option<Candidate>,
+    /// A sleeper that has been chosen, for which the clock is moving on.
+    awaited: Option<Candidate>,
+    /// What a moment has just woken goes next, so that it acts where the moment was aimed.
+    is_prompt: bool,
     candidates: Vec<Candidate>,
     picks: Vec<Pick>,
 }
@@ -62,23 +67,24 @@ impl Sampler {
     pub(in crate::search) fn new(recipe: &Recipe, policy: Policy) -> Self {
         let mut rng = Rng::new(recipe.seed);
         let mut noise = Noise::draw(policy, recipe.outline.activity, &mut rng);
-        // A delay of the rival would close the window that a switch opens.
-        if !recipe.aims.is_empty() && rng.chance(0.4) {
+        // More choices would only close the window that a switch or a stall opens.
+        if (recipe.races_sleepers || !recipe.aims.is_empty()) && rng.chance(0.4) {
             noise = Noise::default();
         } else if recipe.keeps_time {
             noise = noise.without_delay();
         }
-        let may_race = !recipe.keeps_time && recipe.without != Some(Part::Sleepers);
         Self {
             scheduler: scheduler(recipe.scheduler, &recipe.outline, &mut rng),
             noise,
             delays: policy.delays,
-            races_sleepers: rng.chance(0.6) && may_race,
+
             steps: 0,
             switches_left: 1 + rng.below(MAX_SWITCHES),
             lands_at_a_switch: !recipe.aims.is_empty() && rng.chance(0.5),
             has_switched: false,
             held: None,
+            awaited: None,
+            is_prompt: false,
             candidates: Vec::new(),
             picks: Vec::new(),
             recipe: recipe.clone(),
@@ -135,7 +141,10 @@ impl Sampler {
             self.candidates.push(Candidate { key, nth });
             self.picks.push(Pick::Actor(index));
         }
-        if self.races_sleepers && self.steps >= self.recipe.stalls_from && !self.picks.is_empty() {
+        if self.recipe.races_sleepers
+            && self.steps >= self.recipe.stalls_from
+            && !self.picks.is_empty()
+        {
             for (at, key, nth) in offer.sleepers().take(MAX_SLEEPERS) {
                 self.candidates.push(Candidate { key, nth });
                 self.picks.push(Pick::Wait(at));
@@ -163,13 +172,31 @@ impl Sampler {
 impl Strategy for Sampler {
     fn pick(&mut self, offer: &Offer<'_>) -> Pick {
         let next_landing = match self.moment(offer) {
-            Ok(moment) => return Pick::Land(moment, None),
+            Ok(moment) => {
+                self.is_prompt = self.rng.chance(0.7);
+                return Pick::Land(moment, None);
+            }
             Err(time) => time,
         };
+        if std::mem::take(&mut self.is_prompt)
+            && let pick @ Pick::Actor(_) = offer.plain()
+        {
+            self.steps += 1;
+            return pick;
+        }
         self.list_candidates(offer);
         let pick = match self.picks.len() {
             0 => offer.plain(),
-            _ => self.picks[self.scheduler.choose(&self.candidates, &mut self.rng)],
+            _ => {
+                let awaited = self
+                    .candidates
+                    .iter()
+                    .position(|&turn| Some(turn) == self.awaited);
+                let chosen = awaited
+                    .unwrap_or_else(|| self.scheduler.choose(&self.candidates, &mut self.rng));
+                self.awaited = Some(self.candidates[chosen]);
+                self.picks[chosen]
+            }
         };
         match pick {
             Pick::Wait(until) => Pick::Wait(until.min(next_landing)),

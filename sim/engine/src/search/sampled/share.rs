@@ -168,6 +168,9 @@ impl Search<'_> {
             let number = self.budget.index(progress.tally.runs) + 1;
             progress.tally.add(number, record, self.workers);
             progress.plan_ahead(&self.budget);
+            if self.budget.is_hasty && progress.tally.failing_runs > 0 {
+                progress.tally.cut_short = Some("it has found a fault".into());
+            }
         }
         if progress.closed.is_none() {
             let is_ending = progress.tally.cut_short.is_some()

@@ -169,7 +169,8 @@ pub(super) unsafe fn grow_in_place(block: usize, size: usize) -> bool {
         && with_heap(is_hosted(), |heap| {
             let class = class_of(size);
             let top = block + size_of_class(class);
-            let is_last = heap.top == block + usable && top <= heap.end;
+            // Were it to grow past a free block, a loop would add one to that list in each round.
+            let is_last = heap.top == block + usable && top <= heap.end && heap.free[class] == 0;
             if is_last {
                 heap.top = top;
                 // SAFETY: the caller vouches for the block.
