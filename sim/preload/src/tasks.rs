@@ -23,6 +23,8 @@ mod shared {
 
 /// How many turns of its runtime a test's tasks get to end, before they count as leaks.
 const SETTLING_TURNS: u64 = 1_000;
+/// A test may count on a wait for another task to show in whole microseconds.
+const POLL_NANOS: u64 = 1_000;
 /// With `--any-order`, a run departs from tokio's order at one chance in one of these.
 const ODDS: [u64; 4] = [1, 2, 6, 20];
 
@@ -45,6 +47,7 @@ pub(crate) fn hear(event: &Event<'_>) -> u64 {
         } => return spawn(&thread, kind.get(), name.get(), file.get(), line).unwrap_or(0),
         Event::Enter(task @ 1..) => {
             WAS_ANY_POLLED.store(true, Relaxed);
+            thread.run().spend(POLL_NANOS);
             thread.task_entered(task as TaskId);
         }
         Event::Exit(task @ 1..) => drop(thread.task_exited(task as TaskId)),

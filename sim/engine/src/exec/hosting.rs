@@ -1,12 +1,18 @@
 //! What a front end needs to host a program that has its own `main` and its own std.
 
 use std::io;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::run::Run;
 use super::thread::{Starting, Thread};
 use crate::trace::{Form, Panicked, Site};
 
 impl Run {
+    /// Moves the clock on a little, for work that is never done in no time.
+    pub fn spend(&self, nanos: u64) {
+        self.drift.fetch_add(nanos, Relaxed);
+    }
+
     /// Whether the front end should reorder tasks that their runtime would keep in order.
     pub fn is_in_any_order(&self) -> bool {
         self.policy.any_order

@@ -122,6 +122,13 @@ async fn default_workers() {
     assert_eq!(workers, std::thread::available_parallelism().unwrap().get());
 }
 
+#[tokio::test]
+async fn another_tasks_turn_takes_time() {
+    let began = std::time::Instant::now();
+    tokio::spawn(async {}).await.unwrap();
+    assert!(began.elapsed().as_micros() > 0);
+}
+
 #[test]
 fn runtime_built_by_hand() {
     let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
