@@ -26,12 +26,15 @@ const SETTLING_TURNS: u64 = 1_000;
 /// A test may count on a wait for another task to show in whole microseconds.
 const POLL_NANOS: u64 = 1_000;
 /// With `--any-order`, a run departs from tokio's order at one chance in one of these.
-const ODDS: [u64; 4] = [1, 2, 6, 20];
+const ODDS: [u64; 4] = [2, 4, 8, 20];
+/// For how many more picks a task that was passed over may be held.
+const HOLDS: [u64; 4] = [0, 3, 12, 48];
 
 static ALIVE: AtomicU64 = AtomicU64::new(0);
 static WAS_ANY_POLLED: AtomicBool = AtomicBool::new(false);
 static TURNS_SETTLING: AtomicU64 = AtomicU64::new(0);
 static HAS_RETURNED: AtomicBool = AtomicBool::new(false);
+static PICKS_HELD: AtomicU64 = AtomicU64::new(0);
 static DRAWS: AtomicU64 = AtomicU64::new(0);
 
 pub(crate) fn hear(event: &Event<'_>) -> u64 {
@@ -109,9 +112,21 @@ fn departure(thread: &Thread) -> Option<u64> {
     draw.is_multiple_of(odds).then_some(draw >> 32)
 }
 
+/// A race often needs one task to wait out several turns of others, so a departure holds the first
+/// in the queue for a while.
 fn pick(thread: &Thread, ready: u64) -> u64 {
-    let place = departure(thread).map_or(0, |draw| draw % (ready + 1));
-    if place > 0 && place < ready && thread.run().is_detailed() {
+    if PICKS_HELD.load(Relaxed) > 0 {
+        PICKS_HELD.fetch_sub(1, Relaxed);
+        return 1;
+    }
+    let Some(draw) = departure(thread) else {
+        return 0;
+    };
+    let place = 1 + (draw >> 8) % ready;
+    if place == 1 {
+        PICKS_HELD.store(HOLDS[draw as usize % HOLDS.len()], Relaxed);
+    }
+    if thread.run().is_detailed() {
         let passed = counted(place, "ready task");
         thread.logged(format!("the runtime passes over {passed}"));
     }
