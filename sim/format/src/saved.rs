@@ -86,6 +86,7 @@ mod tests {
 
     fn token(scenario: u32) -> Token {
         Token {
+            company: Default::default(),
             scenario,
             version: crate::token::VERSION,
             digest: 0,

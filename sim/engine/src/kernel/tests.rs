@@ -229,7 +229,7 @@ fn a_partition_holds_connections_and_drops_datagrams() {
     let listener = net.listen(DATABASE, "10.0.0.2:80").unwrap();
     let [near, far] = [(APP, "0.0.0.0:0"), (DATABASE, "0.0.0.0:53")]
         .map(|(node, at)| net.bind(node, SocketKind::Datagram, at).unwrap());
-    net.kernel.partition(&net.machine.record(), [APP, DATABASE]);
+    net.kernel.partition(net.machine.record(), [APP, DATABASE]);
     assert_eq!(net.connect(APP, "10.0.0.2:80"), Err(Errno::InProgress));
     net.send(APP, near, "10.0.0.2:53").unwrap();
     assert_eq!(net.accept(DATABASE, listener), Err(Errno::WouldBlock));

@@ -7,7 +7,7 @@ use crate::trace::{Frame, Record, Stack, Waits};
 
 const MOMENT: &str = "the stop or a moment";
 /// A part of a plumbing frame's path, and what that means the task is waiting on.
-const PRIMITIVES: [(&str, &str); 35] = [
+const PRIMITIVES: [(&str, &str); 34] = [
     ("/sync/cancellation_token", "a CancellationToken"),
     ("/task/task_tracker", "a TaskTracker"),
     ("/task/join_set", "a JoinSet"),
@@ -37,9 +37,8 @@ const PRIMITIVES: [(&str, &str); 35] = [
     ("/linux/threads.rs", "a join"),
     ("/linux/time.rs", "a sleep or yield"),
     ("/linux/readiness.rs", "its runtime's events"),
-    // A preloaded library's frames are in no stack, so these stand for the three above.
+    // A preloaded library's frames are in no stack, so these stand for two of those above.
     ("/std/src/thread/join_handle.rs", "a join"),
-    ("/std/src/sys/thread/", "a sleep or yield"),
     ("/sys/unix/selector/", "its runtime's events"),
     ("/runtime/io/", "a socket"),
     ("/thread_parking/", "a park"),
