@@ -25,13 +25,13 @@ fn replay_line(test: &Value) -> &str {
 fn planted_tests_are_flaky_and_replay_and_their_twins_are_steady() {
     let project = Scratch::flakes();
     let before = project.files();
-    let ran = hunt(&project, "--test planted --runs 500 --alone").exits(1);
+    let ran = hunt(&project, "--test planted --runs 2000 --alone").exits(1);
     let ran = ran.says("8 flaky, 8 steady").says("tests/planted.rs:");
     for test in tests(&ran) {
         if test["name"].as_str().unwrap().starts_with("repaired::") {
             assert_eq!(
                 (&test["result"], &test["runs"]),
-                (&"steady".into(), &500.into())
+                (&"steady".into(), &2000.into())
             );
             continue;
         }
