@@ -16,7 +16,7 @@ try tonic-before "$@"
 
 # Naming the target keeps the pass off build scripts and macros, which have no hooks to call.
 export CARGO_BUILD_TARGET=x86_64-unknown-linux-gnu
-export RUSTFLAGS="--cfg tokio_unstable -Cpasses=tsan -Cllvm-args=-tsan-instrument-func-entry-exit=0 -Cllvm-args=-tsan-instrument-memintrinsics=0"
+source ../../../.ci/instrumented.sh
 try no-await-before "$@"
 try no-await-after "$@"
 exit $status

@@ -88,6 +88,10 @@ pub enum Work {
 pub enum Job {
     /// Answered by the process's peak resident memory, in KiB.
     Repeat { work: Work, runs: u64 },
+    /// Answered by the names and numbers of what one run of the long echo makes the lab do.
+    Count,
+    /// Answered by the CPU seconds of a search of one empty run.
+    StartUp,
     /// Answered by a [`Hunt`] for each race.
     Hunt(Races),
     /// The same for the held-out races, with one part of the lab's search left out.

@@ -65,6 +65,26 @@ fn main() {
             assert!(is_as_planned && outcome.runs() == runs, "{outcome}");
             answer_with_peak_memory();
         }
+        Job::Count => {
+            let counts = repeat(lab().runs(1), Work::Echo { millis: 30_000 })
+                .summary()
+                .counts;
+            answer([
+                ("polls", counts.polls),
+                ("visits to a lane", counts.visits),
+                ("kernel calls", counts.kernel_calls),
+                ("clock reads", counts.clock_reads),
+                ("takes of its lock", counts.locks),
+            ]);
+        }
+        Job::StartUp => {
+            const SEARCHES: u32 = 200;
+            let search = || lab().runs(1).explore(|_| async {}).runs();
+            // The self-test comes once in a process.
+            search();
+            let searches = Attempt::timed(|| Some((0..SEARCHES).map(|_| search()).sum()));
+            answer(searches.cpu_seconds / f64::from(SEARCHES));
+        }
         Job::Hunt(Races::Planted) => answer(RACES.map(|race| {
             hunt(lab, format!("{race:?}"), move |sim, repaired| {
                 planted(sim, race, repaired)
@@ -158,7 +178,7 @@ fn hunt<F: Future<Output = ()> + Send + 'static>(
         let allowing = [Kind::Leak, Kind::Panic, Kind::Hang]
             .into_iter()
             .fold(lab(), Lab::allow);
-Attempt::timed(|| (search(allowing, first.unwrap_or(budget)), first).1)
+        Attempt::timed(|| (search(allowing, first.unwrap_or(budget)), first).1)
     })
 }
 

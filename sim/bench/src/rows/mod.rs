@@ -12,10 +12,11 @@ use crate::report::Report;
 
 type Measure = fn(&mut Programs, &mut Report) -> Result<()>;
 
-pub const ROWS: [(&str, Measure); 16] = [
+pub const ROWS: [(&str, Measure); 17] = [
     ("tcp-long", speed::tcp_long),
     ("tcp-short", speed::tcp_short),
     ("tiny", speed::tiny),
+    ("counts", speed::counts),
     ("races", races::planted),
     ("tuning", races::tuning),
     ("held-out", races::held_out),

@@ -1,6 +1,6 @@
 //! Runs a CPU second, against the peers.
 
-use lastorders_bench::{Scheduler, Simulator, Work};
+use lastorders_bench::{Job, Scheduler, Simulator, Work};
 
 use super::{LAB, LONG_ECHO, TURMOIL_WITHOUT_NETWORK};
 use crate::programs::{Programs, Result};
@@ -43,6 +43,19 @@ pub fn tiny(programs: &mut Programs, report: &mut Report) -> Result<()> {
     ];
     peers.extend(MADSIM);
     compare(programs, report, "A tiny program", Work::Tiny, &peers)
+}
+
+/// What a run and a search cost, apart from the code under test.
+pub fn counts(programs: &mut Programs, report: &mut Report) -> Result<()> {
+    for (name, count) in programs.run::<Vec<(String, u64)>>(LAB, Job::Count)?.answer {
+        report.result(&format!("One plain TCP run: {name}"), count.to_string());
+    }
+    let seconds: f64 = programs.run(LAB, Job::StartUp)?.answer;
+    report.result(
+        "A search of one empty run",
+        format!("{} ms", figure(seconds * 1e3)),
+    );
+    Ok(())
 }
 
 /// 10 ms is turmoil's longest tick that keeps to the bound on latency. `coarse_tick` gives that

@@ -48,6 +48,7 @@ impl Thread {
         let (mut progress, mut deadline) = (0, None);
         loop {
             let outcome = self.run.locked(|state| {
+                state.machine.record_mut().counts.kernel_calls += 1;
                 let sleeper = Some(state.machine.sleeper(self.actor.get()));
                 let outcome = state.in_kernel(|kernel, machine| {
                     kernel.call(machine, &mut call, &mut progress, sleeper)

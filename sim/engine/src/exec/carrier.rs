@@ -69,6 +69,9 @@ impl Thread {
                     }
                 }
                 let next = self.next(state);
+                let counts = &mut state.machine.record_mut().counts;
+                counts.polls += u64::from(matches!(next, Work::Machine(Next::Poll(_))));
+                counts.visits += u64::from(matches!(next, Work::Machine(Next::Visit(..))));
                 let event_loop = match next {
                     Work::Machine(Next::Poll(lane) | Next::Visit(lane, _)) => {
                         state.slot(lane).lane.take()

@@ -27,6 +27,7 @@ pub fn census(program: Arc<dyn Program>, plan: &Plan) -> Result<Census, String> 
         rules: Arc::default(),
         program,
         site: Site::caller(),
+        always_forks: false,
     };
     let script = Script::of(plan);
     let options = Options {

@@ -5,7 +5,7 @@ use std::mem;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
-use lastorders_os::{Death, hosted, unhosted};
+use lastorders_os::{Death, hosted, is_rewinding, unhosted};
 
 use super::run::{Run, State};
 use super::thread::Thread;
@@ -32,6 +32,7 @@ impl Thread {
         let checks = run.locked(|state| {
             let machine = &mut state.machine;
             machine.record_mut().ending = ending;
+            machine.record_mut().counts.clock_reads = self.clock_reads.get().into();
             machine.act_as(0);
             if mem::replace(&mut state.is_finishing, true) {
                 machine.escaped(
@@ -103,16 +104,25 @@ impl Thread {
             }
             let verdict = conclude(state);
             lock(&run.verdict).get_or_insert(verdict);
+            // Rewinding undoes all that destructors would, and no thread needs to be seen to end.
+            if is_rewinding() && !state.machine.has_company(self.actor.get()) {
+                return Some(None);
+            }
             let lanes = state.machine.begin_teardown(turns);
             let held = (
                 mem::take(&mut state.at_end),
                 mem::take(&mut state.kept),
                 mem::take(&mut state.latches),
             );
-            Some((lanes, held, state.kernel.take_wakers()))
+            Some(Some((lanes, held, state.kernel.take_wakers())))
         });
-        let Some((lanes, held, wakers)) = taken? else {
+        let Some(remains) = taken? else {
             return Some(());
+        };
+        let Some((lanes, held, wakers)) = remains else {
+            mem::forget(lock(&run.state).take());
+            run.done.open();
+            return None;
         };
         self.close(lanes, None)?;
         // A destructor's panic at this point says nothing of how the code shuts down.

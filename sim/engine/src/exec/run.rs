@@ -130,7 +130,12 @@ pub struct Run {
 impl Run {
     /// Returns `None` once the run is over. `work` must not run or drop code under test (E2).
     pub(super) fn locked<R>(&self, work: impl FnOnce(&mut State) -> R) -> Option<R> {
-        unhosted(|| lock(&self.state).as_mut().map(work))
+        unhosted(|| {
+            let mut state = lock(&self.state);
+            let state = state.as_mut()?;
+            state.machine.record_mut().counts.locks += 1;
+            Some(work(state))
+        })
     }
 
     /// For the API: as `locked`, and then wakes whatever that has woken. From the verdict on, the

@@ -26,6 +26,8 @@ pub(crate) struct Setup {
     pub(crate) rules: Arc<Rules>,
     pub(crate) program: Arc<dyn Program>,
     pub(crate) site: Site,
+    /// Each isolated run has real threads and a new process.
+    pub(crate) always_forks: bool,
 }
 
 /// What a run does besides running. Each costs something.
@@ -130,6 +132,7 @@ impl Setup {
             .woken_from_outside
             .get()
             .is_some_and(|outsider| !outsider.is_another_run);
+        record.was_rewound = os::is_rewinding();
         record.presumed = options.proven.clone();
         Ok(record)
     }

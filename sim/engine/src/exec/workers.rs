@@ -204,7 +204,12 @@ fn serve(setup: &Setup, job: Job, channel: Channel) -> ! {
     os::catch_crashes();
     os::watch_for_spins();
     let _ = (&channel).write_all(&[0]);
-    os::serve(channel, Method::Rewind, &|request| {
+    let method = if setup.always_forks {
+        Method::Fork
+    } else {
+        Method::Rewind
+    };
+    os::serve(channel, method, &|request| {
         if request[0] == WITH_THREADS && os::is_rewinding() {
             // The server makes the run of a worker that it has lost again, with a fork.
             os::exit_at_once(1);

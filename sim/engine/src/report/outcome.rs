@@ -7,7 +7,7 @@ use lastorders_format::text::{clipped, counted, grouped, printable};
 
 use super::text::{WIDTH, wrapped};
 use super::{Finding, Identity, notes};
-use crate::search::Tally;
+use crate::search::{Summary, Tally};
 use crate::trace::Kind;
 
 /// The result of a search. Its `Display` form is a summary line, any notes, and every report.
@@ -27,6 +27,7 @@ pub struct Outcome {
     /// What the search covers, if it was exhaustive and finished.
     pub(crate) exhaustive: Option<String>,
     pub(crate) is_isolated: bool,
+    summary: Summary,
     failing_runs: u64,
     plain_run_fails: bool,
     schedules: u64,
@@ -49,6 +50,7 @@ impl Outcome {
             notes: Vec::new(),
             exhaustive: None,
             is_isolated: false,
+            summary: Summary::default(),
             failing_runs: 0,
             plain_run_fails: false,
             schedules: 0,
@@ -61,6 +63,7 @@ impl Outcome {
 
     pub(crate) fn absorb(&mut self, tally: Tally) {
         self.runs += tally.runs;
+        self.summary = tally.summary;
         // One run cannot show that a client never succeeds.
         let all_runs = if self.seed.is_some() {
             tally.runs
@@ -117,6 +120,11 @@ impl Outcome {
     /// How many runs reached `label`.
     pub fn reached(&self, label: impl AsRef<str>) -> u64 {
         self.reached.get(label.as_ref()).copied().unwrap_or(0)
+    }
+
+    #[doc(hidden)]
+    pub fn summary(&self) -> Summary {
+        self.summary
     }
 
     /// The whole outcome as versioned JSON, with every finding's tasks and timeline.

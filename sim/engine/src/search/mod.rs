@@ -15,6 +15,7 @@ use std::time::{Duration, Instant};
 pub(crate) use self::investigate::{Case, investigate};
 pub(crate) use self::near::search_near;
 pub use self::sampled::Part;
+pub use self::tally::Summary;
 pub(crate) use self::tally::{Suspect, Tally};
 pub(crate) use self::worker::{Workers, failure, job};
 use crate::trace::{Mode, Plan, fold};

@@ -1,12 +1,13 @@
 //! Adds up runs in the order of their numbers, so that threads cannot change the result.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::Workers;
-use crate::trace::{Caveat, Ending, FaultId, Form, Kind, Record};
+use crate::trace::{Caveat, Counts, Ending, FaultId, Form, Kind, Record, fold};
 
 /// Past these, more are not kept. Each bounds memory when labels or faults carry a random id.
 const MAX_LABELS: usize = 4_096;
@@ -24,8 +25,20 @@ pub(crate) struct Suspect {
     pub(crate) witnesses: Vec<(u64, Arc<Record>)>,
 }
 
+/// What the lab's own tests and benchmarks ask of a search.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Summary {
+    /// Of every run's steps, choices and labels, in order.
+    pub digest: u64,
+    /// How many runs were made in a worker that rewinds.
+    pub rewound_runs: u64,
+    /// Those of the first run.
+    pub counts: Counts,
+}
+
 #[derive(Default)]
 pub(crate) struct Tally {
+    pub(crate) summary: Summary,
     pub(crate) runs: u64,
     pub(crate) suspects: BTreeMap<FaultId, Suspect>,
     /// How many runs had each.
@@ -53,6 +66,17 @@ impl Tally {
     pub(crate) fn add(&mut self, number: u64, record: Record, workers: &Workers) {
         let (rules, record) = (&workers.setup.rules, Arc::new(record));
         self.runs += 1;
+        let whole = (
+            record.digest,
+            record.ended_at,
+            record.plan.choices.len(),
+            &record.reached,
+        );
+        self.summary.digest = fold(self.summary.digest, FxBuildHasher.hash_one(whole));
+        self.summary.rewound_runs += u64::from(record.was_rewound);
+        if self.runs == 1 {
+            self.summary.counts = record.counts;
+        }
         // Past the limit, a schedule that is not among those kept is taken for a new one.
         let is_full = self.digests.len() == MAX_SCHEDULES;
         if if is_full {

@@ -41,6 +41,7 @@ pub fn conduct(
         rules,
         program,
         site,
+        always_forks: settings.always_forks,
     };
     if env.is_server && settings.is_whole_test {
         serve_parent(&setup, job);

@@ -45,6 +45,8 @@ pub struct Settings {
     /// For benchmarks: a part of the search to leave out, and whether to end at the first failure.
     pub without: Option<Part>,
     pub is_hasty: bool,
+    /// For the check that a run is the same either way: no worker rewinds.
+    pub always_forks: bool,
     pub sight: Sight,
 }
 
@@ -68,6 +70,7 @@ impl Default for Settings {
             captures: false,
             without: None,
             is_hasty: false,
+            always_forks: false,
             sight: Sight::default(),
         }
     }

@@ -24,10 +24,10 @@ pub(crate) use self::policy::{Delays, Network, Panics, Policy, Switching};
 pub use self::policy::{Executor, Genre, Lifespan};
 pub(crate) use self::proven::Proven;
 pub(crate) use self::races::{Races, interpret};
-pub use self::record::Role;
 pub(crate) use self::record::{
     Contention, Ending, Fate, Form, Input, Node, NodeState, Owed, Record, Step, Task, Waits, Window,
 };
+pub use self::record::{Counts, Role};
 pub(crate) use self::rng::{Rng, fold, hash};
 pub use self::rules::{Millis, Profile, Rules, millis};
 pub use self::site::Site;

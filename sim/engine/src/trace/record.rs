@@ -57,6 +57,8 @@ pub(crate) struct Record {
     pub(crate) pauses_clock: bool,
     /// Tasks spun for as long as they may, and only waited for the clock.
     pub(crate) outspun_limit: bool,
+    pub(crate) was_rewound: bool,
+    pub(crate) counts: Counts,
     pub(crate) contention: Contention,
     /// Only in an exhaustive search.
     pub(crate) events: Vec<Event>,
@@ -118,6 +120,17 @@ impl Record {
         task.side_offspring += 1;
         task.key.child(!task.side_offspring)
     }
+}
+
+/// How much work a run made for the engine.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub struct Counts {
+    pub polls: u64,
+    pub visits: u64,
+    pub kernel_calls: u64,
+    pub clock_reads: u64,
+    pub locks: u64,
 }
 
 /// Why a run is over.

@@ -62,6 +62,12 @@ pub fn trusting_hooks(mut lab: Lab) -> Lab {
     lab
 }
 
+/// For the check that a run which is rewound is the same as one in a new process.
+pub fn always_forking(mut lab: Lab) -> Lab {
+    lab.0.always_forks = true;
+    lab
+}
+
 /// For measuring how soon a search fails. It ends there, and shrinks nothing.
 pub fn until_first_failure(mut lab: Lab) -> Lab {
     lab.0.is_hasty = true;

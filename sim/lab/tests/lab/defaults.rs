@@ -128,6 +128,26 @@ fn a_busy_wait_on_a_lock() {
 }
 
 #[test]
+#[allow(unsafe_code)]
+fn a_busy_wait_on_a_lock_of_libcs() {
+    fn locked<R>(work: impl FnOnce() -> R) -> R {
+        static mut MUTEX: libc::pthread_mutex_t = libc::PTHREAD_MUTEX_INITIALIZER;
+        // SAFETY: the mutex is initialised, and this thread holds it in between.
+        unsafe {
+            libc::pthread_mutex_lock(&raw mut MUTEX);
+            let result = work();
+            libc::pthread_mutex_unlock(&raw mut MUTEX);
+            result
+        }
+    }
+    ends_only_if_set(wait_busily(
+        AtomicBool::default,
+        |flag| locked(|| flag.store(true, SeqCst)),
+        |flag| locked(|| flag.load(SeqCst)),
+    ));
+}
+
+#[test]
 fn a_busy_wait_on_a_file() {
     ends_only_if_set(wait_busily(
         || tempfile::tempdir().unwrap(),

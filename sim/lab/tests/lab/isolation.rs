@@ -130,3 +130,16 @@ fn no_child_outlives_a_search() {
         ""
     );
 }
+
+#[test]
+fn a_test_that_cannot_be_started_again_says_so() {
+    let search = || {
+        lastorders::__private::scenario_lab()
+            .runs(2)
+            .explore(|_| async {})
+    };
+    let misnamed = std::thread::Builder::new().name("no_such_test".into());
+    let outcome = misnamed.spawn(search).unwrap().join().unwrap();
+    assert_says(&outcome, "could not be started again");
+    assert_clean(&outcome);
+}

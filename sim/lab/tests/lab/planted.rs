@@ -1,6 +1,7 @@
 use lastorders::__private::until_first_failure;
 use lastorders::{Kind, Lab};
 
+use crate::asserts::assert_same_both_ways;
 use crate::races::{Race, harder, scenario};
 use crate::support::{assert_clean, assert_only};
 
@@ -25,6 +26,12 @@ macro_rules! planted {
             #[test]
             fn is_found_and_its_repair_is_not_blamed() {
                 is_found_from_every_seed(Race::$race);
+            }
+
+            #[test]
+            fn is_the_same_rewound_and_forked() {
+                let search = |lab: Lab| lab.explore(|sim| scenario(sim, Race::$race, false));
+                assert_same_both_ways(Lab::new().seed(1).runs(60), search);
             }
 
             #[test]

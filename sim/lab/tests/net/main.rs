@@ -5,6 +5,7 @@
     reason = "some tests call libc, as the code under test may"
 )]
 
+#[allow(dead_code)]
 #[path = "../lab/asserts.rs"]
 mod asserts;
 mod faults;

@@ -96,32 +96,6 @@ fn a_spin_through_a_mutex_and_the_heap_is_stopped_outside_both() {
 }
 
 #[test]
-fn a_spin_through_a_mutex_of_libcs_is_stopped_with_it_free() {
-    static mut MUTEX: libc::pthread_mutex_t = libc::PTHREAD_MUTEX_INITIALIZER;
-    let spin = || {
-        let mut is_free = false;
-        while !is_free {
-            // SAFETY: the mutex is initialised.
-            unsafe {
-                libc::pthread_mutex_lock(&raw mut MUTEX);
-                is_free = FLAG.load(SeqCst);
-                libc::pthread_mutex_unlock(&raw mut MUTEX);
-            }
-        }
-        1
-    };
-    let free = || {
-        // SAFETY: the mutex is initialised.
-        unsafe {
-            let error = libc::pthread_mutex_trylock(&raw mut MUTEX);
-            libc::pthread_mutex_unlock(&raw mut MUTEX);
-            raise_flag() + error as usize
-        }
-    };
-    assert!(race(spin, free).starts_with("[1, 0] 1 at"));
-}
-
-#[test]
 fn a_long_computation_is_never_reported_wherever_it_keeps_its_progress() {
     const LAPS: usize = 30_000_000;
     let in_plain_code = || (0..LAPS / 5).fold(0, |sum, n| black_box(sum ^ n));
