@@ -208,6 +208,11 @@ pub fn host() -> Option<Rc<dyn Host>> {
     host
 }
 
+/// Where the thread counts its calls to the host.
+pub(crate) fn address_of_call_count() -> usize {
+    HOST_CALLS.with(|count| count.as_ptr().addr())
+}
+
 /// Asks the [`host`], with the thread [`unhosted`] meanwhile.
 #[inline]
 pub fn with_host<R>(ask: impl FnOnce(&dyn Host) -> R) -> Option<R> {

@@ -5,7 +5,7 @@
 use std::cell::Cell;
 use std::hint::black_box;
 
-use crate::host::unhosted;
+use crate::host::{address_of_call_count, unhosted};
 use crate::platform::{saved_registers, stack_bounds};
 
 /// A loop's own variables are in the nearest frames.
@@ -45,8 +45,11 @@ fn mix(hash: u64, word: usize) -> u64 {
 /// The words must be mapped.
 #[inline(never)]
 unsafe fn add_words(from: usize, to: usize) {
-    let mut hash = FINGERPRINT.get();
-    for address in (from.next_multiple_of(8)..to & !7).step_by(8) {
+    // Thread-locals lie at the top of a thread's stack, so ours may be among the words.
+    let mut hash = FINGERPRINT.take();
+    let count = address_of_call_count() & !7;
+    let words = (from.next_multiple_of(8)..to & !7).step_by(8);
+    for address in words.filter(|&address| address != count) {
         // SAFETY: the caller vouches for them, and any bits will do.
         hash = mix(hash, unsafe {
             std::ptr::with_exposed_provenance::<usize>(address).read_volatile()

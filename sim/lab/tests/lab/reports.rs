@@ -18,7 +18,7 @@ fn lab() -> Lab {
 }
 
 fn leak() -> Outcome {
-    lab().runs(3).explore(|sim: Sim| async move {
+    lab().runs(30).explore(|sim: Sim| async move {
         let (mut near, mut far) = sim.pipe(64);
         sim.server("server", |stop| async move {
             let cancel = Arc::new(Notify::new());

@@ -36,14 +36,14 @@ fn the_first_run_is_plain() {
 #[test]
 fn the_stop_lands_at_every_step() {
     assert_eq!(
-        steps_seen_at_the_stop(lab().runs(90), 40),
+        steps_seen_at_the_stop(lab().runs(100), 40),
         Vec::from_iter(0..=40)
     );
 }
 
 #[test]
 fn too_many_steps_are_covered_evenly() {
-    let seen = steps_seen_at_the_stop(lab().runs(66), 1_000);
+    let seen = steps_seen_at_the_stop(lab().runs(80), 1_000);
     assert!(
         seen.windows(2).all(|pair| pair[1] - pair[0] <= 64),
         "{seen:?}"

@@ -9,7 +9,7 @@ use libc::{sem_t, timespec};
 
 use super::fail;
 use super::time::to_duration;
-use crate::host::{Clock, Host, has_host, is_hosted, with_host};
+use crate::host::{Clock, Host, with_host};
 
 /// A lock is usually held by a thread outside the run, such as another in the allocator, and
 /// that one lets go in real time.
@@ -54,11 +54,6 @@ fn acquire<T>(
     deadline: Option<&timespec>,
     attempt: impl Fn() -> c_int,
 ) -> Option<c_int> {
-    // A free lock is none of the host's business, and a loop that takes one can still be a spin.
-    let first = (is_hosted() && has_host()).then(&attempt)?;
-    if first != EBUSY {
-        return Some(first);
-    }
     // Among fibers, nothing else runs meanwhile.
     let real_tries = if super::is_rewinding() { 1 } else { REAL_TRIES };
     with_host(|host| {
