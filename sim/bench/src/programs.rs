@@ -100,7 +100,7 @@ fn build(name: &str, build: Build) -> Result<String> {
     let flags: &[&str] = match (name, build) {
         ("madsim", _) => &["--cfg", "madsim"],
         (_, Build::Instrumented) => &[
-            "-Cpasses=atomic-expand tsan",
+            "-Cpasses=tsan atomic-expand tsan",
             "-Cforce-frame-pointers=yes",
             "-Cdebuginfo=line-tables-only",
             "-Cstrip=none",

@@ -88,6 +88,17 @@ async fn try_unwrap(_: Sim, is_repaired: bool) {
     .await;
 }
 
+async fn count_then_upgrade(_: Sim, is_repaired: bool) {
+    let strong = Arc::new(());
+    let weak = Arc::downgrade(&strong);
+    let user =
+        tokio::spawn(
+            async move { weak.strong_count() == 0 || weak.upgrade().is_some() || is_repaired },
+        );
+    tokio::spawn(async move { drop(strong) });
+    assert!(user.await.unwrap());
+}
+
 async fn get_then_set(_: Sim, is_repaired: bool) {
     let results = twice(OnceLock::new(), move |cell, nth| {
         cell.get().is_some() || cell.set(nth).is_ok() || is_repaired
@@ -144,6 +155,7 @@ races! {
     last_one_out: Panic,
     strong_count: Panic,
     try_unwrap: Panic,
+    count_then_upgrade: Panic,
     get_then_set: Panic,
     high_water_marks: Panic,
     flag_outside_the_lock: Hang,

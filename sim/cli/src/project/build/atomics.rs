@@ -18,7 +18,7 @@ pub(super) const IMPOSSIBLE: &str = "atomic operations can be instrumented only 
 /// With no sanitizer attribute on any function, LLVM's `tsan` pass touches atomics only. It skips
 /// `fetch_max` and its like, so the pass before it turns those into compare-exchange loops.
 const PASS: [&str; 4] = [
-    "-Cpasses=atomic-expand tsan",
+    "-Cpasses=tsan atomic-expand tsan",
     "-Cforce-frame-pointers=yes",
     "-Cllvm-args=-tsan-instrument-func-entry-exit=0",
     "-Cllvm-args=-tsan-instrument-memintrinsics=0",
