@@ -9,4 +9,6 @@ if [[ $host != x86_64-* ]]; then
   exit 0
 fi
 source .ci/instrumented.sh
-cargo test --locked --target "$host" --target-dir target/parallel --package lastorders --test parallel -- --include-ignored "$@"
+# The two that are skipped run under `cargo test`, and brute force would take far longer here.
+cargo test --locked --target "$host" --target-dir target/parallel --package lastorders --test parallel -- \
+  --include-ignored --skip with_atomics_hooked_by_hand --skip reduction::at_awaits "$@"

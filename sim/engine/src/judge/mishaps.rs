@@ -56,7 +56,11 @@ pub(crate) fn has_reportable_panic(faults: &[Fault], rules: &Rules) -> bool {
 
 pub(super) fn panics(record: &Record, rules: &Rules, symbols: Option<&Symbols>) -> Vec<Fault> {
     let mut faults: Vec<Fault> = Vec::new();
-    for mishap in &record.mishaps {
+    // A panic is recorded once it has unwound, and another task can meet its poison before that.
+    let is_poisoned = |mishap: &&Mishap| matches!(mishap, Mishap::Panic(_, panic) if panic.message.contains("PoisonError"));
+    let mut mishaps = Vec::from_iter(&record.mishaps);
+    mishaps.sort_by_key(is_poisoned);
+    for mishap in mishaps {
         let (fault, message) = match mishap {
             // As under `#[tokio::test]`, a test fails only by its own panic.
             Mishap::Panic(task, _) if record.policy.panics == Panics::Roots && *task != 0 => {

@@ -69,14 +69,15 @@ impl Program {
         }
     }
 
+    pub(crate) fn hears_the_stop(&self) -> bool {
+        let mut operations = self.actors.iter().flat_map(|actor| &actor.0);
+        operations.any(|operation| operation.thing == Thing::Stop)
+    }
+
     /// Reaches one label, which tells all that the operations returned.
     pub(crate) async fn run(self, sim: Sim) {
         let (tell, stop) = sync::oneshot::channel();
-        let operations = self.actors.iter().flat_map(|actor| &actor.0);
-        let stop = match operations
-            .clone()
-            .any(|operation| operation.thing == Thing::Stop)
-        {
+        let stop = match self.hears_the_stop() {
             true => {
                 sim.server("server", |stop| async move { drop(tell.send(stop)) });
                 stop.await.ok()

@@ -16,7 +16,8 @@ pub(super) const IMPOSSIBLE: &str = "atomic operations can be instrumented only 
     so parallel runs switch only at spawns, wakes, waits and system calls";
 
 /// With no sanitizer attribute on any function, LLVM's `tsan` pass touches atomics only. It skips
-/// `fetch_max` and its like, so the pass before it turns those into compare-exchange loops.
+/// `fetch_max` and its like, so `atomic-expand` turns those into compare-exchange loops for a second
+/// round. That cannot be the only round, as it also turns some decrements into what `tsan` skips.
 const PASS: [&str; 4] = [
     "-Cpasses=tsan atomic-expand tsan",
     "-Cforce-frame-pointers=yes",
