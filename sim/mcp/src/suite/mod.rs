@@ -230,6 +230,7 @@ impl Suite {
                 let lab = scenario.settings(lab, &subject, transport);
                 let fit = Arc::<Fit>::default();
                 let shared = (subject.clone(), fit.clone());
+                let is_obstructed = obstacle.is_some();
                 let play = move |sim| {
                     let (subject, fit) = shared.clone();
                     scenario.play(Rig {
@@ -238,6 +239,7 @@ impl Suite {
                         transport,
                         profile,
                         fit,
+                        is_obstructed,
                     })
                 };
                 match mode {

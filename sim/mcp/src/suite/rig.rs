@@ -56,6 +56,8 @@ pub(super) struct Rig {
     pub(super) transport: Transport,
     pub(super) profile: Profile,
     pub(super) fit: Arc<Fit>,
+    /// The search with no delay met an obstacle, so only an injected delay could open a window.
+    pub(super) is_obstructed: bool,
 }
 
 impl Rig {
@@ -77,7 +79,9 @@ impl Rig {
     pub(super) fn window(&self, window: &str, is_inside: bool) {
         self.fit.applies.store(true, Relaxed);
         self.sim.reached(TESTED);
-        self.sim.must_reach(window);
+        if !self.is_obstructed {
+            self.sim.must_reach(window);
+        }
         if is_inside {
             self.sim.reached(window);
         }
