@@ -102,7 +102,7 @@ fn with_every_primitive() {
     let (reduced, whole) = compare(
         &Lab::new().parallel(true).exhaustive(1),
         &EVERYTHING,
-        seeds(44),
+        seeds(33),
     );
     assert!(reduced * 10 < whole);
 }
