@@ -18,9 +18,9 @@ pub const GATES: [(&str, usize); 2] = [("gate, 2 users", 2), ("gate, 3 users", 3
 pub const PARTS: [&str; 5] = [
     "POS",
     "URW",
+    "URW with cubed weights",
     "PCT",
     "sleepers as candidates",
-    "holding back the preempted",
 ];
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

@@ -101,9 +101,9 @@ fn main() {
             let part = [
                 Part::Pos,
                 Part::Urw,
+                Part::Abreast,
                 Part::Pct,
                 Part::Sleepers,
-                Part::HoldBack,
             ][part];
             answer(hunt_harder(|| without(lab(), part), &harder::HELD_OUT));
         }

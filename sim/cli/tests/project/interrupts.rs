@@ -57,7 +57,7 @@ fn ctrl_c_prints_what_was_found_so_far() {
     ran.says("1 shop racy").says("lastorders test: interrupted");
     assert!(
         shop.read("proptest-regressions/shop/shop.racy.txt")
-            .contains("\nv2.")
+            .contains("\nv3.")
     );
 }
 

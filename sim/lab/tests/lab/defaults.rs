@@ -55,7 +55,7 @@ fn an_exit_at_one_moment_of_the_stop_is_a_finding() {
             () = sleep(ms(10)) => {}
         }
     }));
-    assert_says(&assert_only(&outcome, Kind::Panic), "exit(0)");
+    assert_says(assert_only(&outcome, Kind::Panic), "exit(0)");
     assert!(outcome.findings()[0].token().is_some());
 }
 
@@ -183,6 +183,6 @@ fn a_task_that_blocks_on_its_child_strands_it_on_its_worker() {
             let _ = parent.await;
         })
     };
-    assert_says(&assert_only(&search(false), Kind::Panic), "LIFO slot");
+    assert_says(assert_only(&search(false), Kind::Panic), "LIFO slot");
     assert_clean(&search(true));
 }

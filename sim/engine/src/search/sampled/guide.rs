@@ -29,6 +29,8 @@ pub(super) struct Spot {
     pub(super) at: Millis,
     /// 1 for fresh activity, and ever less for each repeat of the same burst of polls.
     weight: f64,
+    /// The same, but only one task's own repeats count against it. A gap has none.
+    effort: f64,
 }
 
 #[derive(Clone, Copy)]
@@ -84,6 +86,7 @@ pub(super) struct Guide {
     spots: Vec<Spot>,
     /// The total weight of the spots before each one, and then of all.
     running_weight: Vec<f64>,
+    running_effort: Vec<f64>,
     windows: BTreeMap<Key, Range<usize>>,
     pub(super) outline: Outline,
     /// How many steps there really were.
@@ -94,10 +97,15 @@ pub(super) struct Guide {
 impl Guide {
     pub(super) fn new(plain: &Record, seed: u64) -> Self {
         let spots = spots(plain);
-        let mut running_weight = vec![0.0];
-        for spot in &spots {
-            running_weight.push(running_weight[running_weight.len() - 1] + spot.weight);
-        }
+        let running = |of: fn(&Spot) -> f64| {
+            let sums = spots.iter().scan(0.0, |sum, spot| {
+                *sum += of(spot);
+                Some(*sum)
+            });
+            Vec::from_iter([0.0].into_iter().chain(sums))
+        };
+        let (running_weight, running_effort) =
+            (running(|spot| spot.weight), running(|spot| spot.effort));
         let mut windows = BTreeMap::new();
         let (mut fresh, mut routine) = (Vec::new(), Vec::new());
         for window in plain.windows.iter().take(MAX_MOMENTS) {
@@ -140,6 +148,7 @@ impl Guide {
             steps: plain.step_count,
             spots,
             running_weight,
+            running_effort,
             windows,
             lap,
         }
@@ -163,25 +172,45 @@ impl Guide {
     /// A spot for `moment`, by weight. `to_the_end` goes past where the plain run fired it.
     pub(super) fn draw(&self, moment: Key, to_the_end: bool, rng: &mut Rng) -> Option<Spot> {
         let Range { start, end } = self.windows.get(&moment)?.clone();
-        self.draw_among(start..if to_the_end { self.spots.len() } else { end }, rng)
+        self.draw_among(
+            &self.running_weight,
+            start..if to_the_end { self.spots.len() } else { end },
+            rng,
+        )
     }
 
-    fn draw_among(&self, Range { start, end }: Range<usize>, rng: &mut Rng) -> Option<Spot> {
+    /// A step for `moment` in a run whose tasks keep no order, so that one is as good as another.
+    pub(super) fn draw_step(&self, moment: Key, rng: &mut Rng) -> Option<u64> {
+        let spot = self.draw_among(
+            &self.running_effort,
+            self.windows.get(&moment)?.clone(),
+            rng,
+        );
+        spot.map(|spot| spot.step)
+    }
+
+    fn draw_among(
+        &self,
+        running: &[f64],
+        Range { start, end }: Range<usize>,
+        rng: &mut Rng,
+    ) -> Option<Spot> {
         if start == end {
             return None;
         }
-        let (low, high) = (self.running_weight[start], self.running_weight[end]);
+        let (low, high) = (running[start], running[end]);
         let target = low + rng.fraction() * (high - low);
-        let after = self.running_weight.partition_point(|&sum| sum <= target);
+        let after = running.partition_point(|&sum| sum <= target);
         Some(self.spots[(after - 1).clamp(start, end - 1)])
     }
 
     /// The step at which a stretch of the plain run begins, which lasts `length` and ends by weight.
     pub(super) fn draw_stretch(&self, length: Millis, rng: &mut Rng) -> u64 {
-        self.draw_among(0..self.spots.len(), rng).map_or(0, |end| {
-            let first = self.spots.partition_point(|spot| spot.at + length < end.at);
-            self.spots[first.saturating_sub(1)].step
-        })
+        self.draw_among(&self.running_weight, 0..self.spots.len(), rng)
+            .map_or(0, |end| {
+                let first = self.spots.partition_point(|spot| spot.at + length < end.at);
+                self.spots[first.saturating_sub(1)].step
+            })
     }
 }
 
@@ -191,7 +220,7 @@ fn outline(plain: &Record, spots: &[Spot]) -> Outline {
         .iter()
         .filter(|spot| matches!(spot.place, Place::Step(_)))
     {
-        own[plain.steps[spot.step as usize].task] += spot.weight;
+        own[plain.steps[spot.step as usize].task] += spot.effort;
     }
     let mut families = own.clone();
     for (id, task) in plain.tasks.iter().enumerate().rev() {
@@ -261,6 +290,7 @@ fn spots(plain: &Record) -> Vec<Spot> {
     let mut spots: Vec<Spot> = Vec::new();
     let heartbeats = heartbeats(plain);
     let mut repeats: FxHashMap<u64, f64> = FxHashMap::default();
+    let mut own_repeats: FxHashMap<_, (f64, Millis)> = FxHashMap::default();
     let mut step = 0;
     for burst in plain.steps.chunk_by(|a, b| a.at == b.at) {
         let shape = shape(plain, burst);
@@ -277,15 +307,21 @@ fn spots(plain: &Record) -> Vec<Spot> {
             spots.push(Spot {
                 place,
                 step,
+                effort: 0.0,
                 ..last
             });
         }
         for poll in burst {
+            let (instants, last) = own_repeats
+                .entry((poll.task, poll.activity))
+                .or_insert((1.0, poll.at));
+            *instants += f64::from(std::mem::replace(last, poll.at) != poll.at);
             spots.push(Spot {
                 place: Place::Step(poll.position()),
                 step,
                 at: poll.at,
                 weight: worth / (*seen * *seen),
+                effort: worth / (*instants * *instants),
             });
             step += 1;
         }

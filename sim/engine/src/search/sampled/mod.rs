@@ -28,19 +28,20 @@ pub enum Part {
     Pos,
     /// The uniform random walk.
     Urw,
+    /// That walk, with a bias that keeps actors abreast.
+    Abreast,
     /// Probabilistic concurrency testing.
     Pct,
     /// An actor that sleeps is a candidate too, if those that are ready can stall until it wakes.
     Sleepers,
-    /// An actor that has been preempted waits for the others.
-    HoldBack,
 }
 
 const SCHEDULERS: [Part; 3] = [Part::Pos, Part::Urw, Part::Pct];
 
 fn scheduler(part: Part, outline: &Outline, rng: &mut Rng) -> Box<dyn Scheduler> {
     match part {
-        Part::Urw => Box::new(urw::Urw::new(outline)),
+        Part::Urw => Box::new(urw::Urw::new(outline, 1)),
+        Part::Abreast => Box::new(urw::Urw::new(outline, 3)),
         Part::Pct => Box::new(pct::Pct::new(outline, rng)),
         _ => Box::new(pos::Pos::new(rng)),
     }

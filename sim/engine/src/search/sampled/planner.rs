@@ -93,7 +93,10 @@ impl<'a> Planner<'a> {
         let races_sleepers =
             rng.chance(0.8) && !self.lessons.pauses_clock && without != Some(Part::Sleepers);
         // Among sleepers, a fixed priority lets one ticker spend all the time that may be stalled.
-        let favourites = [Part::Urw; 9].into_iter().filter(|_| races_sleepers);
+        let favourites = [[Part::Urw; 5], [Part::Abreast; 5]]
+            .into_iter()
+            .flatten()
+            .filter(|_| races_sleepers);
         let schedulers = SCHEDULERS.into_iter().chain(favourites);
         let schedulers = Vec::from_iter(schedulers.filter(|&part| Some(part) != without));
         let cues = self
@@ -104,7 +107,6 @@ impl<'a> Planner<'a> {
             cues: cues.collect(),
             seed: rng.word(),
             scheduler: rng.pick(&schedulers),
-            without,
             outline: self.guide.outline.clone(),
             aims: self.lessons.aims(nth, rng),
             stalls_from: self.guide.draw_stretch(2 * self.longest_stall(), rng),
@@ -131,6 +133,9 @@ impl<'a> Planner<'a> {
                     Cue::Step(spot.step + rng.heavy_tailed(self.guide.outline.activity as u64))
                 }
                 // Such a run is seldom idle, and keeps to none of the plain run's times.
+                3..7 if races_sleepers => {
+                    Cue::Step(self.guide.draw_step(moment, rng).unwrap_or(spot.step))
+                }
                 _ if races_sleepers => Cue::Step(spot.step),
                 3 => Cue::Time(spot.at),
                 4 => Cue::Time(spot.at + rng.heavy_tailed(self.longest_stall().max(1_000)) - 1),

@@ -29,7 +29,6 @@ pub(super) enum Cue {
 pub(in crate::search) struct Recipe {
     pub(super) seed: u64,
     pub(super) scheduler: Part,
-    pub(super) without: Option<Part>,
     pub(super) outline: Outline,
     pub(super) cues: Vec<(Key, Cue)>,
     /// The checkpoints to switch at, each with its chance at every visit.
@@ -53,7 +52,7 @@ pub(in crate::search) struct Sampler {
     /// Moments land in the gap that the first switch opens.
     lands_at_a_switch: bool,
     has_switched: bool,
-    /// The next turn of an actor that has been preempted.
+    /// The next turn of an actor that has lost its last at a checkpoint.
     held: Option<Candidate>,
     /// A sleeper that has been chosen, for which the clock is moving on.
     awaited: Option<Candidate>,
@@ -68,7 +67,7 @@ impl Sampler {
         let mut rng = Rng::new(recipe.seed);
         let mut noise = Noise::draw(policy, recipe.outline.activity, &mut rng);
         // More choices would only close the window that a switch or a stall opens.
-        if (recipe.races_sleepers || !recipe.aims.is_empty()) && rng.chance(0.4) {
+        if (recipe.races_sleepers || !recipe.aims.is_empty()) && rng.chance(0.5) {
             noise = Noise::default();
         } else if recipe.keeps_time {
             noise = noise.without_delay();
@@ -150,7 +149,7 @@ impl Sampler {
                 self.picks.push(Pick::Wait(at));
             }
         }
-        // A preemption shows nothing unless a rival gets into the gap.
+        // As at a change point of PCT: a switch shows nothing unless a rival gets into the gap.
         let held = self
             .candidates
             .iter()
@@ -158,13 +157,6 @@ impl Sampler {
         if let Some(held) = held.filter(|_| self.picks.len() > 1) {
             self.candidates.remove(held);
             self.picks.remove(held);
-        }
-    }
-
-    fn hold_back(&mut self, point: Point, chance: f64) {
-        if self.recipe.without != Some(Part::HoldBack) && self.rng.chance(chance) {
-            let (key, nth) = (point.key, point.nth + 1);
-            self.held = Some(Candidate { key, nth });
         }
     }
 }
@@ -218,7 +210,8 @@ impl Strategy for Sampler {
         if switches {
             self.switches_left -= 1;
             self.has_switched = true;
-            self.hold_back(point, 0.9);
+            let (key, nth) = (point.key, point.nth + 1);
+            self.held = self.rng.chance(0.9).then_some(Candidate { key, nth });
         }
         switches
     }
@@ -228,10 +221,6 @@ impl Strategy for Sampler {
         if is_a_stall && self.steps < self.recipe.stalls_from {
             return 0;
         }
-        let amount = self.noise.amount(point, size, &mut self.rng);
-        if point.decision == Decision::Preempt && amount > 0 && self.switches_left > 0 {
-            self.hold_back(point, 0.3);
-        }
-        amount
+        self.noise.amount(point, size, &mut self.rng)
     }
 }

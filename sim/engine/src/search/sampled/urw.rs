@@ -1,7 +1,8 @@
 //! The uniform random walk (Zhao, Wolff, Mathur and Roychoudhury, 2025).
 //!
 //! An actor goes next in proportion to the turns that it has left, which makes every interleaving
-//! as likely as the next. The plain run gives the counts.
+//! as likely as the next. The plain run gives the counts. Some runs cube those weights, which keeps
+//! actors abreast, so that several are inside their windows at once.
 
 use rustc_hash::FxHashMap;
 
@@ -11,16 +12,18 @@ use crate::trace::{Key, Rng};
 
 pub(super) struct Urw {
     workloads: FxHashMap<Key, Workload>,
+    power: i32,
 }
 
 impl Urw {
-    pub(super) fn new(outline: &Outline) -> Self {
+    pub(super) fn new(outline: &Outline, power: i32) -> Self {
         let workloads = outline
             .workloads
             .iter()
             .map(|workload| (workload.key, workload.clone()));
         Self {
             workloads: workloads.collect(),
+            power,
         }
     }
 
@@ -36,7 +39,11 @@ impl Urw {
 
 impl Scheduler for Urw {
     fn choose(&mut self, candidates: &[Candidate], rng: &mut Rng) -> usize {
-        let weights = || candidates.iter().map(|&turn| self.turns_left(turn));
+        let weights = || {
+            candidates
+                .iter()
+                .map(|&turn| self.turns_left(turn).powi(self.power))
+        };
         let mut target = rng.fraction() * weights().sum::<f64>();
         let is_hit = |weight: f64| {
             target -= weight;
