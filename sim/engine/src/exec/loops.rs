@@ -8,6 +8,7 @@ use rustc_hash::FxHashSet;
 
 use super::thread::Thread;
 use crate::machine::{Pause, Spin};
+use crate::trace::fold;
 
 /// A loop first gives way after this many repeated operations, and then after each stretch.
 const FIRST_STRETCH: u32 = 4;
@@ -20,6 +21,8 @@ const LONG: u32 = 1 << 16;
 const WARMING_ROUNDS: u32 = 2;
 /// A loop that allocates may come back to the same blocks only after this many rounds.
 const LONGEST_CYCLE: usize = 8;
+/// Each stretch is longer by up to this many operations.
+const LONGEST_SHIFT: u64 = 64;
 /// What a system call counts for, as it takes that much longer than an atomic operation.
 pub(super) const CALL_WEIGHT: u32 = 16;
 
@@ -95,6 +98,9 @@ impl Loop {
     fn give_way(&mut self, is_proven: bool) -> Spin {
         self.stop_watching();
         self.repeats = 0;
+        // Were it always to give way at one point, that might be one at which it holds a lock.
+        self.anchor = None;
+        self.stretch += (fold(self.total.into(), 0) % LONGEST_SHIFT) as u32;
         Spin {
             operations: std::mem::take(&mut self.operations),
             is_proven,

@@ -225,6 +225,19 @@ impl Stack {
         }
     }
 
+    /// Whether the code makes this call itself, with nothing but std in between.
+    pub(crate) fn is_direct(&self) -> bool {
+        let is_stds = |frame: &&Frame| {
+            ["core", "alloc", "std"]
+                .iter()
+                .any(|name| frame.is_in(name, &[]))
+        };
+        self.0
+            .iter()
+            .find(|frame| !is_stds(frame))
+            .is_some_and(|frame| !frame.is_plumbing())
+    }
+
     /// The innermost frame that is not plumbing.
     pub(crate) fn cause(&self) -> Option<&Frame> {
         self.0.iter().find(|frame| !frame.is_plumbing())

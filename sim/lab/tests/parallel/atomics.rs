@@ -103,3 +103,15 @@ fn a_spin_lock_is_not_blamed() {
         assert_eq!(shared.1.load(SeqCst), 2);
     })));
 }
+
+#[test]
+#[ignore = "needs the instrumented build"]
+fn a_busy_wait_also_gives_way_with_its_lock_free() {
+    assert_clean(&lab().runs(50).explore(server(|_, _| async {
+        let count = Arc::new(std::sync::Mutex::new(0));
+        let own = count.clone();
+        let counter = std::thread::spawn(move || (0..2).for_each(|_| *own.lock().unwrap() += 1));
+        while *count.lock().unwrap() < 2 {}
+        counter.join().unwrap();
+    })));
+}

@@ -218,7 +218,7 @@ fn the_claim_names_what_it_could_not_see() {
             .collect::<Vec<_>>()
             .join(" ")
     };
-    assert_says(&claim(true), "the code's own runtime");
+    assert_says(claim(true), "the code's own runtime");
     assert!(claim(false).contains("It could not see") && !claim(false).contains("own runtime"));
 }
 

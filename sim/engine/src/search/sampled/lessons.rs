@@ -6,7 +6,7 @@ use rustc_hash::FxHashSet;
 
 use crate::machine::Spot;
 use crate::search::Workers;
-use crate::trace::{Place, Proven, Record, Rng};
+use crate::trace::{Executor, Place, Proven, Record, Rng};
 
 const MAX_PLACES: usize = 4_096;
 /// A run looks through its aims at every checkpoint.
@@ -18,6 +18,8 @@ pub(super) struct Lessons {
     /// is an address, which differs between builds, so they are kept in the order found.
     places: Vec<(Place, u32)>,
     indexes: BTreeMap<Place, usize>,
+    /// The indexes of the code's own atomic operations, if a runtime's far outnumber them.
+    direct: Vec<usize>,
     /// Some run has drawn an input, so the plain run may be far shorter than others.
     pub(super) has_inputs: bool,
     /// The most steps that have come before the stop, in a run with no heartbeat.
@@ -35,12 +37,19 @@ impl Lessons {
         self.pauses_clock |= record.pauses_clock;
         self.is_impatient |= record.outspun_limit;
         self.proven.learn(record, &workers.setup.rules);
+        let has_own_runtime = record.policy.executor != Executor::Lanes;
         let contested = FxHashSet::from_iter(workers.contested(record));
         for &(place, visits) in &record.contention.visits {
             let matters = !Spot::BeforeAtomic.is_at(place) || contested.contains(&place);
             if let Some(&index) = self.indexes.get(&place) {
                 self.places[index].1 = visits.max(self.places[index].1);
             } else if matters && self.places.len() < MAX_PLACES {
+                if has_own_runtime
+                    && contested.contains(&place)
+                    && workers.symbols.stack(record, place).is_direct()
+                {
+                    self.direct.push(self.places.len());
+                }
                 self.indexes.insert(place, self.places.len());
                 self.places.push((place, visits));
             }
@@ -54,7 +63,10 @@ impl Lessons {
             return Vec::new();
         }
         // Each place has its turn. A run seldom comes to them all, so most runs aim at others too.
-        let own = nth as usize % self.places.len();
+        let own = match !self.direct.is_empty() && rng.chance(0.5) {
+            true => rng.pick(&self.direct),
+            false => nth as usize % self.places.len(),
+        };
         let share = f64::min(
             rng.pick(&[0.0, 0.1, 0.1, 0.25]),
             MAX_AIMS / self.places.len() as f64,
