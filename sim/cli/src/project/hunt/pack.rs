@@ -213,7 +213,10 @@ impl<'a> Pack<'a> {
             _ if !standing.with.is_empty() => return Ok(Progress::Settled),
             Outcome::Searched(searched) => searched,
             Outcome::Interrupted => return Ok(Progress::Settled),
-            Outcome::OutOfTime { has_failed: false } => return Ok(Progress::TooSlow),
+            Outcome::OutOfTime { has_failed: false } => {
+                standing.lose_a_run();
+                return Ok(Progress::TooSlow);
+            }
             Outcome::OutOfTime { has_failed: true } => {
                 let why =
                     "a run failed, and the time ran out before that could be checked and shrunk";

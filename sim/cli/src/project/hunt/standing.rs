@@ -22,6 +22,8 @@ pub(super) struct Standing {
     pub(super) search: Search,
     /// How many of those runs passed, leaks aside.
     pub(super) passes: u64,
+    /// A run had to be ended, though enough others had fitted their time. It may have been a hang.
+    pub(super) has_an_endless_run: bool,
     /// How it fared without the engine.
     pub(super) natively: Vec<Native>,
     /// What it has touched, and whether to write.
@@ -75,6 +77,11 @@ impl Standing {
         self.search = search;
     }
 
+    /// A search was ended in the middle of a run.
+    pub(super) fn lose_a_run(&mut self) {
+        self.has_an_endless_run |= self.search.runs >= FIRST_RUNS;
+    }
+
     pub(super) fn is_flaky(&self) -> bool {
         matches!(self.verdict, Some((Verdict::Flaky, _)))
     }
@@ -111,6 +118,10 @@ impl Standing {
                     format!("{why_short} after {runs} of the {needed} runs that a verdict needs");
                 (Verdict::Skipped, Some(why))
             }
+            _ if self.has_an_endless_run => {
+                let why = "one run went on far longer than the others, and had to be ended";
+                (Verdict::Skipped, Some(why.into()))
+            }
             _ => (Verdict::Steady, None),
         })
     }
@@ -140,6 +151,27 @@ mod tests {
         let text = &standing.search.findings[0].text;
         assert_eq!(text, "found in run 27; 2 of 150 runs");
         assert_eq!(standing.passes, 148);
+    }
+
+    #[test]
+    fn a_run_that_had_to_be_ended_counts_unless_all_are_slow() {
+        let verdict = |runs_before| {
+            let mut standing = Standing::default();
+            standing.search.live.search.runs = runs_before;
+            standing.lose_a_run();
+            standing.search.live.search.runs += FIRST_RUNS;
+            let budget = Budget {
+                runs: None,
+                time: None,
+                jobs: 1,
+                seed: 0,
+            };
+            standing.conclude(&budget, "").0
+        };
+        assert_eq!(
+            [0, FIRST_RUNS].map(verdict),
+            [Verdict::Steady, Verdict::Skipped]
+        );
     }
 
     #[test]
