@@ -58,9 +58,37 @@ fn take(end: &mut Option<Socket>, step: Step) -> Option<String> {
     })
 }
 
-fn state(ends: &Ends) -> [Option<(String, String)>; 2] {
-    ends.each_ref()
-        .map(|end| end.as_ref().map(|end| (events(end), shown(unread(end)))))
+/// What can be seen of both ends without changing them.
+fn state(ends: &Ends) -> [Option<[String; 3]>; 2] {
+    let of = |end: &Socket| {
+        [
+            events(end),
+            shown(unread(end)),
+            shown(end.peer_addr().map(drop)),
+        ]
+    };
+    ends.each_ref().map(|end| end.as_ref().map(of))
+}
+
+type Expected = (Option<String>, [Option<[String; 3]>; 2]);
+
+fn on_linux(
+    connect: Connect,
+    steps: &[(usize, Step)],
+    expected: &[Expected],
+    patience: Duration,
+) -> Result<(), TestCaseError> {
+    let mut ends = open(connect);
+    for (&(end, step), (result, after)) in steps.iter().zip(expected) {
+        prop_assert_eq!(&take(&mut ends[end], step), result, "Linux is on the left");
+        // Linux may deliver a packet after the call that sent it has returned.
+        let deadline = Instant::now() + patience;
+        while state(&ends) != *after && Instant::now() < deadline {
+            std::thread::yield_now();
+        }
+        prop_assert_eq!(&state(&ends), after, "Linux is on the left");
+    }
+    Ok(())
 }
 
 fn agree(connect: Connect) {
@@ -80,21 +108,14 @@ fn agree(connect: Connect) {
                 .map(|&(end, step)| (take(&mut ends[end], step), state(&ends)))
                 .collect()
         });
-        let mut ends = open(connect);
-        for ((end, step), (result, after)) in steps.into_iter().zip(expected) {
-            prop_assert_eq!(take(&mut ends[end], step), result, "Linux is on the left");
-            // Linux may deliver a packet after the call that sent it has returned.
-            let deadline = Instant::now() + patience.get();
-            while state(&ends) != after && Instant::now() < deadline {
-                std::thread::yield_now();
-            }
-            if state(&ends) != after {
-                // The test has failed, and only shrinking is left.
-                patience.set(Duration::from_millis(5));
-            }
-            prop_assert_eq!(state(&ends), after, "Linux is on the left");
+        // A late packet that changes nothing visible cannot be waited for. A true difference shows every time.
+        let attempt = || on_linux(connect, &steps, &expected, patience.get());
+        let verdict = (1..5).fold(attempt(), |verdict, _| verdict.or_else(|_| attempt()));
+        if verdict.is_err() {
+            // The test has failed, and only shrinking is left.
+            patience.set(Duration::from_millis(5));
         }
-        Ok(())
+        verdict
     });
     result.unwrap_or_else(|failure| panic!("{}", failure.to_string().replace("\n    ", "")));
 }
