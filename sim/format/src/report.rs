@@ -116,6 +116,9 @@ pub struct Finding {
     pub choices: usize,
     /// The longest stall among them, if it needs one.
     pub stall_ms: Option<Millis>,
+    /// What decides between this run and the nearest that passes, by source lines alone. Findings
+    /// that have the same one have one cause.
+    pub cause: Option<String>,
     /// The drawn inputs, shrunk.
     pub inputs: Vec<String>,
     /// When the run ended.
