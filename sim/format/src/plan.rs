@@ -52,11 +52,15 @@ pub enum Decision {
     Loss,
     /// The task that a blocking task woke last waits in its worker's LIFO slot.
     Strand,
+    /// A power failure loses a change that was not synced (1), or tears it.
+    Power,
+    /// The stop comes as SIGINT, to a server that can also take SIGTERM.
+    Signal,
 }
 
 impl Decision {
     /// In the order of their codes in a token.
-    pub const ALL: [Self; 12] = [
+    pub const ALL: [Self; 14] = [
         Self::Hold,
         Self::Stall,
         Self::Freeze,
@@ -69,6 +73,8 @@ impl Decision {
         Self::Select,
         Self::Loss,
         Self::Strand,
+        Self::Power,
+        Self::Signal,
     ];
 }
 
@@ -165,6 +171,8 @@ pub struct Plan {
     pub mode: Mode,
     /// Seeds `select!`, hash order, OS randomness and the wall clock.
     pub entropy: u64,
+    /// The minute since 1970 in which the wall clock starts. 0 stands for 1 January 2026.
+    pub minute: u32,
     /// Seeds the values drawn from proptest strategies.
     pub input_seed: u64,
     /// How far each drawn value has been shrunk.
@@ -179,6 +187,7 @@ impl Plan {
         Self {
             mode: self.mode,
             entropy: self.entropy,
+            minute: self.minute,
             input_seed: self.input_seed,
             shrunk_inputs: self.shrunk_inputs.clone(),
             choices,

@@ -21,6 +21,7 @@ const LAND_AFTER: u64 = 19;
 const LAND_AT: u64 = 20;
 const COMPANION: u64 = 32;
 const TEST_THREADS: u64 = 33;
+const MINUTE: u64 = 34;
 const DAMAGED: &str = "it is cut short or mistyped";
 
 /// One run of one scenario. It prints and parses as the text that reports show.
@@ -83,6 +84,9 @@ impl fmt::Display for Token {
         for (key, path) in &plan.shrunk_inputs {
             numbers.extend([SHRUNK_INPUT, key.0.into(), path.len() as u64]);
             numbers.extend(path.chunks(7).map(pack));
+        }
+        if plan.minute > 0 {
+            numbers.extend([MINUTE, plan.minute.into()]);
         }
         for &test in &self.company.tests {
             numbers.extend([COMPANION, test.into()]);
@@ -191,6 +195,7 @@ impl Numbers<'_> {
             let (tag, key): (u64, _) = (self.next()?, Key(self.next()?));
             match tag {
                 SHRUNK_INPUT => plan.shrunk_inputs.push((key, self.path()?)),
+                MINUTE => plan.minute = key.0,
                 COMPANION => company.tests.push(key.0),
                 TEST_THREADS => company.threads = key.0,
                 _ => plan.choices.push(self.choice(tag, key)?),

@@ -4,19 +4,23 @@ use std::net::{IpAddr, Shutdown, SocketAddr};
 use std::ops::{BitAnd, BitOr};
 use std::time::Duration;
 
+use crate::file_call::{Entry, FileCall, Lock, Status};
+use crate::host::Clock;
+use crate::process_call::{Action, Delivery, Pid, ProcessCall};
+
 /// A simulated descriptor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Fd(pub i32);
 
 impl Fd {
-    /// No real descriptor is this high, so one comparison tells the two kinds apart.
+    /// No real descriptor is this high. See also [`low_descriptors`](crate::low_descriptors).
     pub const FIRST: i32 = 1 << 30;
     /// Takes every write and never becomes ready, without troubling the host.
     pub const INERT: Self = Self(i32::MAX);
 
     /// Whether the real kernel owns it.
     pub fn is_real(self) -> bool {
-        self.0 < Self::FIRST
+        self.0 < Self::FIRST && !crate::low_descriptors().contains(&self.0)
     }
 }
 
@@ -28,24 +32,58 @@ macro_rules! errors {
         pub enum Errno {
             $($name = $number,)*
         }
+
+        /// One that has no variant is taken for an I/O error.
+        impl From<std::io::Error> for Errno {
+            fn from(error: std::io::Error) -> Self {
+                match error.raw_os_error() {
+                    $(Some($number) => Self::$name,)*
+                    _ => Self::Io,
+                }
+            }
+        }
     };
 }
 
 errors! {
     NotPermitted = 1,
     NoEntry = 2,
+    NoProcess = 3,
+    Interrupted = 4,
+    Io = 5,
+    NoDevice = 6,
+    ListTooLong = 7,
+    NotExecutable = 8,
     BadDescriptor = 9,
+    NoChild = 10,
     WouldBlock = 11,
+    NoMemory = 12,
+    Denied = 13,
+    Fault = 14,
+    Busy = 16,
     Exists = 17,
+    CrossesDevices = 18,
+    WrongDevice = 19,
+    NotAFolder = 20,
+    IsAFolder = 21,
     Invalid = 22,
     TooManyFiles = 24,
+    NotATerminal = 25,
+    FileTooLarge = 27,
+    NoSpace = 28,
+    CannotSeek = 29,
     BrokenPipe = 32,
+    OutOfRange = 34,
+    NameTooLong = 36,
+    NoSuchCall = 38,
+    NotEmpty = 39,
     Loop = 40,
     NotASocket = 88,
     NeedsAddress = 89,
     MessageTooLong = 90,
     WrongProtocol = 91,
     NoSuchOption = 92,
+    ProtocolNotSupported = 93,
     NotSupported = 95,
     FamilyNotSupported = 97,
     AddressInUse = 98,
@@ -56,6 +94,7 @@ errors! {
     ConnectionReset = 104,
     AlreadyConnected = 106,
     NotConnected = 107,
+    TimedOut = 110,
     ConnectionRefused = 111,
     AlreadyInProgress = 114,
     InProgress = 115,
@@ -193,7 +232,25 @@ pub trait Sink {
     fn put(&mut self, bytes: &[u8]);
 }
 
-/// A call that a host carries out.
+/// What the control messages of a datagram say.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Control {
+    /// The type of service, or the traffic class, which holds the ECN bits.
+    pub class: Option<u8>,
+    /// The local address that it is sent from, or was sent to.
+    pub local: Option<IpAddr>,
+}
+
+/// When a timer next expires, and how often after that.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Expiry {
+    /// Zero if it is not set.
+    pub after: Duration,
+    /// Zero if it expires once.
+    pub every: Duration,
+}
+
+/// A call that a host carries out. Every descriptor that one makes is closed by an `exec`.
 #[allow(missing_docs, reason = "each is the system call of that name")]
 pub enum Call<'a> {
     Socket {
@@ -219,6 +276,7 @@ pub enum Call<'a> {
         fd: Fd,
         bytes: &'a [u8],
         to: Option<Address>,
+        control: Control,
         dont_wait: bool,
     },
     Receive {
@@ -233,10 +291,36 @@ pub enum Call<'a> {
     /// How many bytes are waiting to be read.
     Unread(Fd),
     SetNonblocking(Fd, bool),
-    IsNonblocking(Fd),
-    /// Also asked of real descriptors, which `NotSupported` leaves to libc.
-    Duplicate(Fd),
+    /// Its access mode and status flags, as `F_GETFL` gives them.
+    Flags(Fd),
+    /// Returns whether it was closed by an `exec` before.
+    CloseOnExec(Fd, Option<bool>),
+    /// The copy has at least this number. It is also asked of real descriptors, which
+    /// `NotSupported` leaves to libc.
+    Duplicate(Fd, i32),
+    /// The second is closed, and becomes a copy of the first.
+    Replace(Fd, Fd),
     Close(Fd),
+    /// Every descriptor from the first to the second is closed, now or by an `exec`.
+    CloseRange {
+        range: [Fd; 2],
+        at_exec: bool,
+    },
+    Pipe {
+        nonblocking: bool,
+    },
+    /// Returns how much it holds, after setting that.
+    PipeSize(Fd, Option<usize>),
+    Timer {
+        clock: Clock,
+        nonblocking: bool,
+    },
+    /// Returns what it was set to before.
+    SetTimer {
+        fd: Fd,
+        expiry: Option<Expiry>,
+        is_absolute: bool,
+    },
     EventFd {
         count: u64,
         is_semaphore: bool,
@@ -260,11 +344,8 @@ pub enum Call<'a> {
     /// A signal's handler has written to a real descriptor, as tokio's does to its pipe.
     SignalPipeWrite,
     Resolve(&'a str),
-    /// Fails with `NoEntry` unless a simulated socket has this path.
-    FindPath {
-        path: &'a [u8],
-        unlinks: bool,
-    },
+    File(FileCall<'a>),
+    Process(ProcessCall<'a>),
 }
 
 /// What a call gives back.
@@ -276,6 +357,31 @@ pub enum Reply {
     Pair(Fd, Fd),
     /// A new descriptor or a message's whole length, and whom it is from.
     From(i64, Option<Address>),
+    /// A datagram's whole length, whom it is from, and the control messages that were asked for.
+    Datagram(i64, Address, Control),
+    /// The bytes are meant for stdout or stderr, and are the caller's to print.
+    Console,
+    /// What a timer was set to.
+    Expiry(Expiry),
+    /// What is known of a file.
+    Status(Box<Status>),
+    /// A path, or the target of a link.
+    Path(Vec<u8>),
+    /// The next part of a listing.
+    Entries(Vec<Entry>),
+    /// A lock that stands in the way, and whose it is.
+    Lock(Lock, Pid),
+    /// A child that has changed state, and its wait status.
+    Child(Pid, i32),
+    /// What a signal did before.
+    Action(Action),
+    /// A signal to handle.
+    Signal(Delivery),
+    /// The calling thread is gone: its process has died, or has run another program.
+    Gone {
+        /// Its other threads live on.
+        only_the_thread: bool,
+    },
     /// What is ready, and its token.
     Events(Vec<(Readiness, u64)>),
     /// What a name resolves to.
@@ -289,9 +395,9 @@ impl Reply {
     /// What the system call would return.
     pub fn number(&self) -> i64 {
         match self {
-            Self::Number(number) | Self::From(number, _) => *number,
+            Self::Number(number) | Self::From(number, _) | Self::Datagram(number, ..) => *number,
             Self::Events(events) => events.len() as i64,
-            Self::Pair(..) | Self::Addresses(_) => 0,
+            _ => 0,
         }
     }
 }

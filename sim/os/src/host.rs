@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use crate::call::{Call, Errno, Reply};
 use crate::platform::Futex;
+use crate::process_call::Pid;
 
 /// The clocks that a host keeps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,6 +28,45 @@ impl Signal {
     pub const INTERRUPT: Self = Self(2);
     /// SIGTERM.
     pub const TERMINATE: Self = Self(15);
+    /// SIGKILL.
+    pub const KILL: Self = Self(9);
+    /// SIGPIPE.
+    pub const PIPE: Self = Self(13);
+    /// SIGALRM.
+    pub const ALARM: Self = Self(14);
+    /// SIGCHLD.
+    pub const CHILD: Self = Self(17);
+    /// SIGCONT.
+    pub const CONTINUE: Self = Self(18);
+    /// SIGSTOP.
+    pub const STOP: Self = Self(19);
+
+    /// Its place in a set of signals.
+    pub fn bit(self) -> u64 {
+        1_u64
+            .checked_shl(self.0.wrapping_sub(1) as u32)
+            .unwrap_or(0)
+    }
+
+    /// Whether it does nothing to a process that has no handler for it.
+    pub fn is_ignored_by_default(self) -> bool {
+        matches!(self.0, 0 | 17 | 18 | 23 | 28)
+    }
+
+    /// Whether it suspends such a process.
+    pub fn stops_by_default(self) -> bool {
+        matches!(self.0, 19..=22)
+    }
+}
+
+impl std::fmt::Display for Signal {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        const NAMES: &str = "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT CHLD CONT STOP";
+        match NAMES.split(' ').nth(self.0.wrapping_sub(1) as usize) {
+            Some(name) => write!(f, "SIG{name}"),
+            None => write!(f, "signal {}", self.0),
+        }
+    }
 }
 
 /// How a process is about to end.
@@ -55,17 +95,6 @@ pub struct Access {
     pub old: u64,
     /// Its value after.
     pub new: u64,
-}
-
-/// What a call does with the real file system.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum DiskUse {
-    /// It opens a file to read, or asks about one. The number stands for the path.
-    Look(u64),
-    /// It reads from an open file.
-    Read,
-    /// It may change something.
-    Write,
 }
 
 /// Runs first on a new thread. It gives the thread its host, and returns when the thread may run.
@@ -112,8 +141,12 @@ pub trait Host: Any {
     /// The thread is about to take or release one of libc's locks, or has. It may lose its turn
     /// only if `may_switch`.
     fn uses_lock(&self, _address: usize, _may_switch: bool) {}
-    /// The thread is about to use the real file system.
-    fn uses_disk(&self, _how: DiskUse) {}
+    /// Starts a thread that stands for one of the child `process`, and runs `main` unhosted.
+    fn start_proxy(&self, _process: Pid, _main: Box<dyn FnOnce(&dyn Host) + Send>) {}
+    /// The processor's count of cycles. The thread is in a signal's handler, and must keep its turn.
+    fn cycles(&self) -> u64 {
+        0
+    }
     /// The thread is in a loop that only another thread can end, and makes no other call. This may
     /// block, or never return. See [`watch_for_spins`](crate::watch_for_spins).
     fn spins(&self) {}
@@ -158,6 +191,18 @@ pub(crate) fn has_host() -> bool {
     let has_host = slot.is_some();
     HOST.set(slot);
     has_host
+}
+
+/// The byte by which the kernel tells whether to trap the calling thread's system calls.
+#[allow(dead_code, reason = "only some targets have the trap")]
+pub(crate) fn hosted_flag() -> *const bool {
+    IS_HOSTED.with(|flag| flag.as_ptr().cast_const())
+}
+
+/// In a forked child of a run, whose calls another process answers from now on.
+#[allow(dead_code, reason = "only some targets have children")]
+pub(crate) fn forget_host() {
+    HOST.set(None);
 }
 
 /// How many times the calling thread has turned to its host.

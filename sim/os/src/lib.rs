@@ -8,7 +8,16 @@
 
 #![allow(unsafe_code)]
 
+#[cfg(all(
+    tokio_unstable,
+    target_os = "linux",
+    target_env = "gnu",
+    not(target_feature = "crt-static"),
+    target_arch = "x86_64"
+))]
+mod agent;
 mod call;
+mod file_call;
 mod host;
 mod lend;
 mod loops;
@@ -33,15 +42,19 @@ mod loops;
     path = "unsupported.rs"
 )]
 mod platform;
+mod process_call;
 mod serving;
 mod waker;
 
 pub use call::{
-    Address, Call, EpollChange, Errno, Family, Fd, Polled, Readiness, Reply, Sink, SocketKind,
-    SocketOption,
+    Address, Call, Control, EpollChange, Errno, Expiry, Family, Fd, Polled, Readiness, Reply, Sink,
+    SocketKind, SocketOption,
+};
+pub use file_call::{
+    Entry, FileCall, Lock, LockFamily, Opening, Renaming, Stamp, Status, Target, Whence,
 };
 pub use host::{
-    Access, Clock, Death, DiskUse, Host, Signal, ThreadStart, host, hosted, set_host, unhosted,
+    Access, Clock, Death, Host, Signal, ThreadStart, host, hosted, set_host, unhosted,
     watch_atomics, with_host,
 };
 pub use lend::{Lend, Lent};
@@ -52,11 +65,14 @@ pub use platform::preloaded;
 pub use platform::{
     Channel, Futex, Gate, Process, SUPPORTED, calls, catch_crashes, changed_word, deliver,
     deprioritise, executable, exit_at_once, fork, has_handler, on_any_processor, on_one_processor,
-    own_pthread, spawn_thread, thread_id, trap_raw_system_calls,
+    own_pthread, spawn_thread, thread_id, trap_system_calls,
 };
 pub use platform::{
     Client, addresses_repeat, is_rewinding, keep_freed_memory, reply_now, serve, watch_for_spins,
     why_forked,
 };
+pub use platform::{credentials, is_fatal, low_descriptors, memory_file};
+pub use platform::{real_entries, real_path, real_status};
+pub use process_call::{Action, Delivery, Pid, ProcessCall, Waiting, Whom};
 pub use serving::{Answer, Method};
 pub use waker::watching_clones;

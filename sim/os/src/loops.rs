@@ -19,12 +19,15 @@ const PAGE: usize = 4_096;
 thread_local! {
     static IS_WATCHED: Cell<bool> = const { Cell::new(false) };
     static FINGERPRINT: Cell<u64> = const { Cell::new(0) };
+    /// Where the caller's frames begin, if the kernel's frame for a signal lies below them.
+    static TRAPPED_AT: Cell<Option<usize>> = const { Cell::new(None) };
 }
 
 /// While this is on, each call to the thread's host adds the caller's state to its fingerprint.
 /// What the host left on the stack before is gone from that after two rounds of the loop.
 pub fn watch_loop(watches: bool) {
     IS_WATCHED.set(watches);
+    TRAPPED_AT.set(None);
 }
 
 /// The fingerprint since the last call.
@@ -63,11 +66,22 @@ unsafe fn add_words(from: usize, to: usize) {
 #[inline(never)]
 pub(crate) fn add_callers_state() {
     let registers = black_box(saved_registers());
-    let from = (&raw const registers).addr();
+    let from = TRAPPED_AT.take().unwrap_or((&raw const registers).addr());
     let stack = unhosted(stack_bounds);
     if stack.contains(&from) {
         // SAFETY: all of it is on the live part of the thread's stack.
         unsafe { add_words(from, stack.end.min(from + HASHED_BYTES)) };
+    }
+}
+
+/// The next call to the host is for a trapped system call, whose caller has this state. The
+/// kernel's frame is left out, since its padding holds whatever was there before.
+#[allow(dead_code, reason = "only some targets have the trap")]
+pub(crate) fn trapped_with(registers: &[i64], stack: usize) {
+    if is_watched() {
+        let words = registers.iter().map(|&word| word as usize);
+        FINGERPRINT.set(words.fold(FINGERPRINT.get(), mix));
+        TRAPPED_AT.set(Some(stack));
     }
 }
 

@@ -185,7 +185,35 @@ pub fn has_handler(_: Signal) -> bool {
 
 pub fn catch_crashes() {}
 
-pub fn trap_raw_system_calls() {}
+pub fn trap_system_calls(_: bool) {}
+
+pub fn is_fatal(_: Signal) -> bool {
+    false
+}
+
+pub fn low_descriptors() -> std::ops::Range<i32> {
+    0..0
+}
+
+pub fn real_path(_: &[u8]) -> &std::path::Path {
+    "".as_ref()
+}
+
+pub fn real_status(_: &std::path::Path) -> io::Result<crate::Status> {
+    Err(Unsupported.into())
+}
+
+pub fn real_entries(_: &std::path::Path) -> io::Result<Vec<crate::Entry>> {
+    Err(Unsupported.into())
+}
+
+pub fn credentials() -> (u32, Vec<u32>) {
+    (0, vec![0])
+}
+
+pub fn memory_file() -> io::Result<(std::fs::File, std::path::PathBuf)> {
+    Err(Unsupported.into())
+}
 
 pub fn deprioritise(_: u32) {}
 

@@ -4,8 +4,8 @@ use std::cell::{Cell, RefCell};
 
 use lastorders_engine::{Thread, lock};
 use lastorders_format::hunt::{OWN_SEARCH, Resource};
+use lastorders_os::Address;
 use lastorders_os::preloaded::{Interceptor, Routine, Use};
-use lastorders_os::{Address, Call};
 
 use crate::facts::{Fact, note};
 use crate::harness::{self, LAST_PANIC};
@@ -90,6 +90,16 @@ fn note_path(path: &[u8], fact: fn(Resource) -> Fact) {
     }
 }
 
+fn note_address(address: &Address, fact: fn(Resource) -> Fact) {
+    match address {
+        Address::Inet(address) if address.port() != 0 => {
+            note(|| fact(Resource::Port(address.port())))
+        }
+        Address::Unix(path) if !path.is_empty() => note(|| fact(Resource::Path(text(path)))),
+        _ => {}
+    }
+}
+
 pub(crate) struct Hooks;
 
 impl Interceptor for Hooks {
@@ -147,6 +157,7 @@ impl Interceptor for Hooks {
 
     fn unwinds(&self) {
         with_thread(|thread, local| {
+            thread.keep_files();
             local.error.take();
             let Some(panic) = local.panicking.take().as_deref().and_then(panic_in) else {
                 return;
@@ -158,21 +169,6 @@ impl Interceptor for Hooks {
                 _ => thread.panicked(Some(panic.site), panic.message),
             }
         })
-    }
-
-    fn calls(&self, call: &Call<'_>) {
-        let (address, fact): (_, fn(Resource) -> Fact) = match call {
-            Call::Bind(_, address) => (address, Fact::Writes),
-            Call::Connect(_, address) => (address, Fact::Reads),
-            _ => return,
-        };
-        match address {
-            Address::Inet(address) if address.port() != 0 => {
-                note(|| fact(Resource::Port(address.port())));
-            }
-            Address::Unix(path) if !path.is_empty() => note(|| fact(Resource::Path(text(path)))),
-            _ => {}
-        }
     }
 
     fn uses(&self, what: Use<'_>) {
@@ -188,6 +184,8 @@ impl Interceptor for Hooks {
             Use::SetFolder => note(|| Fact::Writes(Resource::Folder)),
             Use::ReadPath(path) => note_path(path, Fact::Reads),
             Use::WritePath(path) => note_path(path, Fact::Writes),
+            Use::Bind(address) => note_address(address, Fact::Writes),
+            Use::Connect(address) => note_address(address, Fact::Reads),
             Use::Randomness => note(|| Fact::HasChoices),
         }
     }

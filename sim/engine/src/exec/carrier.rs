@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use lastorders_os::{self as os, Signal, hosted};
+use lastorders_os::{self as os, Death, Host, Signal, hosted};
 
 use super::program::{Lane, Seen};
 use super::run::{Run, State, Work, wake_all};
@@ -112,6 +112,12 @@ impl Thread {
                 (Next::Arrive(_), _) => unreachable!("the state hands these to the kernel"),
                 (Next::Fire(moment), _) => self.fire(moment)?,
                 (Next::Deliver(signal), _) => self.deliver(signal)?,
+                (Next::Raise(signal), _) => self.raise(signal),
+                (Next::Listen(due, is_last), _) => self.run.locked(|state| {
+                    state.in_kernel(|kernel, machine| {
+                        kernel.listen_to_services(machine, due, is_last)
+                    })
+                })?,
                 (Next::Close(lanes, node), _) => self.close(lanes, node)?,
                 (Next::Linger, _) => self.linger(),
                 (Next::Finish(ending), _) => self.finish(ending)?,
@@ -170,6 +176,14 @@ impl Thread {
         Some(())
     }
 
+    fn raise(&self, signal: Signal) {
+        self.run.locked(|state| state.machine.act_as(0));
+        if os::is_fatal(signal) {
+            self.dying(Death::Signal(signal.0));
+        }
+        self.tracking(|| os::deliver(signal));
+    }
+
     /// Returns whether the run has a process of its own, and ends it if not.
     pub(super) fn needs_process(&self, why: &str) -> bool {
         self.run.locked(|state| {
@@ -189,7 +203,10 @@ impl Thread {
     /// Drops lanes, and with them their tasks.
     pub(super) fn close(&self, lanes: Vec<ActorId>, node: Option<NodeId>) -> Option<()> {
         for lane in lanes {
-            let lane = self.run.locked(|state| state.slot(lane).lane.take())?;
+            let lane = self.run.locked(|state| {
+                state.machine.act_for_node_of(lane);
+                state.slot(lane).lane.take()
+            })?;
             self.run.progress.fetch_add(1, Relaxed);
             self.tracking(|| lane.map(Lane::close));
         }

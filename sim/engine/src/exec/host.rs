@@ -6,19 +6,15 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use lastorders_os::{
-    self as os, Access, Call, Clock, Death, DiskUse, Errno, Futex, Gate, Host, Reply, Signal,
+    self as os, Access, Call, Clock, Death, Errno, Futex, Gate, Host, Pid, Reply, Signal,
     ThreadStart,
 };
 
-use super::loops::CALL_WEIGHT;
+use super::run::State;
 use super::thread::{Starting, Thread};
 use crate::machine::{Pause, Spin, Spot};
 use crate::trace::{Form, LineKind, Object, Operation, fold, millis};
 
-/// Far from zero, so that code can subtract from an `Instant`.
-const BOOT_TIME: Duration = Duration::from_secs(1 << 28);
-/// 1 January 2026. A run starts at some second of that day.
-const EPOCH_SECONDS: u64 = 1_767_225_600;
 const OUTPUT_BYTES: usize = 1 << 20;
 const DRIFT_NANOS: u64 = 100;
 /// After this many reads with no wait, the clock stops drifting, so that a loop on it repeats itself.
@@ -31,6 +27,7 @@ const LOCK_PATIENCE: Duration = Duration::from_millis(50);
 const SHORT_LOCK_PATIENCE: Duration = Duration::from_micros(100);
 /// How long a thread outside the run gets to answer, once the run has woken it.
 const STRANGER_PATIENCE: Duration = Duration::from_millis(250);
+const PROXY_STACK_BYTES: usize = 512 << 10;
 /// Joins wait at addresses that no memory has.
 const FIRST_JOIN: usize = usize::MAX / 2;
 
@@ -42,6 +39,13 @@ impl Thread {
         timeout: Option<Duration>,
         on_a_lock: bool,
     ) -> Option<bool> {
+        let is_interrupted = |state: &mut State| state.kernel.is_interrupted(&state.machine);
+        if self.is_proxy.get()
+            && (address.is_some() || timeout.is_some())
+            && self.run.locked(is_interrupted)?
+        {
+            return Some(true);
+        }
         let timeout = timeout.map(millis);
         self.note_blocked();
         let holds_a_worker =
@@ -109,11 +113,20 @@ impl Host for Thread {
         } else if reads > DRIFTING_READS {
             self.may_be_looping(0, 1);
         }
-        run.elapsed()
-            + match clock {
-                Clock::Monotonic => BOOT_TIME,
-                Clock::Wall => Duration::from_secs(EPOCH_SECONDS + run.entropy % 86_400),
-            }
+        if clock == Clock::Wall {
+            run.has_read_the_date.store(true, Relaxed);
+        }
+        run.clocks()[clock as usize]
+    }
+
+    fn cycles(&self) -> u64 {
+        let drift = if self.run.policy.clock_drifts {
+            DRIFT_NANOS
+        } else {
+            0
+        };
+        self.run.spend(drift);
+        self.run.clocks()[0].as_nanos() as u64
     }
 
     fn fill_random(&self, bytes: &mut [u8]) {
@@ -217,7 +230,26 @@ impl Host for Thread {
                 None => machine.add_errand(true),
                 Some(stack) => {
                     let site = machine.record().tasks[machine.current()].site;
-                    let task = machine.spawn(site, Form::Thread(stack), true);
+                    let process = match self.starting.get() {
+                        Starting::Proxy(process) => process,
+                        _ => 0,
+                    };
+                    let is_new = process != machine.current_process();
+                    let name = machine.record().tasks[machine.current()].name.clone();
+                    let task = machine.spawn(
+                        site,
+                        if is_new {
+                            Form::Process(stack)
+                        } else {
+                            Form::Thread(stack)
+                        },
+                        true,
+                    );
+                    // Until it runs a program of its own, it has the command of the child that forked it.
+                    if is_new && machine.current_process() > 0 {
+                        machine.record_mut().tasks[task].name = name;
+                    }
+                    machine.record_mut().tasks[task].process = process;
                     machine.add_thread(task)
                 }
             };
@@ -368,17 +400,20 @@ impl Host for Thread {
         self.touch(Object::Memory(address, 0), Operation::Write);
     }
 
-    fn uses_disk(&self, how: DiskUse) {
-        self.checkpoint(Spot::File);
-        if let DiskUse::Look(path) = how {
-            self.may_be_looping(path, CALL_WEIGHT);
-        }
-        let operation = if how == DiskUse::Write {
-            Operation::Write
-        } else {
-            Operation::Read
+    fn start_proxy(&self, pid: Pid, main: Box<dyn FnOnce(&dyn Host) + Send>) {
+        let Some(Some(process)) = self.run.locked(|state| state.kernel.process_of(pid)) else {
+            return;
         };
-        self.touch(Object::Disk, operation);
+        let serve = move || {
+            if let Some(thread) = Thread::current() {
+                thread.is_proxy.set(true);
+                os::unhosted(|| main(&*thread));
+            }
+        };
+        self.starting.set(Starting::Proxy(process));
+        // A failure to start it has been reported through the host.
+        let builder = std::thread::Builder::new().stack_size(PROXY_STACK_BYTES);
+        self.uninterrupted(|| os::hosted(|| drop(builder.spawn(serve))));
     }
 
     fn spins(&self) {

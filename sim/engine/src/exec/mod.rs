@@ -7,6 +7,8 @@ mod atomics;
 mod calls;
 mod carrier;
 mod census;
+mod date;
+mod disk;
 mod evidence;
 mod finish;
 mod host;

@@ -53,6 +53,7 @@ pub fn message_of(payload: &dyn Any) -> Option<&str> {
 
 impl Thread {
     fn heard(&self, info: &PanicHookInfo<'_>) {
+        self.keep_files();
         let is_on_a_bare_thread = !self.is_carrier
             && self.run.policy.panics == Panics::Anyones
             && self.spans.borrow().is_empty();

@@ -45,6 +45,8 @@ pub(super) struct State {
     /// Work that a thread has taken from the machine, and left for a carrier.
     pub(super) pending: Option<Work>,
     pub(super) is_finishing: bool,
+    /// The record is to have a copy of the run's files, and has none yet.
+    pub(super) wants_files: bool,
     pub(super) program: Box<dyn Any + Send>,
     pub(super) evidence: Evidence,
 }
@@ -113,6 +115,11 @@ pub struct Run {
     pub(super) clock: AtomicU64,
     /// In a test, each read of the clock moves it on a little, as a real one would have.
     pub(super) drift: AtomicU64,
+    /// The wall clock's first reading.
+    pub(super) date: Duration,
+    pub(super) has_read_the_date: AtomicBool,
+    /// Some call has named a file, so that any descriptor may be one.
+    pub(super) has_files: AtomicBool,
     pub(super) random_words: AtomicU64,
     pub(super) woken_from_outside: Arc<OnceLock<Outsider>>,
     pub(super) unblocked_from_outside: Arc<AtomicBool>,
@@ -194,6 +201,11 @@ impl Run {
     /// Virtual time since it began.
     pub fn now(&self) -> Millis {
         unhosted(|| self.clock.load(Relaxed))
+    }
+
+    /// The monotonic clock, and the wall clock.
+    pub(super) fn clocks(&self) -> [Duration; 2] {
+        [super::date::BOOT_TIME, self.date].map(|start| start + self.elapsed())
     }
 
     pub(super) fn elapsed(&self) -> Duration {

@@ -48,9 +48,9 @@ impl Run {
         self.with_machine(|machine| machine.record().nodes[node].name.clone())
     }
 
-    /// Crashes a node once the current turn is over.
-    pub fn crash(&self, node: NodeId) {
-        self.with_machine(|machine| machine.crash(node));
+    /// Which signal the calling task's node, a program that can take either, gets for its stop.
+    pub fn stop_signal(&self) -> Option<lastorders_os::Signal> {
+        self.with_machine(|machine| machine.stop_signal(machine.current_node()))
     }
 
     /// Makes it a hang if the node has not returned when the run ends.

@@ -15,7 +15,8 @@ use super::{Latch, Program, Thread, panics};
 use crate::kernel::Kernel;
 use crate::machine::{Machine, Script, Strategy, Tracing, Tracking};
 use crate::trace::{
-    Mishap, Network, Place, Plan, Proven, Record, Role, Rules, STOP, Site, lock, millis,
+    Conversation, Mishap, Network, Place, Plan, Proven, Record, Role, Rules, STOP, Site, lock,
+    millis,
 };
 
 const WATCHDOG_TICK: Duration = Duration::from_millis(100);
@@ -39,6 +40,10 @@ pub(crate) struct Options {
     pub(crate) is_patient: bool,
     /// It keeps what it prints.
     pub(crate) keeps_output: bool,
+    /// It keeps a copy of the files that it changes.
+    pub(crate) keeps_files: bool,
+    /// What real services said in an earlier run, which stands in for them.
+    pub(crate) recording: Option<Vec<Conversation>>,
     pub(crate) tracing: Tracing,
     /// The atomic operations that are worth a line in its timeline.
     pub(crate) telling: Vec<Place>,
@@ -81,9 +86,13 @@ impl Setup {
             idle_carriers: Vec::new(),
             pending: None,
             is_finishing: false,
+            wants_files: options.keeps_files,
             program: self.program.run_state(),
             evidence: Default::default(),
         };
+        if let Some(recording) = &options.recording {
+            state.kernel.play_back(recording.clone());
+        }
         state.evidence.is_patient = options.is_patient;
         state.evidence.telling = options.telling.clone();
         self.add_first_node(&mut state.machine);
@@ -101,6 +110,9 @@ impl Setup {
             program: self.program.clone(),
             clock: Default::default(),
             drift: Default::default(),
+            date: super::date::start_of(plan),
+            has_read_the_date: Default::default(),
+            has_files: Default::default(),
             random_words: Default::default(),
 
             woken_from_outside: Default::default(),
@@ -132,6 +144,10 @@ impl Setup {
             .woken_from_outside
             .get()
             .is_some_and(|outsider| !outsider.is_another_run);
+        // A token that needs no date is the same on any day.
+        if !run.has_read_the_date.load(Relaxed) {
+            record.plan.minute = 0;
+        }
         record.was_rewound = os::is_rewinding();
         record.presumed = options.proven.clone();
         Ok(record)

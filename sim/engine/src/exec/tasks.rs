@@ -44,6 +44,7 @@ impl Thread {
 
     /// A spawn has begun. Until its task is put on a lane, it counts as a guest of its thread.
     pub fn spawning(&self, Spawn { kind, site, name }: Spawn) -> Option<TaskId> {
+        let stack = (self.run.is_detailed && kind == SpawnKind::Blocking).then(|| self.stack());
         let task = self.run.locked(|state| {
             let machine = &mut state.machine;
             let is_local = kind == SpawnKind::Local;
@@ -55,6 +56,7 @@ impl Thread {
                 state.kernel.adopt_reads(machine.current(), task);
             }
             machine.record_mut().tasks[task].name = name;
+            machine.record_mut().tasks[task].spawned_by = stack;
             task
         });
         self.announced.set(task);

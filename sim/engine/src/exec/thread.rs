@@ -13,7 +13,7 @@ use super::loops::Loop;
 use super::run::{Run, State, Work};
 use super::unseen::Watched;
 use crate::machine::{Next, Pause, Spot};
-use crate::trace::{ActorId, Object, Operation, Panicked, TaskId};
+use crate::trace::{ActorId, Object, Operation, Panicked, ProcessId, TaskId};
 
 /// The thread that a call to `pthread_create` is about to start, or has.
 #[derive(Clone, Copy, Default)]
@@ -22,6 +22,8 @@ pub(super) enum Starting {
     Nothing,
     /// One for a lane's blocking pool. It is an errand until it has taken its closure.
     PoolThread,
+    /// The proxy for a thread of this child.
+    Proxy(ProcessId),
     Actor(ActorId),
 }
 
@@ -39,6 +41,11 @@ pub struct Thread {
     /// The lane that it is polling, or the thread or errand that it is.
     pub(super) actor: Cell<ActorId>,
     pub(super) is_carrier: bool,
+    /// It makes the calls of a thread of a child process.
+    pub(super) is_proxy: Cell<bool>,
+    /// How many of its calls on files have got somewhere, and how many have failed since its node died.
+    pub(super) disk_calls: Cell<u64>,
+    pub(super) errors: Cell<u32>,
     /// It is in a task's or thread's own code, where a checkpoint may take its turn.
     pub(super) may_switch: Cell<bool>,
     /// Its atomic operations are the run's business, and not a lane's own housekeeping.
@@ -82,6 +89,9 @@ impl Thread {
             gate,
             actor: Cell::new(actor),
             is_carrier,
+            is_proxy: Cell::new(false),
+            disk_calls: Cell::new(0),
+            errors: Cell::new(0),
             may_switch: Cell::new(false),
             is_tracked: Cell::new(!is_carrier),
             poll_forks: Cell::default(),
@@ -102,7 +112,7 @@ impl Thread {
             thread: os::thread_id(),
             run,
         });
-        os::trap_raw_system_calls();
+        os::trap_system_calls(true);
         os::watch_atomics(thread.run.is_instrumented);
         os::set_host(Some(thread.clone()));
         thread
@@ -110,6 +120,7 @@ impl Thread {
 
     pub(super) fn leave(&self) {
         self.run.program.thread_leaves(self);
+        os::trap_system_calls(false);
         os::set_host(None);
     }
 

@@ -21,7 +21,7 @@ pub(crate) fn judge(record: &mut Record, rules: &Rules, symbols: &Symbols) {
         let is_wanted = record.is_detailed
             || task.panicked && record.policy.panics == Panics::Anyones
             || survivors::offence(record, rules, id).is_some();
-        if let (Form::Thread(stack), true) = (task.form, is_wanted)
+        if let (Form::Thread(stack) | Form::Process(stack), true) = (task.form, is_wanted)
             && let Some(site) = symbols
                 .stack(record, stack)
                 .cause()

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use lastorders_format::text::time;
+use lastorders_format::text::{clipped, time};
 
 use crate::trace::{
     Fault, Form, Kind, Lifespan, NodeState, Record, Role, Rules, Task, TaskId, dependency_path,
@@ -24,7 +24,8 @@ pub(super) fn offence(record: &Record, rules: &Rules, id: TaskId) -> Option<Kind
             .then_some(Kind::Outlived),
         // The test's runtime drops its tasks and joins its own threads as it goes.
         Role::Test if record.policy.lifespan == Lifespan::UntilRootSettles => {
-            let was_dropped = task.late_by.is_some() && !matches!(task.form, Form::Thread(_));
+            let was_dropped =
+                task.late_by.is_some() && !matches!(task.form, Form::Thread(_) | Form::Process(_));
             (task.ended_at.is_none() || was_dropped).then_some(Kind::Leak)
         }
         _ => None,
@@ -68,6 +69,13 @@ fn survivor(record: &Record, kind: Kind, task: &Task) -> Fault {
         record.task_name(node.root)
     );
     let mut waiting_at = record.step_count;
+    if let (Form::Process(_), Some(command)) = (task.form, &task.name) {
+        headline = format!(
+            "the process `{}` outlives {}",
+            clipped(command, 60),
+            record.task_name(node.root)
+        );
+    }
     if let (Some(late_by), NodeState::Returned { step, .. }) = (task.late_by, node.state) {
         waiting_at = step;
         headline += &match late_by {
@@ -91,6 +99,9 @@ fn survivor(record: &Record, kind: Kind, task: &Task) -> Fault {
             format!(
                 "This is {library}'s own task, and it ends just after the server returns. To accept that, set `grace = {grace}`."
             )
+        }
+        _ if matches!(task.form, Form::Process(_)) => {
+            "End it, and wait for it. A signal to its group also reaches its own children.".into()
         }
         (Some(0), _) if matches!(task.form, Form::Thread(_)) => {
             "Join the thread, or set a grace period.".into()

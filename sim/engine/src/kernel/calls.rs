@@ -1,8 +1,6 @@
 //! From a system call to the part of the kernel that carries it out.
 
-use std::time::Duration;
-
-use lastorders_os::{Address, Call, Errno, Fd, Readiness, Reply, SocketKind, SocketOption};
+use lastorders_os::{Address, Call, Errno, Fd, Readiness, Reply, SocketKind};
 
 use super::Kernel;
 use super::connection::Transport;
@@ -10,14 +8,9 @@ use super::datagram::Mailbox;
 use super::files::{Body, FileId};
 use super::names::seen_by;
 use super::socket::{Origin, Socket, State};
-use crate::machine::{Machine, Sleeper};
+use super::timer::Timer;
+use crate::machine::Machine;
 use crate::trace::Object;
-
-pub(crate) enum Outcome {
-    Done(Result<Reply, Errno>),
-    /// Make the call again once woken. If this long passes first, this is its result.
-    Blocks(Option<Duration>, Result<Reply, Errno>),
-}
 
 fn number(value: usize) -> Reply {
     Reply::Number(value as i64)
@@ -42,6 +35,7 @@ fn descriptors(call: &Call<'_>) -> Vec<Fd> {
         | Call::GetOption(fd, _)
         | Call::Unread(fd)
         | Call::SetNonblocking(fd, _)
+        | Call::SetTimer { fd, .. }
         | Call::Close(fd)
         | Call::EpollWait { epoll: fd, .. } => vec![fd],
         Call::EpollControl { epoll, fd, .. } => vec![epoll, fd],
@@ -51,15 +45,13 @@ fn descriptors(call: &Call<'_>) -> Vec<Fd> {
 }
 
 impl Kernel {
-    /// Carries out a call, or as much of it as can be done now. `progress` starts at 0, and keeps
-    /// count between the attempts of a call that blocks. With no `sleeper`, none does.
-    pub(crate) fn call(
+    /// Makes one attempt at a call, and notes what that touches.
+    pub(super) fn carry_out(
         &mut self,
         machine: &mut Machine,
         call: &mut Call<'_>,
         progress: &mut usize,
-        sleeper: Option<Sleeper>,
-    ) -> Outcome {
+    ) -> Result<Reply, Errno> {
         self.touch_descriptors(machine, call);
         let result = self.attempt(machine, call, progress);
         // A connect or an accept has given its socket another identity.
@@ -69,80 +61,14 @@ impl Kernel {
         {
             self.touch(file);
         }
-        let Some(sleeper) =
-            sleeper.filter(|_| matches!(result, Err(Errno::WouldBlock | Errno::InProgress)))
-        else {
-            return Outcome::Done(result);
-        };
-        let (fd, option) = match *call {
-            Call::Accept { fd, .. }
-            | Call::Receive {
-                fd,
-                dont_wait: false,
-                ..
-            } => (fd, SocketOption::ReceiveTimeout),
-            Call::Connect(fd, _)
-            | Call::Send {
-                fd,
-                dont_wait: false,
-                ..
-            } => (fd, SocketOption::SendTimeout),
-            Call::EpollWait {
-                timeout: Some(Duration::ZERO),
-                ..
-            }
-            | Call::Poll {
-                timeout: Some(Duration::ZERO),
-                ..
-            } => {
-                return Outcome::Done(Ok(Reply::DONE));
-            }
-            Call::EpollWait { epoll, timeout, .. } => {
-                return self.block([epoll], sleeper, timeout, Ok(Reply::DONE));
-            }
-            Call::Poll {
-                ref entries,
-                timeout,
-            } => {
-                return self.block(
-                    entries.iter().map(|entry| entry.fd),
-                    sleeper,
-                    timeout,
-                    Ok(Reply::DONE),
-                );
-            }
-            _ => return Outcome::Done(result),
-        };
-        let Some(file) = self
-            .files
-            .find(fd)
-            .ok()
-            .filter(|&file| !self.files.all[file].nonblocking)
-        else {
-            return Outcome::Done(result);
-        };
-        let timeout = self
-            .socket(file)
-            .ok()
-            .and_then(|socket| socket.timeout(option));
-        let is_partial = *progress > 0 && !matches!(call, Call::Connect(..));
-        self.block(
-            [fd],
-            sleeper,
-            timeout,
-            if is_partial {
-                Ok(number(*progress))
-            } else {
-                result
-            },
-        )
+        result
     }
 
     fn touch_descriptors(&mut self, machine: &Machine, call: &Call<'_>) {
         if !machine.is_tracing() {
             return;
         }
-        if matches!(call, Call::Resolve(_) | Call::FindPath { .. }) {
+        if matches!(call, Call::Resolve(_)) {
             self.touched.push(Object::Names);
         }
         for fd in descriptors(call) {
@@ -150,22 +76,6 @@ impl Kernel {
                 self.touch(file);
             }
         }
-    }
-
-    fn block(
-        &mut self,
-        on: impl IntoIterator<Item = Fd>,
-        sleeper: Sleeper,
-        timeout: Option<Duration>,
-        result: Result<Reply, Errno>,
-    ) -> Outcome {
-        for fd in on {
-            self.files
-                .find(fd)
-                .into_iter()
-                .for_each(|file| self.sleep_on(file, sleeper));
-        }
-        Outcome::Blocks(timeout, result)
     }
 
     fn attempt(
@@ -219,11 +129,21 @@ impl Kernel {
                 fd,
                 bytes,
                 ref to,
+                control,
                 dont_wait,
             } => {
                 let file = self.files.find(fd)?;
+                if let Body::Console = self.files.all[file].body {
+                    return Ok(Reply::Console);
+                }
                 let sends_all = !dont_wait && !self.files.all[file].nonblocking;
-                match self.send(machine, file, &bytes[*progress..], to.as_ref(), !sends_all) {
+                match self.send(
+                    machine,
+                    file,
+                    &bytes[*progress..],
+                    (to.as_ref(), control),
+                    !sends_all,
+                ) {
                     Ok(size) => *progress += size,
                     Err(error) if *progress == 0 || error == Errno::WouldBlock => {
                         return Err(error);
@@ -258,8 +178,10 @@ impl Kernel {
                         received => received?,
                     };
                     *progress += size;
-                    if !fills || size == 0 || sink.room() == 0 || from.is_some() {
-                        return Ok(Reply::From(*progress as i64, from));
+                    if let Some((from, control)) = from {
+                        return Ok(Reply::Datagram(*progress as i64, from, control));
+                    } else if !fills || size == 0 || sink.room() == 0 {
+                        return Ok(Reply::From(*progress as i64, None));
                     }
                 }
             }
@@ -269,22 +191,58 @@ impl Kernel {
             Call::GetOption(fd, option) => self
                 .get_option(self.files.find(fd)?, option)
                 .map(Reply::Number),
-            Call::Unread(fd) => Ok(number(match &self.socket(self.files.find(fd)?)?.state {
-                State::Stream(end) => self.side(*end).arrived,
-                State::Datagrams(mailbox) => mailbox.next_size().unwrap_or(0),
-                State::Fresh => 0,
-                State::Listening(_) => return Err(Errno::Invalid),
-            })),
+            Call::Unread(fd) => self.unread(self.files.find(fd)?).map(number),
             Call::SetNonblocking(fd, nonblocking) => {
                 let file = self.files.find(fd)?;
                 self.files.all[file].nonblocking = nonblocking;
                 Ok(Reply::DONE)
             }
-            Call::IsNonblocking(fd) => Ok(number(
-                self.files.all[self.files.find(fd)?].nonblocking.into(),
-            )),
-            Call::Duplicate(fd) => self.files.open(self.files.find(fd)?).map(descriptor),
+            Call::Flags(fd) => self.files.flags(fd).map(Reply::Number),
+            Call::CloseOnExec(fd, closes) => {
+                Ok(number(self.files.close_on_exec(fd, closes)?.into()))
+            }
+            Call::Duplicate(Fd(0..=2), lowest) if machine.current_process() == 0 => {
+                let console = self.files.add(Body::Console, 0, false);
+                self.files.open_from(console, lowest).map(descriptor)
+            }
+            Call::Duplicate(fd, lowest) => self
+                .files
+                .open_from(self.files.find(fd)?, lowest)
+                .map(descriptor),
+            Call::Replace(from, to) => self.replace(machine, from, to).map(descriptor),
+            Call::Close(fd) if fd.is_real() && machine.current_process() == 0 => {
+                self.disown(machine, fd);
+                Ok(Reply::DONE)
+            }
             Call::Close(fd) => self.close(machine, fd).map(done),
+            Call::CloseRange {
+                range: [first, last],
+                at_exec,
+            } => self.close_range(machine, first..=last, at_exec).map(done),
+            Call::Pipe { nonblocking } => {
+                let pipe = self.add_pipe();
+                let reader = self.open_pipe(machine, pipe, [true, false], nonblocking)?;
+                Ok(Reply::Pair(
+                    reader,
+                    self.open_pipe(machine, pipe, [false, true], nonblocking)?,
+                ))
+            }
+            Call::PipeSize(fd, size) => self.size_pipe(self.files.find(fd)?, size).map(number),
+            Call::Timer { clock, nonblocking } => {
+                let file = self.files.add(
+                    Body::Timer(Timer::new(clock)),
+                    machine.current_node(),
+                    nonblocking,
+                );
+                self.files.open(file).map(descriptor)
+            }
+            Call::SetTimer {
+                fd,
+                expiry,
+                is_absolute,
+            } => self
+                .set_timer(machine, self.files.find(fd)?, expiry, is_absolute)
+                .map(Reply::Expiry),
             Call::EventFd {
                 count,
                 is_semaphore,
@@ -302,6 +260,11 @@ impl Kernel {
             }
             Call::EpollCreate => self.create_epoll(None).map(descriptor),
             Call::EpollControl { epoll, fd, change } => {
+                if let Body::Pipe(end) =
+                    &mut self.files.all[self.files.descriptors.get(fd)?.file].body
+                {
+                    end.user = machine.current();
+                }
                 self.control_epoll(epoll, fd, change).map(done)
             }
             Call::EpollWait { epoll, room, .. } => {
@@ -340,15 +303,22 @@ impl Kernel {
                 Ok(number(1))
             }
             Call::Resolve(name) => self.names.resolve(machine, name).map(Reply::Addresses),
-            Call::FindPath { path, unlinks } => {
-                let paths = &mut self.names.paths;
-                let found = if unlinks {
-                    paths.remove(path)
-                } else {
-                    paths.get(path).copied()
-                };
-                found.map(|_| Reply::DONE).ok_or(Errno::NoEntry)
-            }
+            Call::File(ref mut call) => self.call_on_file(machine, call, progress),
+            Call::Process(ref call) => self.call_on_process(machine, call),
+        }
+    }
+
+    /// How many bytes are waiting to be read.
+    fn unread(&self, file: FileId) -> Result<usize, Errno> {
+        match &self.files.all[file].body {
+            Body::Disk(_) => self.left_in_file(file),
+            Body::Pipe(end) => Ok(self.pipes[end.pipe].unread()),
+            _ => match &self.socket(file)?.state {
+                State::Stream(end) => Ok(self.side(*end).arrived),
+                State::Datagrams(mailbox) => Ok(mailbox.next_size().unwrap_or(0)),
+                State::Fresh => Ok(0),
+                State::Listening(_) => Err(Errno::Invalid),
+            },
         }
     }
 

@@ -4,13 +4,13 @@ use std::collections::VecDeque;
 
 use lastorders_os::{Address, Errno, Readiness};
 
-use super::Kernel;
 use super::files::FileId;
 use super::wire::Wire;
+use super::{Delivery, Kernel};
 use crate::machine::Machine;
 use crate::trace::{Key, Millis, NodeId, TaskId};
 
-/// One end of one connection. As a number, it is the delivery of what that end has sent.
+/// One end of one connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct End(pub(super) u64);
 
@@ -21,6 +21,11 @@ impl End {
 
     pub(super) fn has_dialed(self) -> bool {
         self.0 & 1 == 0
+    }
+
+    /// That of what this end has sent.
+    fn delivery(self) -> u64 {
+        Delivery::Packets(self.0).into()
     }
 
     pub(super) fn connection(self) -> usize {
@@ -151,7 +156,7 @@ impl Kernel {
         let arrival = side.wire.arrival(machine, may_be_late);
         side.in_flight.push_back((arrival, packet));
         if is_pipe && arrival > machine.now() {
-            machine.deliver_at(arrival, from.0);
+            machine.deliver_at(arrival, from.delivery());
         } else if side.in_flight.len() == 1 {
             self.release_packets(machine, from);
         }
@@ -162,7 +167,7 @@ impl Kernel {
         self.side_mut(dialer)
             .in_flight
             .push_back((machine.now(), Packet::Syn));
-        machine.deliver_at(machine.now(), dialer.0);
+        machine.deliver_at(machine.now(), dialer.delivery());
     }
 
     /// Delivers what has arrived from `from`, and arranges to be called again for the rest.
@@ -178,16 +183,17 @@ impl Kernel {
                     .network
                     .is_cut(machine.record(), nodes, self.is_tcp(from))
             {
-                return self.network.held.push(from.0);
+                return self.network.held.push(from.delivery());
             }
             if arrival > machine.now() {
                 if !is_pipe {
-                    machine.deliver_at(arrival, from.0);
+                    machine.deliver_at(arrival, from.delivery());
                 }
                 return;
             }
             self.side_mut(from).in_flight.pop_front();
             self.receive_packet(machine, from.peer(), packet);
+            self.relay(machine, from.peer());
         }
     }
 
@@ -259,6 +265,20 @@ impl Kernel {
             socket.error = Some(error);
         }
         self.notify_end(end, Readiness::ALL);
+    }
+
+    /// Drops what `from` has sent beyond the first `kept` bytes that its peer has yet to read.
+    pub(super) fn drop_unsent(&mut self, from: End, kept: usize) {
+        let peer = self.side_mut(from.peer());
+        peer.inbox.truncate(kept);
+        peer.arrived = peer.arrived.min(kept);
+        let mut left = peer.inbox.len() - peer.arrived;
+        for (_, packet) in &mut self.side_mut(from).in_flight {
+            if let Packet::Data(size) = packet {
+                *size = left.min(*size);
+                left -= *size;
+            }
+        }
     }
 
     pub(super) fn reset(&mut self, machine: &mut Machine, from: End) {

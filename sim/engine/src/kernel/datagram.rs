@@ -3,30 +3,81 @@
 use std::collections::VecDeque;
 use std::net::SocketAddr;
 
-use lastorders_os::{Address, Errno, Family, Readiness, Sink, SocketKind};
+use lastorders_os::{Address, Control, Errno, Family, Readiness, Sink, SocketKind, SocketOption};
 
-use super::Kernel;
 use super::files::FileId;
 use super::names::{route, seen_by};
-use super::socket::State;
+use super::socket::{Socket, State};
 use super::wire::Wire;
+use super::{Delivery, Kernel};
 use crate::machine::Machine;
 use crate::trace::Key;
 
-/// The deliveries of datagrams are numbered from here, clear of those of streams.
-pub(super) const FIRST_DELIVERY: u64 = 1 << 62;
 const LARGEST_IN_IPV4: usize = 65_507;
 const LARGEST_IN_IPV6: usize = 65_527;
 /// What fits the send buffer that Linux gives a Unix socket.
 const LARGEST_IN_UNIX: usize = 212_960;
-/// Past this many unread bytes, UDP drops what arrives and a Unix sender waits.
+/// Past this many unread bytes, a Unix sender waits.
 const MAILBOX_BYTES: usize = 4 << 20;
+/// Linux's default for `SO_RCVBUF`, past which UDP drops what arrives.
+pub(super) const RECEIVE_BUFFER: usize = 212_992;
+
+// Linux's levels and names for the options that concern control messages.
+const IP_TOS: (i32, i32) = (0, 1);
+const IP_PKTINFO: (i32, i32) = (0, 8);
+const IP_RECVTOS: (i32, i32) = (0, 13);
+const IPV6_RECVPKTINFO: (i32, i32) = (41, 49);
+const IPV6_RECVTCLASS: (i32, i32) = (41, 66);
+const IPV6_TCLASS: (i32, i32) = (41, 67);
+
+/// What Linux charges a buffer for a datagram: a block that also has its headers, and a descriptor.
+fn charge(size: usize) -> usize {
+    const HEADERS: usize = 380;
+    const DESCRIPTOR: usize = 256;
+    DESCRIPTOR
+        + match size + HEADERS {
+            ..=576 => 576,
+            block @ ..=16_384 => block.next_power_of_two(),
+            block => block,
+        }
+}
+
+impl Socket {
+    fn other_option(&self, (level, name): (i32, i32)) -> i64 {
+        self.option(SocketOption::Other {
+            level,
+            name,
+            default: 0,
+        })
+    }
+
+    /// The control messages that it has asked for, of a datagram that has come to `to`.
+    fn control_for(&self, to: SocketAddr, class: u8) -> Control {
+        let wants_class = if to.ip().to_canonical().is_ipv4() {
+            IP_RECVTOS
+        } else {
+            IPV6_RECVTCLASS
+        };
+        let wants_address = if self.family == Family::Ipv4 {
+            IP_PKTINFO
+        } else {
+            IPV6_RECVPKTINFO
+        };
+        let local = match seen_by(self.family, &Address::Inet(to)) {
+            Address::Inet(to) if self.other_option(wants_address) != 0 => Some(to.ip()),
+            _ => None,
+        };
+        let class = (self.other_option(wants_class) != 0).then_some(class);
+        Control { class, local }
+    }
+}
 
 #[derive(Clone)]
 pub(super) struct Datagram {
     bytes: Vec<u8>,
-    from: Address,
+    from: SocketAddr,
     to: SocketAddr,
+    class: u8,
     sender: FileId,
 }
 
@@ -37,7 +88,8 @@ pub(super) struct Mailbox {
     pub(super) shut_reading: bool,
     pub(super) shut_writing: bool,
     wire: Wire,
-    messages: VecDeque<(Vec<u8>, Address)>,
+    messages: VecDeque<(Vec<u8>, Address, Control)>,
+    /// As they are charged.
     unread: usize,
 }
 
@@ -59,7 +111,7 @@ impl Mailbox {
     }
 
     pub(super) fn next_size(&self) -> Option<usize> {
-        self.messages.front().map(|(bytes, _)| bytes.len())
+        self.messages.front().map(|(bytes, ..)| bytes.len())
     }
 }
 
@@ -103,13 +155,8 @@ impl Kernel {
         }
     }
 
-    fn named_mailbox(&mut self, path: &[u8]) -> Result<FileId, Errno> {
-        let file = self
-            .names
-            .paths
-            .get(path)
-            .ok_or(Errno::NoEntry)?
-            .ok_or(Errno::ConnectionRefused)?;
+    fn named_mailbox(&mut self, machine: &mut Machine, path: &[u8]) -> Result<FileId, Errno> {
+        let file = self.bound_to(machine, path)?;
         self.mailbox(file).map(|_| file)
     }
 
@@ -129,7 +176,7 @@ impl Kernel {
                 self.socket_mut(file)?.local = Some(from);
                 (to, None)
             }
-            Address::Unix(ref path) => (to.clone(), Some(self.named_mailbox(path)?)),
+            Address::Unix(ref path) => (to.clone(), Some(self.named_mailbox(machine, path)?)),
         };
         let mailbox = self.mailbox(file)?;
         (mailbox.peer, mailbox.partner) = (Some(peer), partner);
@@ -142,6 +189,7 @@ impl Kernel {
         file: FileId,
         bytes: &[u8],
         to: Option<&Address>,
+        control: Control,
     ) -> Result<(), Errno> {
         let socket = self.socket_mut(file)?;
         let (own, is_unix) = (
@@ -168,7 +216,7 @@ impl Kernel {
             _ if bytes.len() > largest => return Err(Errno::MessageTooLong),
             _ if mailbox.shut_writing => return Err(Errno::BrokenPipe),
             Address::Unix(path) => {
-                let receiver = partner.map_or_else(|| self.named_mailbox(&path), Ok)?;
+                let receiver = partner.map_or_else(|| self.named_mailbox(machine, &path), Ok)?;
                 return self.send_locally(machine, [file, receiver], bytes, own);
             }
             Address::Inet(to) if to.port() == 0 => return Err(Errno::Invalid),
@@ -177,8 +225,12 @@ impl Kernel {
             }
             Address::Inet(to) => to,
         };
-        let [from, to] = self.aim(machine, file, to)?;
-        let receiver = self.receiver(machine.record(), SocketKind::Datagram, to, false);
+        let [mut from, to] = self.aim(machine, file, to)?;
+        from.set_ip(control.local.map_or(from.ip(), |ip| ip.to_canonical()));
+        let own_class =
+            self.socket(file)?
+                .other_option(if to.is_ipv4() { IP_TOS } else { IPV6_TCLASS });
+        let receiver = self.receiver(machine.record(), SocketKind::Datagram, [from, to], false);
         let (node, may_lose) = (
             receiver.map(|file| self.files.all[file].node),
             !self.network.is_one_machine,
@@ -196,8 +248,9 @@ impl Kernel {
         });
         let datagram = Datagram {
             bytes: bytes.to_vec(),
-            from: Address::Inet(from),
+            from,
             to,
+            class: control.class.unwrap_or(own_class as u8),
             sender: file,
         };
         for &arrival in &arrivals[..copies as usize] {
@@ -207,9 +260,9 @@ impl Kernel {
                 let number = self
                     .datagrams
                     .last_key_value()
-                    .map_or(FIRST_DELIVERY, |(last, _)| last + 1);
+                    .map_or(0, |(last, _)| last + 1);
                 self.datagrams.insert(number, datagram.clone());
-                machine.deliver_at(arrival, number);
+                machine.deliver_at(arrival, Delivery::Datagram(number).into());
             }
         }
         Ok(())
@@ -230,7 +283,7 @@ impl Kernel {
         if theirs.shut_reading {
             return Err(Errno::BrokenPipe);
         }
-        let posted = self.post(receiver, bytes.to_vec(), from);
+        let posted = self.post(receiver, bytes.to_vec(), from, Control::default());
         if self.mailbox(receiver)?.is_full() {
             self.socket_mut(receiver)?.turned_away.insert(sender);
         }
@@ -249,26 +302,40 @@ impl Kernel {
             bytes,
             from,
             to,
+            class,
             sender,
         }: Datagram,
     ) {
-        let receiver = self.receiver(machine.record(), SocketKind::Datagram, to, false);
+        let receiver = self.receiver(machine.record(), SocketKind::Datagram, [from, to], false);
         let nodes = [Some(sender), receiver].map(|file| Some(self.files.all[file?].node));
         if self.network.is_cut(machine.record(), nodes, true) {
             return;
         }
         let is_taken = receiver.is_some_and(|file| {
-            let Ok(from) = self
-                .socket(file)
-                .map(|socket| seen_by(socket.family, &from))
+            let Ok(
+                socket @ Socket {
+                    state: State::Datagrams(mailbox),
+                    ..
+                },
+            ) = self.socket(file)
             else {
                 return false;
             };
-            let is_wanted = self
-                .mailbox(file)
-                .is_ok_and(|mailbox| mailbox.peer.as_ref().is_none_or(|peer| *peer == from));
-            // A full mailbox drops it, and tells nobody.
-            is_wanted.then(|| self.post(file, bytes, from)).is_some()
+            let (from, control) = (
+                seen_by(socket.family, &Address::Inet(from)),
+                socket.control_for(to, class),
+            );
+            let is_wanted = mailbox.peer.as_ref().is_none_or(|peer| *peer == from);
+            let buffer = match socket.option(SocketOption::ReceiveBuffer) {
+                0 => RECEIVE_BUFFER,
+                set => set as usize,
+            };
+            // A full buffer drops it, and tells nobody.
+            if is_wanted && (mailbox.unread == 0 || mailbox.unread + charge(bytes.len()) <= buffer)
+            {
+                let _ = self.post(file, bytes, from, control);
+            }
+            is_wanted
         });
         if !is_taken
             && self
@@ -282,13 +349,19 @@ impl Kernel {
         }
     }
 
-    fn post(&mut self, file: FileId, bytes: Vec<u8>, from: Address) -> Result<(), Errno> {
+    fn post(
+        &mut self,
+        file: FileId,
+        bytes: Vec<u8>,
+        from: Address,
+        control: Control,
+    ) -> Result<(), Errno> {
         let mailbox = self.mailbox(file).map_err(|_| Errno::ConnectionRefused)?;
         if mailbox.is_full() {
             return Err(Errno::WouldBlock);
         }
-        mailbox.unread += bytes.len() + 1;
-        mailbox.messages.push_back((bytes, from));
+        mailbox.unread += charge(bytes.len());
+        mailbox.messages.push_back((bytes, from, control));
         self.notify(file, Readiness::READ);
         Ok(())
     }
@@ -299,14 +372,14 @@ impl Kernel {
         file: FileId,
         sink: &mut dyn Sink,
         peek: bool,
-    ) -> Result<(usize, Address), Errno> {
+    ) -> Result<(usize, (Address, Control)), Errno> {
         self.socket_mut(file)?.error.take().map_or(Ok(()), Err)?;
         let mailbox = self.mailbox(file)?;
-        let (bytes, from) = mailbox.messages.front().ok_or(Errno::WouldBlock)?;
+        let (bytes, from, control) = mailbox.messages.front().ok_or(Errno::WouldBlock)?;
         sink.put(&bytes[..bytes.len().min(sink.room())]);
-        let received = (bytes.len(), from.clone());
+        let received = (bytes.len(), (from.clone(), *control));
         if !peek {
-            mailbox.unread -= received.0 + 1;
+            mailbox.unread -= charge(received.0);
             mailbox.messages.pop_front();
             if !mailbox.is_full() {
                 self.offer_room(file);

@@ -103,6 +103,7 @@ impl Kernel {
             .filter(|&end| self.side(end).users.contains(&Some(task)))
             .filter_map(describe)
             .collect();
+        lines.extend(self.pipes_of(record, task));
         lines.extend(self.ports_of(record, task));
         lines.truncate(SOCKETS_SHOWN);
         lines

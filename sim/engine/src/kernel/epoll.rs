@@ -12,8 +12,10 @@ use crate::trace::ActorId;
 /// These are reported whether they were asked for or not.
 const ALWAYS: Readiness = Readiness(Readiness::ERROR.0 | Readiness::HANG_UP.0);
 
+/// As on Linux, it takes both to tell one interest from another.
+type Watched = (FileId, Fd);
+
 struct Interest {
-    file: FileId,
     wanted: Readiness,
     /// For tokio, a pointer that it frees, so it is looked up when asked for and never queued.
     token: u64,
@@ -23,9 +25,9 @@ struct Interest {
 
 #[derive(Default)]
 pub(super) struct Epoll {
-    interests: FxHashMap<Fd, Interest>,
+    interests: FxHashMap<Watched, Interest>,
     /// First come, first reported.
-    listed: BTreeMap<u64, Fd>,
+    listed: BTreeMap<u64, Watched>,
     /// A lane never blocks in its epoll, so it has to be told.
     lane: Option<ActorId>,
 }
@@ -35,20 +37,19 @@ impl Epoll {
         self.lane.is_some()
     }
 
-    fn list(&mut self, fd: Fd) -> u64 {
+    fn list(&mut self, watched: Watched) -> u64 {
         let place = self.listed.last_key_value().map_or(0, |(last, _)| last + 1);
-        self.listed.insert(place, fd);
+        self.listed.insert(place, watched);
         place
     }
 }
 
 impl Kernel {
     pub(super) fn has_events(&self, epoll: &Epoll) -> bool {
-        let mut listed = epoll
-            .listed
-            .values()
-            .filter_map(|fd| epoll.interests.get(fd));
-        listed.any(|interest| self.readiness(interest.file).meets(interest.wanted))
+        epoll.listed.values().any(|watched| {
+            let interest = epoll.interests.get(watched);
+            interest.is_some_and(|interest| self.readiness(watched.0).meets(interest.wanted))
+        })
     }
 
     /// Whether `outer` is an epoll that watches `inner`, at any depth.
@@ -80,7 +81,11 @@ impl Kernel {
         change: EpollChange,
     ) -> Result<(), Errno> {
         let (epoll, file) = (self.files.find(epoll)?, self.files.find(fd)?);
-        let is_known = self.epoll(epoll)?.interests.contains_key(&fd);
+        let watched = (file, fd);
+        if matches!(self.files.all[file].body, Body::Disk(_) | Body::Console) {
+            return Err(Errno::NotPermitted);
+        }
+        let is_known = self.epoll(epoll)?.interests.contains_key(&watched);
         let (wanted, token) = match change {
             _ if epoll == file => return Err(Errno::Invalid),
             EpollChange::Add(..) if self.watches(file, epoll) => return Err(Errno::Loop),
@@ -95,16 +100,15 @@ impl Kernel {
                 self.files.all[file]
                     .epolls
                     .retain(|&watcher| watcher != (epoll, fd));
-                self.forget_interest(epoll, fd);
+                self.forget_interest(epoll, watched);
                 return Ok(());
             }
         };
         let interests = &mut self.epoll(epoll)?.interests;
-        let place = interests.get(&fd).and_then(|old| old.place);
+        let place = interests.get(&watched).and_then(|old| old.place);
         interests.insert(
-            fd,
+            watched,
             Interest {
-                file,
                 wanted,
                 token,
                 place,
@@ -113,27 +117,27 @@ impl Kernel {
         if !is_known {
             self.files.all[file].epolls.push((epoll, fd));
         }
-        self.raise(epoll, fd, self.readiness(file));
+        self.raise(epoll, watched, self.readiness(file));
         Ok(())
     }
 
-    pub(super) fn forget_interest(&mut self, epoll: FileId, fd: Fd) {
+    pub(super) fn forget_interest(&mut self, epoll: FileId, watched: Watched) {
         if let Ok(epoll) = self.epoll(epoll)
-            && let Some(place) = epoll.interests.remove(&fd).and_then(|old| old.place)
+            && let Some(place) = epoll.interests.remove(&watched).and_then(|old| old.place)
         {
             epoll.listed.remove(&place);
         }
     }
 
-    pub(super) fn raise(&mut self, file: FileId, fd: Fd, what: Readiness) {
+    pub(super) fn raise(&mut self, file: FileId, watched: Watched, what: Readiness) {
         let Ok(epoll) = self.epoll(file) else { return };
-        let interest = epoll.interests.get(&fd);
+        let interest = epoll.interests.get(&watched);
         if interest.is_some_and(|interest| interest.wanted.meets(what) && interest.place.is_none())
         {
-            let place = Some(epoll.list(fd));
+            let place = Some(epoll.list(watched));
             epoll
                 .interests
-                .entry(fd)
+                .entry(watched)
                 .and_modify(|interest| interest.place = place);
             match (epoll.lane, epoll.listed.len()) {
                 (Some(lane), 1) => self.wakeups.push(Wakeup::Lane(lane)),
@@ -154,27 +158,21 @@ impl Kernel {
         let mut events = Vec::new();
         for _ in 0..listed.len() {
             let epoll = self.epoll(file)?;
-            let Some((_, fd)) = (events.len() < room)
+            let Some((_, watched)) = (events.len() < room)
                 .then(|| epoll.listed.pop_first())
                 .flatten()
             else {
                 break;
             };
-            let Some(&Interest {
-                file: watched,
-                wanted,
-                token,
-                ..
-            }) = epoll.interests.get(&fd)
-            else {
+            let Some(&Interest { wanted, token, .. }) = epoll.interests.get(&watched) else {
                 continue;
             };
-            let ready = self.readiness(watched) & wanted & Readiness::ALL;
+            let ready = self.readiness(watched.0) & wanted & Readiness::ALL;
             let is_ready = ready != Readiness::NONE;
             let stays = is_ready && !wanted.meets(Readiness::EDGE | Readiness::ONE_SHOT);
             let epoll = self.epoll(file)?;
-            let place = stays.then(|| epoll.list(fd));
-            epoll.interests.entry(fd).and_modify(|interest| {
+            let place = stays.then(|| epoll.list(watched));
+            epoll.interests.entry(watched).and_modify(|interest| {
                 interest.place = place;
                 interest.wanted = wanted.when(!(is_ready && wanted.meets(Readiness::ONE_SHOT)));
             });

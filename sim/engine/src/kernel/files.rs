@@ -1,24 +1,40 @@
-//! Descriptors, the open files behind them, and who is waiting on each.
+//! The open files behind descriptors, and who is waiting on each.
 
+use std::ops::RangeInclusive;
 use std::task::Waker;
 
 use lastorders_os::{Errno, Fd, Readiness};
 
+use super::descriptors::{Descriptor, Descriptors};
 use super::epoll::Epoll;
+use super::fs::Opened;
+use super::pipe::PipeEnd;
 use super::socket::{Socket, State};
+use super::timer::Timer;
 use super::{Kernel, Wakeup};
 use crate::machine::{Machine, Sleeper};
-use crate::trace::{NodeId, Object};
+use crate::trace::{NodeId, Object, ProcessId};
 
-/// A descriptor's number has its run's serial above these bits. Numbers are never used twice.
-const INDEX_BITS: u32 = 22;
-const MAX_DESCRIPTORS: usize = (1 << INDEX_BITS) - 2;
+/// Linux's numbers for the access modes and the status flags.
+const WRITE_ONLY: i64 = 1;
+const READ_WRITE: i64 = 2;
+const APPEND: i64 = 0o2000;
+const NONBLOCK: i64 = 0o4000;
+const PATH: i64 = 0o10000000;
 
 pub(super) type FileId = usize;
 
 pub(super) enum Body {
     Socket(Box<Socket>),
     Epoll(Box<Epoll>),
+    /// A file, a folder or a device.
+    Disk(Box<Opened>),
+    Pipe(PipeEnd),
+    Timer(Timer),
+    /// A pidfd.
+    Process(ProcessId),
+    /// The stdin, stdout or stderr of the run's own process. It has nothing to read.
+    Console,
     EventFd {
         count: u64,
         is_semaphore: bool,
@@ -43,8 +59,7 @@ pub(super) struct File {
 }
 
 pub(super) struct Files {
-    first: i32,
-    descriptors: Vec<Option<FileId>>,
+    pub(super) descriptors: Descriptors,
     pub(super) all: Vec<File>,
     pub(super) signal_pipe: Option<FileId>,
 }
@@ -52,8 +67,7 @@ pub(super) struct Files {
 impl Files {
     pub(super) fn new(serial: u8) -> Self {
         Self {
-            first: Fd::FIRST | i32::from(serial) << INDEX_BITS,
-            descriptors: Vec::new(),
+            descriptors: Descriptors::new(serial),
             all: Vec::new(),
             signal_pipe: None,
         }
@@ -73,19 +87,75 @@ impl Files {
     }
 
     pub(super) fn open(&mut self, file: FileId) -> Result<Fd, Errno> {
-        if self.descriptors.len() == MAX_DESCRIPTORS {
-            return Err(Errno::TooManyFiles);
-        }
-        self.all[file].descriptors += 1;
-        self.descriptors.push(Some(file));
-        Ok(Fd(self.first + self.descriptors.len() as i32 - 1))
+        self.open_from(file, 0)
     }
 
-    /// A descriptor from another run finds its network down.
+    /// The descriptor has at least the number `lowest`.
+    pub(super) fn open_from(&mut self, file: FileId, lowest: i32) -> Result<Fd, Errno> {
+        let fd = self.descriptors.free_number(lowest)?;
+        self.open_as(file, fd, true);
+        Ok(fd)
+    }
+
+    pub(super) fn open_as(&mut self, file: FileId, fd: Fd, closes_on_exec: bool) {
+        self.all[file].descriptors += 1;
+        self.descriptors.set(
+            fd,
+            Descriptor {
+                file,
+                closes_on_exec,
+            },
+        );
+    }
+
     pub(super) fn find(&self, fd: Fd) -> Result<FileId, Errno> {
-        let index = usize::try_from(fd.0.wrapping_sub(self.first)).ok();
-        let known = index.and_then(|index| self.descriptors.get(index));
-        known.ok_or(Errno::NetworkDown)?.ok_or(Errno::BadDescriptor)
+        self.descriptors.get(fd).map(|descriptor| descriptor.file)
+    }
+
+    /// Gives the new process `child` the descriptors of the present one.
+    pub(super) fn fork(&mut self, child: ProcessId) {
+        self.descriptors.fork();
+        for (_, descriptor) in self.descriptors.of(child) {
+            self.all[descriptor.file].descriptors += 1;
+        }
+    }
+
+    /// Returns whether an `exec` would have closed it before.
+    pub(super) fn close_on_exec(&mut self, fd: Fd, closes: Option<bool>) -> Result<bool, Errno> {
+        let old = self.descriptors.get(fd)?;
+        let closes_on_exec = closes.unwrap_or(old.closes_on_exec);
+        self.descriptors.set(
+            fd,
+            Descriptor {
+                closes_on_exec,
+                ..old
+            },
+        );
+        Ok(old.closes_on_exec)
+    }
+
+    /// As `F_GETFL` gives them.
+    pub(super) fn flags(&self, fd: Fd) -> Result<i64, Errno> {
+        let file = &self.all[self.find(fd)?];
+        let access = |reads, writes| match (reads, writes) {
+            (true, true) => READ_WRITE,
+            (false, true) => WRITE_ONLY,
+            (_, false) => 0,
+        };
+        let flags = match &file.body {
+            Body::Disk(opened) if opened.how.is_only_a_path => PATH,
+            Body::Disk(opened) if opened.how.appends => {
+                access(opened.how.reads, opened.how.writes) | APPEND
+            }
+            Body::Disk(opened) => access(opened.how.reads, opened.how.writes),
+            Body::Pipe(end) => access(end.reads, end.writes),
+            _ => READ_WRITE,
+        };
+        Ok(if file.nonblocking {
+            flags | NONBLOCK
+        } else {
+            flags
+        })
     }
 }
 
@@ -95,12 +165,61 @@ impl Kernel {
             Err(Errno::NetworkDown) => return Ok(()),
             found => found?,
         };
-        self.files.descriptors[(fd.0 - self.files.first) as usize] = None;
+        self.files.descriptors.remove(fd);
         self.files.all[file].descriptors -= 1;
+        self.drop_record_locks(machine, file);
         if self.files.all[file].descriptors == 0 && self.files.signal_pipe != Some(file) {
             self.release(machine, file);
         }
         Ok(())
+    }
+
+    /// Closes those of the descriptors of `process` that `is_unwanted` accepts.
+    pub(super) fn close_some(
+        &mut self,
+        machine: &mut Machine,
+        process: ProcessId,
+        is_unwanted: impl Fn(Fd, Descriptor) -> bool,
+    ) {
+        let before = self.files.descriptors.select(process);
+        for (fd, descriptor) in Vec::from_iter(self.files.descriptors.of(process)) {
+            if is_unwanted(fd, descriptor) {
+                self.touch(descriptor.file);
+                let _ = self.close(machine, fd);
+            }
+        }
+        self.files.descriptors.select(before);
+    }
+
+    pub(super) fn close_range(
+        &mut self,
+        machine: &mut Machine,
+        range: RangeInclusive<Fd>,
+        at_exec: bool,
+    ) -> Result<(), Errno> {
+        let open = self
+            .files
+            .descriptors
+            .of(machine.current_process())
+            .map(|(fd, _)| fd);
+        for fd in Vec::from_iter(open.filter(|fd| range.contains(fd))) {
+            match at_exec {
+                true => drop(self.files.close_on_exec(fd, Some(true))?),
+                false => self.close(machine, fd)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// `dup2`.
+    pub(super) fn replace(&mut self, machine: &mut Machine, from: Fd, to: Fd) -> Result<Fd, Errno> {
+        let file = self.files.find(from)?;
+        if to.0 < 0 {
+            return Err(Errno::BadDescriptor);
+        }
+        let _ = self.close(machine, to);
+        self.files.open_as(file, to, true);
+        Ok(to)
     }
 
     pub(super) fn release(&mut self, machine: &mut Machine, file: FileId) {
@@ -111,11 +230,13 @@ impl Kernel {
                 .map(|(_, waker)| Wakeup::Waker(waker, false)),
         );
         for (epoll, fd) in std::mem::take(&mut self.files.all[file].epolls) {
-            self.forget_interest(epoll, fd);
+            self.forget_interest(epoll, (file, fd));
         }
-        if let Body::Socket(socket) = std::mem::replace(&mut self.files.all[file].body, Body::Gone)
-        {
-            self.close_socket(machine, file, *socket);
+        match std::mem::replace(&mut self.files.all[file].body, Body::Gone) {
+            Body::Socket(socket) => self.close_socket(machine, file, *socket),
+            Body::Disk(opened) => self.close_opened(file, &opened),
+            Body::Pipe(end) => self.close_pipe(file, end),
+            _ => {}
         }
     }
 
@@ -125,6 +246,10 @@ impl Kernel {
             Body::Epoll(epoll) => Readiness::READ.when(self.has_events(epoll)),
             Body::EventFd { count, .. } => Readiness::WRITE | Readiness::READ.when(*count > 0),
             Body::SignalPipe { is_set } => Readiness::READ.when(*is_set),
+            Body::Disk(_) | Body::Console => Readiness::READ | Readiness::WRITE,
+            Body::Pipe(end) => self.pipe_readiness(*end),
+            Body::Timer(timer) => Readiness::READ.when(timer.has_expired()),
+            Body::Process(process) => Readiness::READ.when(self.processes.has_ended(*process)),
             Body::Gone => Readiness::NONE,
         }
     }
@@ -139,6 +264,8 @@ impl Kernel {
                 // Whoever has the address can reach these.
                 State::Fresh | State::Listening(_) | State::Datagrams(_) => Object::Names,
             },
+            Body::Pipe(end) => Object::Pipe(end.pipe),
+            Body::Process(_) => Object::Processes,
             _ => Object::File(file),
         };
         if self.touched.last() != Some(&object) {
@@ -158,7 +285,7 @@ impl Kernel {
             .extend(woken.map(|(_, waker)| Wakeup::Waker(waker, true)));
         for index in 0..self.files.all[file].epolls.len() {
             let (epoll, fd) = self.files.all[file].epolls[index];
-            self.raise(epoll, fd, what);
+            self.raise(epoll, (file, fd), what);
         }
     }
 

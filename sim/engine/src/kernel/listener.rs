@@ -119,16 +119,11 @@ impl Kernel {
                 )
             }
             Address::Unix(path) => {
-                let listener = self.names.paths.get(&path).copied();
-                if listener.is_none() {
-                    machine.caveat(CaveatKind::NothingListens, String::from_utf8_lossy(&path));
-                }
-                let missing = if path.first() == Some(&0) {
-                    Errno::ConnectionRefused
-                } else {
-                    Errno::NoEntry
-                };
-                let listener = listener.ok_or(missing)?.ok_or(Errno::ConnectionRefused)?;
+                let listener = self.bound_to(machine, &path).inspect_err(|_| {
+                    if !self.names.ever_bound_paths.contains(&path) {
+                        machine.caveat(CaveatKind::NothingListens, String::from_utf8_lossy(&path));
+                    }
+                })?;
                 match self.listener(listener) {
                     Err(Errno::NotSupported) => return Err(Errno::WrongProtocol),
                     Err(_) => return Err(Errno::ConnectionRefused),
@@ -184,16 +179,26 @@ impl Kernel {
     }
 
     fn listener_for(&self, machine: &Machine, dialer: End) -> Option<FileId> {
-        match (&self.side(dialer.peer()).address, self.transport(dialer)) {
-            (Address::Inet(to), Transport::Tcp(is_by_name)) => {
-                self.receiver(machine.record(), SocketKind::Stream, *to, is_by_name)
-            }
+        let ends = [dialer, dialer.peer()].map(|end| &self.side(end).address);
+        match (ends, self.transport(dialer)) {
+            ([Address::Inet(from), Address::Inet(to)], Transport::Tcp(is_by_name)) => self
+                .receiver(
+                    machine.record(),
+                    SocketKind::Stream,
+                    [*from, *to],
+                    is_by_name,
+                ),
             _ => None,
         }
     }
 
     pub(super) fn answer_syn(&mut self, machine: &mut Machine, end: End) {
         let Some(file) = self.listener_for(machine, end.peer()) else {
+            if let Address::Inet(to) = self.side(end).address
+                && machine.rules().allows_service(to)
+            {
+                return self.connect_service(machine, end, to);
+            }
             if let Address::Inet(to) = self.side(end).address
                 && !self.names.ever_bound.contains(&to.port())
                 && machine.record().policy.notes_refusals

@@ -7,8 +7,9 @@ use lastorders_os::{Address, Errno, Family, SocketKind, SocketOption};
 
 use super::Kernel;
 use super::files::FileId;
+use super::socket::Socket;
 use crate::machine::Machine;
-use crate::trace::{CaveatKind, NodeId};
+use crate::trace::{CaveatKind, NodeId, fold};
 
 const FIRST_HOST: u32 = 0x0A00_0001;
 const FIRST_FREE_PORT: u16 = 32_768;
@@ -18,9 +19,10 @@ const PORTS_EACH: u16 = 16_384;
 #[derive(Default)]
 pub(crate) struct Names {
     ports: BTreeMap<(SocketKind, u16), Vec<FileId>>,
-    /// As on disk, a path stays taken after its socket has closed, until it is unlinked.
-    pub(super) paths: BTreeMap<Vec<u8>, Option<FileId>>,
+    /// Unix sockets, by their keys.
+    paths: BTreeMap<Vec<u8>, FileId>,
     pub(super) ever_bound: BTreeSet<u16>,
+    pub(super) ever_bound_paths: BTreeSet<Vec<u8>>,
     ports_given: u16,
     dials: u16,
 }
@@ -46,6 +48,15 @@ impl Names {
         let plain = name.trim_end_matches('.').to_ascii_lowercase();
         if plain == "localhost" || plain.ends_with(".localhost") {
             return Ok(vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()]);
+        }
+        let services = machine
+            .rules()
+            .services
+            .iter()
+            .filter(|service| service.host.eq_ignore_ascii_case(&plain));
+        let addresses = Vec::from_iter(services.map(|service| service.address.ip()));
+        if !addresses.is_empty() {
+            return Ok(addresses);
         }
         let alike = || {
             machine
@@ -86,7 +97,7 @@ pub(super) fn is_local(machine: &Machine, ip: IpAddr) -> bool {
 
 /// Where something sent to `to` really goes, and the address that it comes from.
 pub(super) fn route(machine: &mut Machine, to: SocketAddr) -> Result<(SocketAddr, IpAddr), Errno> {
-    if !is_local(machine, to.ip()) {
+    if !is_local(machine, to.ip()) && !machine.rules().allows_service(to) {
         machine.caveat(CaveatKind::NoRoute, to);
         return Err(Errno::NetworkUnreachable);
     }
@@ -152,14 +163,15 @@ impl Kernel {
         let mut at = match address {
             _ if socket.local.is_some() => return Err(Errno::Invalid),
             Address::Inet(at) => at,
-            Address::Unix(path) if self.names.paths.contains_key(&path) => {
-                return Err(Errno::AddressInUse);
-            }
             Address::Unix(path) => {
-                self.names
-                    .paths
-                    .extend((!path.is_empty()).then(|| (path.clone(), Some(file))));
-                self.socket_mut(file)?.local = Some(Address::Unix(path));
+                let key = self.socket_key(machine, &path, true)?;
+                if !key.is_empty() && *self.names.paths.entry(key.clone()).or_insert(file) != file {
+                    return Err(Errno::AddressInUse);
+                }
+                self.names.ever_bound_paths.insert(path.clone());
+                let socket = self.socket_mut(file)?;
+                socket.local = Some(Address::Unix(path));
+                socket.key = key;
                 return Ok(());
             }
         };
@@ -197,18 +209,26 @@ impl Kernel {
         Some(port)
     }
 
-    pub(super) fn unbind(&mut self, file: FileId, kind: SocketKind, address: &Address) {
+    pub(super) fn unbind(&mut self, file: FileId, socket: &Socket, address: &Address) {
         match address {
             Address::Inet(at) => {
-                let users = self.names.ports.get_mut(&(kind, at.port()));
+                let users = self.names.ports.get_mut(&(socket.kind, at.port()));
                 users
                     .into_iter()
                     .for_each(|users| users.retain(|&user| user != file));
             }
-            Address::Unix(path) if self.names.paths.get(path) != Some(&Some(file)) => {}
-            Address::Unix(path) if path[0] == 0 => drop(self.names.paths.remove(path)),
-            Address::Unix(path) => drop(self.names.paths.insert(path.clone(), None)),
+            Address::Unix(_) => drop(self.names.paths.remove(&socket.key)),
         }
+    }
+
+    /// The Unix socket that is bound to `path`.
+    pub(super) fn bound_to(&mut self, machine: &mut Machine, path: &[u8]) -> Result<FileId, Errno> {
+        let key = self.socket_key(machine, path, false)?;
+        self.names
+            .paths
+            .get(&key)
+            .copied()
+            .ok_or(Errno::ConnectionRefused)
     }
 
     /// The socket that takes what is sent to `to`.
@@ -216,7 +236,7 @@ impl Kernel {
         &self,
         record: &crate::trace::Record,
         kind: SocketKind,
-        to: SocketAddr,
+        [from, to]: [SocketAddr; 2],
         is_by_name: bool,
     ) -> Option<FileId> {
         let fit = |file: FileId| {
@@ -234,9 +254,16 @@ impl Kernel {
             }
         };
         let bound = self.names.ports.get(&(kind, to.port()))?.iter();
+        // Among those that share a port, Linux goes by a hash of the sender's address.
+        let rank = |(nth, &file): (usize, &FileId)| {
+            let is_shared = self.socket(file).ok()?.option(SocketOption::ReusePort) != 0;
+            let draw = fold(fold(record.plan.entropy, from.port().into()), nth as u64);
+            Some((fit(file)?, if is_shared { draw } else { 0 }, file))
+        };
         bound
-            .filter_map(|&file| Some((fit(file)?, file)))
+            .enumerate()
+            .filter_map(rank)
             .min()
-            .map(|(_, file)| file)
+            .map(|(.., file)| file)
     }
 }

@@ -6,9 +6,7 @@ use std::net::Shutdown;
 use lastorders_os::Readiness;
 
 use super::Kernel;
-use super::connection::End;
-use super::datagram::FIRST_DELIVERY;
-use super::files::FileId;
+use super::files::{Body, FileId};
 use super::socket::{Origin, State};
 use crate::machine::Machine;
 use crate::trace::{NodeId, Record};
@@ -99,15 +97,6 @@ impl Kernel {
         }
     }
 
-    /// Something that was in flight arrives.
-    pub(crate) fn deliver(&mut self, machine: &mut Machine, delivery: u64) {
-        if delivery < FIRST_DELIVERY {
-            self.release_packets(machine, End(delivery));
-        } else if let Some(datagram) = self.datagrams.remove(&delivery) {
-            self.land(machine, datagram);
-        }
-    }
-
     pub(crate) fn partition(&mut self, record: &Record, nodes: [NodeId; 2]) {
         self.network.partitions.insert(link(record, nodes));
     }
@@ -142,14 +131,15 @@ impl Kernel {
         }
     }
 
-    /// Closes the sockets that a crashed node's threads still hold.
+    /// Ends a crashed node's processes, and closes the sockets and pipes that its threads still hold.
     pub(crate) fn close_all_of(&mut self, machine: &mut Machine, node: NodeId) {
+        self.kill_all_of(machine, node);
         for file in 0..self.files.all.len() {
-            if self.files.all[file].node == node
-                && self
-                    .socket(file)
-                    .is_ok_and(|socket| socket.origin == Origin::Libc)
-            {
+            let is_its_own = match &self.files.all[file].body {
+                Body::Socket(socket) => socket.origin == Origin::Libc,
+                body => matches!(body, Body::Pipe(_)),
+            };
+            if self.files.all[file].node == node && is_its_own {
                 self.release(machine, file);
             }
         }

@@ -74,7 +74,10 @@ impl Kernel {
     }
 
     pub(super) fn get_option(&mut self, file: FileId, option: SocketOption) -> Result<i64, Errno> {
-        let buffer = self.network.buffer as i64;
+        let buffer = match self.socket(file)?.kind {
+            SocketKind::Stream => self.network.buffer,
+            SocketKind::Datagram => super::datagram::RECEIVE_BUFFER,
+        } as i64;
         let socket = self.socket_mut(file)?;
         socket.check_has(option)?;
         Ok(match option {

@@ -38,6 +38,8 @@ pub(super) struct Socket {
     pub(super) local: Option<Address>,
     /// What `bind` gave it, which it goes back to if a connection fails.
     pub(super) bound: Option<Address>,
+    /// What a Unix socket that is bound is known by.
+    pub(super) key: Vec<u8>,
     pub(super) state: State,
     pub(super) options: Vec<(SocketOption, i64)>,
     /// Reported once, by the next call that looks.
@@ -60,6 +62,7 @@ impl Socket {
             options: Vec::new(),
             error: None,
             bound: None,
+            key: Vec::new(),
             turned_away: BTreeSet::new(),
             user: None,
         }
@@ -172,7 +175,7 @@ impl Kernel {
     pub(super) fn close_socket(&mut self, machine: &mut Machine, file: FileId, socket: Socket) {
         if let Some(address) = &socket.local {
             self.touched.push(Object::Names);
-            self.unbind(file, socket.kind, address);
+            self.unbind(file, &socket, address);
         }
         for &sender in &socket.turned_away {
             self.notify(sender, Readiness::WRITE);

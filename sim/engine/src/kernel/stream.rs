@@ -45,30 +45,26 @@ impl Kernel {
             (side.file, side.is_established) = (Some(file), true);
             side.node = (origin == Origin::Libc).then(|| machine.current_node());
             side.users[0] = (origin == Origin::Libc).then_some(machine.current());
-            Ok(fd)
+            Ok::<_, Errno>(fd)
         };
         Ok([open(near)?, open(near.peer())?])
     }
 
+    fn buffer(&self, end: End, option: SocketOption) -> usize {
+        let socket = self.side(end).file.and_then(|file| self.socket(file).ok());
+        match socket.map_or(0, |socket| socket.option(option)) {
+            0 => self.network.buffer,
+            set => set as usize,
+        }
+    }
+
     /// How many bytes `end` can have sent that its peer has not read.
     pub(super) fn capacity(&self, end: End) -> usize {
-        let buffer = |end: End, option| {
-            let set = self
-                .side(end)
-                .file
-                .and_then(|file| self.socket(file).ok())
-                .map_or(0, |socket| socket.option(option));
-            if set > 0 {
-                set as usize
-            } else {
-                self.network.buffer
-            }
-        };
         match self.transport(end) {
             Transport::Pipe(capacity) => capacity,
             _ => {
-                buffer(end, SocketOption::SendBuffer)
-                    + buffer(end.peer(), SocketOption::ReceiveBuffer)
+                self.buffer(end, SocketOption::SendBuffer)
+                    + self.buffer(end.peer(), SocketOption::ReceiveBuffer)
             }
         }
     }
@@ -253,6 +249,10 @@ impl Kernel {
                     "resets"
                 },
             );
+            if self.is_tcp(end) {
+                // Linux drops what the peer has had no room for.
+                self.drop_unsent(end, self.buffer(end.peer(), SocketOption::ReceiveBuffer));
+            }
             self.reset(machine, end);
         } else {
             self.finish_sending(machine, end, "closes");

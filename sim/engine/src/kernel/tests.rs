@@ -126,6 +126,7 @@ impl Machines {
                 fd,
                 bytes: b"ping",
                 to: Some(inet(to)),
+                control: Default::default(),
                 dont_wait: false,
             },
         )

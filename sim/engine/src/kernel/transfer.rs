@@ -2,7 +2,7 @@
 
 use std::net::Shutdown;
 
-use lastorders_os::{Address, Errno, Family, Readiness, Sink};
+use lastorders_os::{Address, Control, Errno, Family, Readiness, Sink};
 
 use super::Kernel;
 use super::files::{Body, FileId};
@@ -15,9 +15,19 @@ impl Kernel {
         machine: &mut Machine,
         file: FileId,
         bytes: &[u8],
-        to: Option<&Address>,
+        (to, control): (Option<&Address>, Control),
         may_split: bool,
     ) -> Result<usize, Errno> {
+        match &mut self.files.all[file].body {
+            Body::Disk(_) => return self.write_file(machine, file, bytes, None),
+            Body::Pipe(end) => {
+                end.user = machine.current();
+                let end = *end;
+                return self.write_pipe(machine, end, bytes);
+            }
+            Body::Timer(_) | Body::Process(_) | Body::Epoll(_) => return Err(Errno::Invalid),
+            _ => {}
+        }
         if let Body::EventFd { count, .. } = &mut self.files.all[file].body {
             *count = count.saturating_add(u64::from_ne_bytes(
                 *bytes.first_chunk().ok_or(Errno::Invalid)?,
@@ -28,7 +38,7 @@ impl Kernel {
         match self.socket(file)?.state {
             State::Stream(end) => self.write(machine, file, end, bytes, may_split),
             State::Datagrams(_) => self
-                .send_datagram(machine, file, bytes, to)
+                .send_datagram(machine, file, bytes, to, control)
                 .map(|()| bytes.len()),
             _ if self.socket(file)?.family == Family::Unix => Err(Errno::NotConnected),
             State::Fresh | State::Listening(_) => Err(Errno::BrokenPipe),
@@ -42,13 +52,26 @@ impl Kernel {
         sink: &mut dyn Sink,
         peek: bool,
         may_block: bool,
-    ) -> Result<(usize, Option<Address>), Errno> {
+    ) -> Result<(usize, Option<(Address, Control)>), Errno> {
         if let Ok(socket) = self.socket_mut(file) {
             socket.user = Some(machine.current());
         }
         let hears = self.noticed_on(file).meets(Readiness::READ);
         match &mut self.files.all[file].body {
-            Body::EventFd { .. } if sink.room() < 8 => Err(Errno::Invalid),
+            Body::Disk(_) => Ok((self.read_file(machine, file, sink, None)?, None)),
+            Body::Console => Ok((0, None)),
+            Body::Pipe(end) => {
+                end.user = machine.current();
+                let end = *end;
+                Ok((self.read_pipe(end, sink)?, None))
+            }
+            Body::Process(_) | Body::Epoll(_) => Err(Errno::Invalid),
+            Body::EventFd { .. } | Body::Timer(_) if sink.room() < 8 => Err(Errno::Invalid),
+            Body::Timer(timer) if timer.has_expired() => {
+                sink.put(&timer.take_expiries().to_ne_bytes());
+                Ok((8, None))
+            }
+            Body::Timer(_) => Err(Errno::WouldBlock),
             Body::EventFd { count: 0, .. } | Body::SignalPipe { is_set: false } => {
                 Err(Errno::WouldBlock)
             }

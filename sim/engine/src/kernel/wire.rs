@@ -119,7 +119,7 @@ impl Wire {
 }
 
 /// The most telling few characters of a message: a JSON-RPC method and id, or else its first line.
-fn preview(bytes: &[u8]) -> String {
+pub(super) fn preview(bytes: &[u8]) -> String {
     let text = String::from_utf8_lossy(&bytes[..bytes.len().min(512)]);
     let field = |name: &str| {
         let (_, rest) = text.split_once(&format!("\"{name}\":"))?;

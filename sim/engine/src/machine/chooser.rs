@@ -75,7 +75,10 @@ impl Chooser {
             Decision::Stall | Decision::Freeze => self.delays.stall.min(size),
             Decision::Latency => self.delays.latency,
             Decision::Loss => self.delays.latency.min(2),
-            Decision::Short | Decision::Wake | Decision::Strand => size.saturating_sub(1),
+            Decision::Short | Decision::Wake | Decision::Strand | Decision::Signal => {
+                size.saturating_sub(1)
+            }
+            Decision::Power => size + 1,
             Decision::Switch | Decision::Pick => 0,
         };
         if limit == 0 {
@@ -125,6 +128,8 @@ fn describe(
         ),
         Decision::Loss if amount == 1 => (LineKind::Loss, "the datagram is lost".into()),
         Decision::Loss => (LineKind::Loss, "the datagram arrives twice".into()),
+        // The lines of what follows from these say more.
+        Decision::Power | Decision::Signal => return,
         Decision::Strand => (
             LineKind::Hold,
             format!("{who} waits in the LIFO slot of a blocked worker, where no other can take it"),

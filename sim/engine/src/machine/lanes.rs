@@ -310,10 +310,7 @@ impl Machine {
         lane.is_out = true;
         lane.needs_service &= visit != Visit::Serve;
         // Whatever a timer's waker does happens on its lane's node.
-        let node = self.actors[id].node;
-        if self.current_node() != node {
-            self.act_as(self.record.nodes[node].root);
-        }
+        self.act_for_node_of(id);
         Some(Next::Visit(id, visit))
     }
 
@@ -405,7 +402,9 @@ impl Machine {
     pub(super) fn blocker_of_others(&self) -> Option<TaskId> {
         let lanes = self.actors.iter().zip(&self.lanes.all);
         let mut blocked = lanes.filter(|((_, actor), _)| {
-            actor.body == Body::Lane && actor.standing == Standing::Blocked
+            actor.body == Body::Lane
+                && actor.standing == Standing::Blocked
+                && !self.tasks.has_crashed(actor.node)
         });
         let found = blocked
             .find(|((_, actor), lane)| lane.needs_service || lane.latest_timer > actor.paused_at.0);

@@ -87,6 +87,8 @@ pub(crate) struct Machine {
     chooser: Chooser,
     tracer: Tracer,
     promises: BTreeMap<u64, Owed>,
+    /// The step at which real services were last listened to, once there are any.
+    listened_at: Option<u64>,
     record: Record,
     rules: Arc<Rules>,
 }
@@ -116,6 +118,7 @@ impl Machine {
             chooser: Chooser::new(strategy, policy.delays),
             tracer: Tracer::new(tracking.tracing, plan.mode.instrumented),
             promises: BTreeMap::new(),
+            listened_at: None,
             record: Record {
                 plan: plan.with_choices(Vec::new()),
                 policy,
@@ -166,6 +169,19 @@ impl Machine {
         self.log(self.current(), kind, |_| text())
     }
 
+    /// The same, with the task named unless its column names it.
+    pub(crate) fn tell(
+        &mut self,
+        kind: LineKind,
+        text: impl FnOnce() -> String,
+    ) -> Option<&mut Line> {
+        let task = self.current();
+        self.log(task, kind, |record| match record.tasks[task].parent {
+            Some(_) => format!("{} {}", record.task_name(task), text()),
+            None => text(),
+        })
+    }
+
     pub(crate) fn caveat(&mut self, kind: CaveatKind, about: impl ToString) {
         self.record.caveat(kind, self.current(), &about.to_string());
     }
@@ -196,6 +212,25 @@ impl Machine {
         let (now, task) = (self.now(), self.current());
         self.chooser
             .decide(&mut self.record, now, task, point, size)
+    }
+
+    /// As `decide`. A proof tries each of `ways` too.
+    pub(crate) fn choose(&mut self, point: Point, size: u32, ways: Vec<u32>) -> u32 {
+        self.tracer.fork(point, ways, false);
+        self.decide(point, size)
+    }
+
+    /// As `deliver_at`, for a timer of the code's own, and so no delay of the lab's.
+    pub(crate) fn ring_at(&mut self, at: Millis, delivery: u64) {
+        if let Some(actor) = self.actors.running() {
+            self.actors.expect_timer(actor, at);
+        }
+        self.agenda.schedule(at, Due::Delivery(delivery));
+    }
+
+    /// Real services are to be listened to before the clock next moves.
+    pub(crate) fn listen_to_services(&mut self) {
+        self.listened_at = Some(u64::MAX);
     }
 
     /// Hands `delivery` back to the kernel at `at`.
@@ -280,7 +315,9 @@ impl Machine {
         };
         let mut record = std::mem::replace(&mut self.record, remains);
         record.ended_at = self.now();
-        record.owed = std::mem::take(&mut self.promises).into_values().collect();
+        record
+            .owed
+            .extend(std::mem::take(&mut self.promises).into_values());
         std::mem::take(&mut self.tracer).finish(&mut record);
         if record.inputs.is_empty() {
             record.plan.input_seed = 0;

@@ -100,6 +100,11 @@ impl Machine {
         id
     }
 
+    /// Whether a crash, a power failure or the like could befall the current node at its next step.
+    pub(crate) fn awaits_a_fault(&self) -> bool {
+        self.current_node() > 0 && self.moments.oldest().is_some() && !self.is_tearing_down()
+    }
+
     pub(crate) fn withdraw_moment(&mut self, id: MomentId) {
         let was_pending = self.moments.remove(id).is_some();
         if was_pending && let Some(window) = self.record.windows.get_mut(id) {

@@ -30,6 +30,11 @@ pub(crate) enum Next {
     Fire(MomentId),
     /// Call this signal's handler, if it has one.
     Deliver(Signal),
+    /// A child has sent the run's own process this signal, or has ended.
+    Raise(Signal),
+    /// Hear what real services have said, before the clock moves on to this time. With `true`, the
+    /// run would end.
+    Listen(Option<Millis>, bool),
     /// Drop these lanes with their tasks, and close the sockets of the node that has crashed.
     Close(Vec<ActorId>, Option<NodeId>),
     /// Wait in real time for a thread outside the run.
@@ -60,6 +65,7 @@ pub(super) struct Chores {
     pub(super) errands: VecDeque<ActorId>,
     pub(super) yielded_errands: Vec<ActorId>,
     pub(super) crashes: Vec<NodeId>,
+    pub(super) raised: VecDeque<Signal>,
     /// The lanes now being woken were woken by a moment.
     pub(super) by_moment: bool,
     /// Goes up whenever code under test may have run.
@@ -103,6 +109,10 @@ impl Machine {
         self.signals.delivered();
         if let Some(errand) = self.chores.errands.pop_front() {
             return Some(Next::Resume(errand));
+        }
+        if let Some(signal) = self.chores.raised.pop_front() {
+            self.chores.epoch += 1;
+            return Some(Next::Raise(signal));
         }
         let lanes = std::mem::take(&mut self.chores.lanes_to_close);
         (!lanes.is_empty()).then_some(Next::Close(lanes, None))
@@ -154,8 +164,9 @@ impl Machine {
     fn pick(&mut self) -> Option<Next> {
         let sole_task = self.tasks.mid_poll();
         let is_enabled = |id: ActorId, actor: &Actor| {
-            let is_excluded = sole_task.is_some_and(|sole| sole != id && actor.body == Body::Lane);
-            !is_excluded && actor.stranded_by.is_none()
+            let is_excluded =
+                sole_task.is_some_and(|sole| sole != id) || self.tasks.is_kept_out(id, actor.node);
+            !(is_excluded && actor.body == Body::Lane) && actor.stranded_by.is_none()
         };
         self.queue
             .list(&self.actors, self.chooser.reorders(), is_enabled);
@@ -190,11 +201,23 @@ impl Machine {
                 let stops = due.into_iter().chain(self.lanes.next_alarm());
                 let until = stops.fold(until, Millis::min).max(now + 1);
                 self.queue.stall_to(until);
+                if let Some(listen) = self.listen(Some(until)) {
+                    return Some(listen);
+                }
                 self.clock.stall_to(until);
                 self.time_passed();
                 None
             }
         }
+    }
+
+    /// The clock must not run ahead of a reply that is on its way.
+    pub(super) fn listen(&mut self, due: Option<Millis>) -> Option<Next> {
+        let step = self.record.step_count;
+        let listened_at = self.listened_at.as_mut().filter(|at| **at != step)?;
+        *listened_at = step;
+        let is_last = due.is_none() && self.moments.is_empty();
+        (!self.is_tearing_down()).then_some(Next::Listen(due, is_last))
     }
 
     /// Puts the listed actors, and all else that could happen, to the strategy.

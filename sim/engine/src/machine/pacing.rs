@@ -138,6 +138,9 @@ impl Machine {
             self.clock.advance_to(due.unwrap_or(now));
             return due.is_none().then_some(Next::Done);
         }
+        if let Some(listen) = self.listen(due) {
+            return Some(listen);
+        }
         let mut landing = Millis::MAX;
         if !self.moments.is_empty() {
             match self.ask(now, due) {
@@ -269,6 +272,9 @@ impl Machine {
             Ok(due) => due.unwrap_or(Millis::MAX),
             Err(visit) => return Some(visit),
         };
+        if let Some(listen) = self.listen(Some(self.now() + 1)) {
+            return Some(listen);
+        }
         self.queue.starve_no_longer();
         let (now, busy) = (self.now(), &mut self.pacing.busy);
         let only_yields = !std::mem::take(&mut busy.has_waited) && !busy.is_waiting;

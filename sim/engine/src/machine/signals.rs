@@ -5,12 +5,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use lastorders_os::Signal;
 
 use super::{Machine, Next};
-use crate::trace::{ActorId, LineKind, Millis, NodeId, Object, Operation, STOP};
+use crate::trace::{
+    ActorId, Decision, Fate, LineKind, Millis, NodeId, Object, Operation, Point, Role, STOP,
+};
+
+/// The signals that a stop can come as.
+const STOPS: [Signal; 2] = [Signal::TERMINATE, Signal::INTERRUPT];
 
 #[derive(Default)]
 pub(super) struct Signals {
     /// Nodes that have set a handler and not yet had the stop: for which signal, and on which actor.
     listeners: BTreeMap<NodeId, (Signal, Option<ActorId>)>,
+    /// Those that have ever set one for SIGTERM, and for SIGINT.
+    handlers: [BTreeSet<NodeId>; 2],
     /// Nodes that look at their `Stop`.
     watchers: BTreeSet<NodeId>,
     /// Nodes that a signal has woken.
@@ -40,14 +47,70 @@ impl Machine {
     pub(crate) fn listens_for(&mut self, signal: Signal) {
         let (node, actor) = (self.current_node(), self.actors.running());
         self.touch(Object::Moment(STOP), Operation::Read);
+        let Some(index) = STOPS.iter().position(|&stop| stop == signal) else {
+            return;
+        };
+        if !self
+            .signals
+            .handlers
+            .iter()
+            .any(|nodes| nodes.contains(&node))
+        {
+            self.kill_if_too_late(node, signal);
+        }
+        self.signals.handlers[index].insert(node);
         if signal == Signal::TERMINATE {
             self.signals.listeners.insert(node, (signal, actor));
-        } else if signal == Signal::INTERRUPT {
+        } else {
             self.signals
                 .listeners
                 .entry(node)
                 .or_insert((signal, actor));
         }
+    }
+
+    /// A signal that came before the node's first handler would have killed it. Any program can be
+    /// killed as it starts, so that counts only if the node had made a promise by then.
+    fn kill_if_too_late(&mut self, node: NodeId, signal: Signal) {
+        let is_signalled =
+            self.pacing.stopped_at().is_some() && !self.signals.watchers.contains(&node);
+        if !is_signalled || self.record.nodes[node].role != Role::Server {
+            return;
+        }
+        let (tasks, now) = (&self.record.tasks, self.now());
+        let own = self
+            .promises
+            .values_mut()
+            .filter(|owed| tasks[owed.task].node == node && owed.fate == Fate::Held);
+        let before = self.record.owed.len();
+        for owed in own {
+            self.record.owed.push(crate::trace::Owed {
+                label: owed.label.clone(),
+                fate: Fate::Dropped(now),
+                ..*owed
+            });
+        }
+        if self.record.owed.len() > before {
+            self.crash(
+                node,
+                &format!("KILLED by {signal}, for which it had no handler yet"),
+            );
+        }
+    }
+
+    /// Which signal a node that can take either gets for its stop.
+    pub(crate) fn stop_signal(&mut self, node: NodeId) -> Signal {
+        let point = Point {
+            decision: Decision::Signal,
+            key: self.record.tasks[self.record.nodes[node].root].key,
+            nth: 0,
+        };
+        STOPS[self.choose(point, 2, vec![1]) as usize]
+    }
+
+    /// A child has sent the run's own process a signal.
+    pub(crate) fn raise(&mut self, signal: Signal) {
+        self.chores.raised.push_back(signal);
     }
 
     /// Signals a node that has set a handler, once the stop has come.
@@ -61,7 +124,19 @@ impl Machine {
         // One stop is one signal: a server may take a second as an order to quit at once.
         let is_new = self.signals.told.insert(node);
         self.signals.listeners.remove(&node);
-        is_new.then(|| self.deliver(signal))
+        let takes_either = self
+            .signals
+            .handlers
+            .iter()
+            .all(|nodes| nodes.contains(&node));
+        is_new.then(|| {
+            let signal = if takes_either {
+                self.stop_signal(node)
+            } else {
+                signal
+            };
+            self.deliver(signal)
+        })
     }
 
     /// A handler is set once in a process, so the lab cannot see a later server start to listen.
@@ -83,7 +158,7 @@ impl Machine {
         if signals.offers.0 != self.record.step_count {
             signals.offers = (self.record.step_count, 0);
         }
-        let signal = *[Signal::TERMINATE, Signal::INTERRUPT].get(signals.offers.1)?;
+        let signal = *STOPS.get(signals.offers.1)?;
         signals.offers.1 += 1;
         Some(self.deliver(signal))
     }
@@ -100,15 +175,10 @@ impl Machine {
     pub(crate) fn signalled(&mut self, signal: Signal) {
         self.touch(Object::Everything, Operation::Write);
         let server = self.tasks.running_servers().next();
-        let name = if signal == Signal::TERMINATE {
-            "SIGTERM"
-        } else {
-            "SIGINT"
-        };
         self.log(
             server.map_or(0, |(node, _)| self.record.nodes[node].root),
             LineKind::Signal,
-            |_| format!("gets {name}"),
+            |_| format!("gets {signal}"),
         );
     }
 }

@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::{Activity, Machine, Next};
 use crate::trace::{
     ActorId, Form, Key, Lifespan, LineKind, Millis, Mishap, Node, NodeId, NodeState, Object,
-    Operation, Panicked, Role, Site, Task, TaskId,
+    Operation, Panicked, ProcessId, Role, Site, Task, TaskId,
 };
 
 #[derive(Default)]
@@ -20,6 +20,8 @@ pub(super) struct Tasks {
     actors: Vec<Option<ActorId>>,
     /// A task that has lost its turn in the middle of a poll that no other task may interrupt.
     mid_poll: Option<ActorId>,
+    /// Those that have lost it at a call on a file, which only tasks of other nodes may interrupt.
+    at_a_file: Vec<(ActorId, NodeId)>,
     /// The first node of each name.
     hosts: FxHashMap<String, NodeId>,
     /// Each running server, and the charged time at which it began.
@@ -65,12 +67,24 @@ impl Tasks {
         self.mid_poll = Some(actor);
     }
 
+    pub(super) fn interrupt_at_a_file(&mut self, actor: ActorId, node: NodeId) {
+        self.at_a_file.push((actor, node));
+    }
+
+    pub(super) fn is_kept_out(&self, actor: ActorId, node: NodeId) -> bool {
+        self.at_a_file
+            .iter()
+            .any(|&(other, its_node)| other != actor && its_node == node)
+    }
+
     pub(super) fn end_poll(&mut self) {
+        self.at_a_file.clear();
         self.mid_poll = None;
     }
 
     pub(super) fn begin_turn(&mut self, actor: ActorId, task: TaskId) {
         self.current = task;
+        self.at_a_file.retain(|&(other, _)| other != actor);
         self.mid_poll.take_if(|interrupted| *interrupted == actor);
     }
 }
@@ -87,6 +101,29 @@ impl Machine {
 
     pub(crate) fn current_node(&self) -> NodeId {
         self.record.tasks[self.tasks.current].node
+    }
+
+    pub(crate) fn current_process(&self) -> ProcessId {
+        self.record.tasks[self.tasks.current].process
+    }
+
+    pub(crate) fn live_tasks_of(&self, process: ProcessId) -> impl Iterator<Item = TaskId> {
+        self.record
+            .tasks_of(process)
+            .filter(|&task| self.record.tasks[task].ended_at.is_none())
+    }
+
+    /// Whether the node has crashed, or will once the current turn is over.
+    pub(crate) fn has_died(&self, node: NodeId) -> bool {
+        self.tasks.has_crashed(node) || self.chores.crashes.contains(&node)
+    }
+
+    /// Acts for the node of `lane`, whose tasks are about to be dropped.
+    pub(crate) fn act_for_node_of(&mut self, lane: ActorId) {
+        let node = self.actors[lane].node;
+        if self.current_node() != node || self.current_process() > 0 {
+            self.act_as(self.record.nodes[node].root);
+        }
     }
 
     /// The first node that had the name of the current one.
@@ -244,9 +281,12 @@ impl Machine {
             NodeState::Running | NodeState::Failed => {}
         }
         self.touch_node(node, Operation::Read);
-        self.log(id, LineKind::End, |record| {
-            format!("{} ends", record.task_name(id))
-        });
+        // The kernel tells how a process ends.
+        if self.record.tasks[id].process == 0 {
+            self.log(id, LineKind::End, |record| {
+                format!("{} ends", record.task_name(id))
+            });
+        }
     }
 
     /// Does nothing if the node has ended already.
@@ -265,6 +305,9 @@ impl Machine {
 
     pub(crate) fn node_returned(&mut self, id: NodeId, result: Result<(), String>) {
         let Node { role, root, .. } = self.record.nodes[id];
+        if self.record.tasks[root].panicked && self.has_died(id) {
+            return;
+        }
         let (charged, step) = (self.clock.charged(), self.record.step_count);
         if role != Role::Scenario || result.is_err() {
             self.log(root, LineKind::Return, |record| {
@@ -303,12 +346,15 @@ impl Machine {
         }
     }
 
+    /// The current task's node has died under it, so that however it now ends is no fault.
+    pub(crate) fn excuse(&mut self) {
+        self.record.tasks[self.tasks.current].panicked = true;
+    }
+
     /// Takes effect once the current turn is over.
-    pub(crate) fn crash(&mut self, id: NodeId) {
+    pub(crate) fn crash(&mut self, id: NodeId, how: &str) {
         if self.record.nodes[id].state != NodeState::Crashed {
-            self.log(self.record.nodes[id].root, LineKind::Crash, |_| {
-                "CRASH".into()
-            });
+            self.log(self.record.nodes[id].root, LineKind::Crash, |_| how.into());
             self.touch(Object::Everything, Operation::Cancel);
             self.chores.crashes.push(id);
         }
@@ -322,6 +368,10 @@ impl Machine {
             self.record.nodes[id].state = NodeState::Crashed;
         }
         self.tasks.crashed.push(id);
+        // Those that are part-way through their work go on to their next wait, among dead sockets.
+        for (_, actor) in self.actors.iter().filter(|(_, actor)| actor.node == id) {
+            self.record.tasks[actor.task].panicked |= actor.interrupted_at.is_some();
+        }
         self.chores.epoch += 1;
         Some(Next::Close(self.close_lanes(Some(id)), Some(id)))
     }

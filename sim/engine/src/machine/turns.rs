@@ -110,6 +110,8 @@ impl Machine {
         let can_matter = match policy.switching {
             Switching::Anywhere => true,
             Switching::AtAwaits if spot == Spot::Acquire => true,
+            // Nodes stand for processes, which meet in files whatever their runtimes are.
+            _ if spot == Spot::File && self.actors[actor].node > 0 => true,
             _ => !is_polled || self.actors.live_threads() > 0,
         };
         if !can_matter || self.is_tearing_down() {
@@ -145,6 +147,19 @@ impl Machine {
 
     pub(crate) fn rouse(&mut self, Sleeper { actor, turn }: Sleeper) {
         if self.actors[actor].turns == turn.wrapping_add(1) {
+            self.woke(actor);
+        }
+    }
+
+    /// Cuts short whatever a child's thread is waiting for.
+    pub(crate) fn interrupt(&mut self, task: TaskId) {
+        let actor = self
+            .actor_of(task)
+            .filter(|&actor| self.actors[actor].standing == Standing::Blocked);
+        if let Some(actor) = actor {
+            if let Some(address) = self.actors[actor].address.take() {
+                self.futexes.leave(address, actor);
+            }
             self.woke(actor);
         }
     }
@@ -247,7 +262,12 @@ impl Machine {
             && policy.switching != Switching::Anywhere
             && self.actors[id].body == Body::Lane
         {
-            self.tasks.interrupt_poll(id);
+            match self.actors[id].node {
+                node @ 1.. if pause == Pause::Switched(Spot::File) => {
+                    self.tasks.interrupt_at_a_file(id, node)
+                }
+                _ => self.tasks.interrupt_poll(id),
+            }
         }
         let actor = &mut self.actors[id];
         let since_first = actor.interrupted_at.or(Some(self.record.step_count));

@@ -98,6 +98,7 @@ impl Finding {
             timeline::render(&events, record, fault, matches!(origin, Origin::Replay));
         let described = tasks::write_culprits(&mut text, fault, record, &sites);
         write_facts(&mut text, fault);
+        super::losses::write(&mut text, record, context);
         let stall = longest_stall(record);
         if let Some(stall) = stall.filter(|_| record.nodes[0].role == Role::Test) {
             write_fact(

@@ -4,6 +4,7 @@ mod finding;
 mod identity;
 mod json;
 mod live;
+mod losses;
 mod notes;
 mod outcome;
 mod tasks;

@@ -96,6 +96,9 @@ fn note(Caveat { kind, site, about }: &Caveat, runs: u64) -> String {
             "no such host as {about:?}, in {runs}: only localhost and the names of nodes resolve"
         ),
         CaveatKind::NoRoute => format!("no route to {about}, in {runs}: a run has no real network"),
+        CaveatKind::RealService => format!(
+            "the real service at {about} took part in {runs}; its own state was outside the lab, and carried over from run to run"
+        ),
         CaveatKind::NothingListens => {
             format!("nothing listens on {about}, in {runs}: a run cannot reach a real service")
         }

@@ -34,7 +34,8 @@ pub(super) fn write_culprits(
             let is_on_a_stream = sites
                 .iter()
                 .any(|site| site.contains(" on a socket") || site.contains(" on a pipe"));
-            lines.extend(waits.sockets.iter().filter(|_| is_on_a_stream).cloned());
+            let is_telling = |line: &&String| is_on_a_stream || line.contains(" pipe");
+            lines.extend(waits.sockets.iter().filter(is_telling).cloned());
             let was_signalled = |event: &Line| (event.kind, event.task) == (LineKind::Signal, id);
             if sites.iter().any(|site| site.contains(" on a signal"))
                 && record.timeline.iter().any(was_signalled)

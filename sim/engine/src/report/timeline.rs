@@ -39,6 +39,8 @@ pub(super) fn worded(record: &Record, context: &Context<'_>) -> Vec<Line> {
         // A test has both ends of its sockets in one column.
         let is_test = record.nodes[event.node].role == Role::Test;
         let is_ambiguous = match event.kind {
+            // A line about a pipe names its task already.
+            LineKind::Send if event.stream.is_none() => false,
             LineKind::Send => is_test || own_senders.nth(1).is_some(),
             kind => is_test && kind == LineKind::Link,
         };

@@ -44,6 +44,8 @@ pub struct Exhaustive {
 #[derive(Clone, Copy)]
 pub(crate) struct Budget {
     pub(crate) seed: u64,
+    /// The minute since 1970 in which each run's wall clock starts.
+    pub(crate) minute: u32,
     pub(crate) runs: u64,
     pub(crate) jobs: usize,
     pub(crate) time: Option<Duration>,
@@ -78,6 +80,7 @@ impl Budget {
         Plan {
             mode,
             entropy: fold(seed, 1),
+            minute: self.minute,
             input_seed: fold(seed, 2) >> 36,
             ..Plan::default()
         }

@@ -12,7 +12,9 @@ use super::sampled::{Recipe, Sampler};
 use crate::exec::{Options, Pool, Setup};
 use crate::judge::judge;
 use crate::machine::{Script, Strategy};
-use crate::trace::{CaveatKind, Form, Meaning, Mode, Place, Plan, Record, Symbols, lock};
+use crate::trace::{
+    CaveatKind, Conversation, Form, Meaning, Mode, Place, Plan, Record, Symbols, lock,
+};
 
 /// What makes a run's choices.
 #[derive(Serialize, Deserialize)]
@@ -75,6 +77,8 @@ pub(crate) struct Workers {
     echoes: AtomicBool,
     /// Some run has met a real thread of this process, which no worker has.
     has_outsiders: AtomicBool,
+    /// What real services said in the run that is being investigated.
+    recording: Mutex<Option<Vec<Conversation>>>,
 }
 
 impl Workers {
@@ -84,14 +88,25 @@ impl Workers {
             mode,
             echoes: (echoes && pool.is_some()).into(),
             has_outsiders: AtomicBool::new(false),
+            recording: Mutex::default(),
             pool,
             symbols: Symbols::default(),
             meanings: Mutex::default(),
         }
     }
 
-    pub(crate) fn replay(&self, plan: &Plan, options: Options) -> Result<Record, String> {
+    pub(crate) fn replay(&self, plan: &Plan, mut options: Options) -> Result<Record, String> {
+        options.recording = lock(&self.recording).clone();
         self.run(&Order::replay(plan, options))
+    }
+
+    /// No replay in `work` reaches a real service. Each hears what they said in `record`.
+    pub(crate) fn playing_back<R>(&self, record: &Record, work: impl FnOnce() -> R) -> R {
+        let has_services = !self.setup.rules.services.is_empty();
+        *lock(&self.recording) = has_services.then(|| record.conversations.clone());
+        let result = work();
+        *lock(&self.recording) = None;
+        result
     }
 
     /// As `replay`, with all that a report needs.

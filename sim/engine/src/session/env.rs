@@ -20,6 +20,10 @@ pub(crate) struct Env {
     pub(crate) shard: Option<Shard>,
     pub(crate) replay: Option<Vec<Token>>,
     pub(crate) report_folder: Option<PathBuf>,
+    /// Where a replay puts a copy of the files that its run has changed.
+    pub(crate) files_folder: Option<PathBuf>,
+    /// With commas between them.
+    pub(crate) services: Option<String>,
     pub(crate) profile: Option<Profile>,
     pub(crate) parallel: Option<bool>,
     pub(crate) is_strict: bool,
@@ -47,6 +51,8 @@ impl Env {
             shard: variable("LASTORDERS_SHARD", shard)?,
             replay: variable("LASTORDERS_REPLAY", |text| replay(text, &workspace))?,
             report_folder: variable("LASTORDERS_REPORT", |text| Ok(text.into()))?,
+            files_folder: variable("LASTORDERS_FILES", |text| Ok(text.into()))?,
+            services: variable("LASTORDERS_ALLOW_SERVICE", |text| Ok(text.into()))?,
             profile: variable("LASTORDERS_PROFILE", profile)?,
             parallel: variable("LASTORDERS_PARALLEL", switch)?,
             is_strict: is_on("LASTORDERS_STRICT")?,

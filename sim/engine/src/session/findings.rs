@@ -37,7 +37,11 @@ impl Session<'_> {
                 failing_runs,
                 runs: tally.runs,
             });
-            for mut case in investigate(&self.workers, &id, &suspect, may_shrink)? {
+            let investigate = || investigate(&self.workers, &id, &suspect, may_shrink);
+            for mut case in self
+                .workers
+                .playing_back(&suspect.witnesses[0].1, investigate)?
+            {
                 suspects.retain(|(other, theirs)| {
                     (theirs.first_run, theirs.failing_runs) != (first_run, failing_runs)
                         || !absorb_sibling(&mut case, other)

@@ -2,6 +2,7 @@
 
 mod claim;
 mod env;
+mod files;
 mod findings;
 mod isolation;
 mod saved;

@@ -128,6 +128,7 @@ impl Session<'_> {
             if token.plan.mode.instrumented && !self.sight.atomics {
                 return Err("this token is from an instrumented build, and this build is not one. `lastorders replay` makes it".into());
             }
+            outcome.notes.extend(self.copy_files(&token.plan)?);
             let record = self.rerun(token, true)?;
             let change = self.change(token, &record);
             if token.version < VERSION

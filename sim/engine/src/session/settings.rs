@@ -2,12 +2,12 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::num::NonZeroUsize;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use super::env::Env;
 use crate::exec::MAX_WORKERS;
 use crate::search::{Budget, Exhaustive, Part, UNLIMITED};
-use crate::trace::{Genre, Mode, Profile, Rules};
+use crate::trace::{Genre, Mode, Profile, Rules, Service};
 
 /// What this build lets the engine see, as a front end's self-test has found.
 #[derive(Clone, Copy, Debug, Default)]
@@ -32,6 +32,7 @@ pub struct Settings {
     pub isolate: Option<bool>,
     pub parallel: Option<bool>,
     pub exhaustive: Option<Exhaustive>,
+    pub services: Vec<String>,
     /// Saved cases are replayed first, and new failures are saved.
     pub keeps_cases: bool,
     /// The test does nothing but this search, so it can be started again to serve isolated runs.
@@ -67,6 +68,7 @@ impl Default for Settings {
             isolate: None,
             parallel: None,
             exhaustive: None,
+            services: Vec::new(),
             keeps_cases: false,
             is_whole_test: false,
             is_multi_thread: false,
@@ -93,10 +95,19 @@ impl Settings {
             .profile
             .filter(|_| env.replay.is_none())
             .unwrap_or(rules.profile);
+        for service in self.services(env) {
+            rules.services.extend(Service::resolve(service)?);
+        }
         if rules.watchdog.is_zero() {
             return Err("`watchdog` must be above zero".into());
         }
         Ok(rules)
+    }
+
+    fn services<'a>(&'a self, env: &'a Env) -> impl Iterator<Item = &'a str> {
+        let listed = env.services.iter().flat_map(|list| list.split(','));
+        let all = self.services.iter().map(String::as_str).chain(listed);
+        all.map(str::trim)
     }
 
     pub(super) fn mode(&self, env: &Env) -> Mode {
@@ -127,8 +138,13 @@ impl Settings {
         };
         let budget = Budget {
             seed: env.seed.or(self.seed).unwrap_or_else(fresh_seed),
+            // The next one, so that no real file or certificate is from a run's future.
+            minute: UNIX_EPOCH
+                .elapsed()
+                .map_or(0, |now| now.as_secs().div_ceil(60) as u32),
             runs: env.runs.unwrap_or(self.runs),
-            jobs: if self.exhaustive.is_some() {
+            // Runs would meet in a real service.
+            jobs: if self.exhaustive.is_some() || self.services(env).next().is_some() {
                 1
             } else {
                 env.jobs

@@ -29,8 +29,11 @@ pub(crate) enum Object {
     Connection(usize),
     /// Ports, paths and mailboxes.
     Names,
-    /// The real file system.
-    Disk,
+    /// An inode, its locks, or a name in a folder.
+    Disk(u64),
+    Pipe(usize),
+    /// Which processes are alive, and their signals.
+    Processes,
     /// Whether a node has returned.
     Node(usize),
     /// Whether an actor has been woken.

@@ -103,4 +103,5 @@ pub(crate) enum CaveatKind {
     UnknownHost,
     NoRoute,
     NothingListens,
+    RealService,
 }

@@ -1,5 +1,6 @@
 //! What a run did, as plain data: its events, which of them race, and its record.
 
+mod conversation;
 mod event;
 mod fault;
 mod kind;
@@ -16,6 +17,7 @@ mod timeline;
 
 pub(crate) use lastorders_format::plan::{Choice, Decision, Key, Mode, Plan, Point, Position};
 
+pub(crate) use self::conversation::{Conversation, Utterance};
 pub(crate) use self::event::{Access, Event, Object, Place, Rival, Who};
 pub use self::event::{Meaning, Operation};
 pub(crate) use self::fault::{Caveat, CaveatKind, Fault, FaultId, Mishap, Panicked};
@@ -25,11 +27,12 @@ pub use self::policy::{Executor, Genre, Lifespan};
 pub(crate) use self::proven::Proven;
 pub(crate) use self::races::{Races, interpret};
 pub(crate) use self::record::{
-    Contention, Ending, Fate, Form, Input, Node, NodeState, Owed, Record, Step, Task, Waits, Window,
+    Contention, Ending, Fate, Form, Input, Loss, Node, NodeState, Owed, Record, Step, Task, Waits,
+    Window,
 };
 pub use self::record::{Counts, Role};
 pub(crate) use self::rng::{Rng, fold, hash};
-pub use self::rules::{Millis, Profile, Rules, millis};
+pub use self::rules::{Millis, Profile, Rules, Service, millis};
 pub use self::site::Site;
 pub(crate) use self::timeline::{Line, LineKind};
 
@@ -44,6 +47,8 @@ pub type TaskId = usize;
 pub type NodeId = usize;
 /// A lane or a thread: what takes turns.
 pub type ActorId = usize;
+/// The run's own process is 0, and its children are numbered as they start.
+pub(crate) type ProcessId = usize;
 /// An index into the record's windows. The stop is 0.
 pub type MomentId = usize;
 

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Calls, Caveat, CaveatKind, Event, Fault, FaultId, Key, Line, Millis, Mishap, NodeId, Place,
-    Plan, Policy, Position, Proven, Rules, Site, StackId, TaskId,
+    Calls, Caveat, CaveatKind, Conversation, Event, Fault, FaultId, Key, Line, Millis, Mishap,
+    NodeId, Place, Plan, Policy, Position, ProcessId, Proven, Rules, Site, StackId, TaskId,
 };
 
 #[derive(Default, Serialize, Deserialize)]
@@ -70,9 +70,14 @@ pub(crate) struct Record {
     /// All that the plain run printed, which a search that passes shows once.
     pub(crate) output: Vec<u8>,
 
+    /// With real services, in the order that the connections were made.
+    pub(crate) conversations: Vec<Conversation>,
+    /// The path and the bytes of each file that it changed, if a copy was asked for.
+    pub(crate) files: Option<Vec<(Vec<u8>, Vec<u8>)>>,
     /// The rest is kept only in a detailed run.
     pub(crate) is_detailed: bool,
     pub(crate) timeline: Vec<Line>,
+    pub(crate) losses: Vec<Loss>,
     pub(crate) waits: BTreeMap<TaskId, Waits>,
 }
 
@@ -107,6 +112,15 @@ impl Record {
             Role::Test => "the test".into(),
             Role::Server | Role::Client => format!("{:?}", node.name),
         }
+    }
+
+    /// The threads of a process, oldest first.
+    pub(crate) fn tasks_of(&self, process: ProcessId) -> impl Iterator<Item = TaskId> {
+        (0..self.tasks.len()).filter(move |&task| self.tasks[task].process == process)
+    }
+
+    pub(crate) fn first_task_of(&self, process: ProcessId) -> Option<TaskId> {
+        self.tasks_of(process).next()
     }
 
     pub(crate) fn host_of(&self, task: TaskId) -> NodeId {
@@ -159,12 +173,15 @@ pub(crate) enum Form {
     Closure,
     /// With the stack that started it, from which its site is read.
     Thread(StackId),
+    /// The first thread of a child process, likewise. Its name is its command.
+    Process(StackId),
 }
 
 impl Form {
     pub(crate) fn noun(self) -> &'static str {
         match self {
             Self::Thread(_) => "thread",
+            Self::Process(_) => "process",
             Self::Task | Self::Guest | Self::Closure => "task",
         }
     }
@@ -177,6 +194,10 @@ pub(crate) struct Task {
     pub(crate) parent: Option<TaskId>,
     pub(crate) site: Site,
     pub(crate) form: Form,
+    pub(crate) process: ProcessId,
+    /// In a detailed run, the stack that spawned a blocking closure. tokio's own have no other sign
+    /// of whose they are.
+    pub(crate) spawned_by: Option<StackId>,
     /// Its name in tokio, in a detailed run.
     pub(crate) name: Option<String>,
     /// How many keys have been derived from this task's own.
@@ -208,6 +229,8 @@ impl Task {
             parent,
             site,
             form,
+            process: 0,
+            spawned_by: None,
             name: None,
             offspring: 0,
             side_offspring: 0,
@@ -309,6 +332,15 @@ pub(crate) enum Fate {
     Held,
     Dropped(Millis),
     DroppedByPanic,
+}
+
+/// A change that a power failure has undone.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Loss {
+    pub(crate) what: String,
+    /// The sync that would have saved it.
+    pub(crate) lacks: String,
+    pub(crate) stack: Option<StackId>,
 }
 
 /// Where one task was waiting when it mattered.

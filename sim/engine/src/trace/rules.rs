@@ -1,5 +1,6 @@
 //! What a run may do, and how it is judged.
 
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -27,6 +28,32 @@ pub enum Profile {
     Ci,
 }
 
+/// A real address that runs may connect to.
+#[derive(Clone, Debug)]
+pub struct Service {
+    /// As the user wrote it.
+    pub(crate) host: String,
+    pub(crate) address: SocketAddr,
+}
+
+impl Service {
+    /// One for each address of `HOST:PORT`.
+    pub(crate) fn resolve(text: &str) -> Result<Vec<Self>, String> {
+        let wrong =
+            |why| format!("cannot allow the service {text:?}: {why}. Write it as HOST:PORT");
+        let host = text.rsplit_once(':').map_or(text, |(host, _)| host);
+        let service = |address| Self {
+            host: host.to_owned(),
+            address,
+        };
+        Ok(text
+            .to_socket_addrs()
+            .map_err(wrong)?
+            .map(service)
+            .collect())
+    }
+}
+
 /// The limits of every run of a search, and what is forgiven. `Lab` documents each.
 #[derive(Clone, Debug)]
 #[allow(missing_docs)]
@@ -41,6 +68,7 @@ pub struct Rules {
     pub spin_limit: u64,
     pub watchdog: Duration,
     pub genre: Genre,
+    pub services: Vec<Service>,
     pub workspace: PathBuf,
 }
 
@@ -57,6 +85,7 @@ impl Default for Rules {
             spin_limit: 250_000,
             watchdog: Duration::from_secs(10),
             genre: Genre::default(),
+            services: Vec::new(),
             workspace: PathBuf::new(),
         }
     }
@@ -65,6 +94,13 @@ impl Default for Rules {
 impl Rules {
     pub(crate) fn policy(&self, mode: Mode) -> Policy {
         Policy::resolve(self.genre, self.profile, mode)
+    }
+
+    pub(crate) fn allows_service(&self, to: SocketAddr) -> bool {
+        let plain = |at: SocketAddr| (at.ip().to_canonical(), at.port());
+        self.services
+            .iter()
+            .any(|service| plain(service.address) == plain(to))
     }
 
     pub(crate) fn allows(&self, kind: Kind, site: Option<Site>) -> bool {

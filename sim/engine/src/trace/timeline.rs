@@ -59,6 +59,10 @@ pub(crate) enum LineKind {
     Access,
     /// A wake of fewer threads than wait.
     Wake,
+    /// A call on a file, or what a power failure has made of one.
+    File,
+    /// A child runs a program, handles a signal or ends.
+    Process,
 }
 
 impl LineKind {
@@ -69,7 +73,17 @@ impl LineKind {
         is_output
             || matches!(
                 self,
-                Spawn | End | Send | Link | Reached | Promise | Broken | Access | Wake
+                Spawn
+                    | End
+                    | Send
+                    | Link
+                    | Reached
+                    | Promise
+                    | Broken
+                    | Access
+                    | Wake
+                    | File
+                    | Process
             )
     }
 }

@@ -148,6 +148,13 @@ impl Lab {
         self
     }
 
+    /// Makes TCP connections to `HOST:PORT` real, for a service such as a database. By default
+    /// nothing real is reached. Runs then go one at a time, and the service keeps what each leaves.
+    pub fn allow_service(mut self, address: impl ToString) -> Self {
+        self.0.services.push(address.to_string());
+        self
+    }
+
     /// How many polls at one instant count as a spin. By default, 250,000, and 64 for each task.
     pub fn spin_limit(mut self, polls: u64) -> Self {
         self.0.rules.spin_limit = polls;

@@ -11,6 +11,7 @@ mod moment;
 mod node;
 mod peer;
 mod pipe;
+mod program;
 mod promise;
 mod sim;
 mod tcp;

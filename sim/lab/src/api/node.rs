@@ -22,20 +22,46 @@ impl Node {
         }
     }
 
+    /// Does `act` at a moment that the lab chooses. `label` makes its line from the node's name.
+    fn sometime(&self, label: fn(String) -> String, act: impl Fn(&Self) + Send + Sync + 'static) {
+        if let Some((key, name)) = self.run.fresh_key().zip(self.run.node_name(self.id)) {
+            let node = self.clone();
+            at_some_moment(&self.run, key, &label(name), move || act(&node));
+        }
+    }
+
     /// Drops all of the node's tasks, once the calling task next waits. Its threads stop, its
-    /// streams close, it is not judged, and its promises stay owed.
+    /// processes die, its streams close, it is not judged, and its promises stay owed.
+    ///
+    /// What it has written to files is kept, and from now on it changes none, even in a destructor.
     pub fn crash(&self) {
-        self.run.crash(self.id);
+        self.run.crash(self.id, false);
     }
 
     /// Crashes the node at a moment that the lab chooses.
     pub fn crash_sometime(&self) {
-        if let Some((key, name)) = self.run.fresh_key().zip(self.run.node_name(self.id)) {
-            let node = self.clone();
-            at_some_moment(&self.run, key, &format!("crashes {name}"), move || {
-                node.crash()
-            });
-        }
+        self.sometime(|name| format!("crashes {name}"), Self::crash);
+    }
+
+    /// A [`crash`](Self::crash) in which what the node has not synced may be lost, torn or
+    /// reordered, names in folders included. The lab chooses what survives.
+    pub fn lose_power(&self) {
+        self.run.crash(self.id, true);
+    }
+
+    /// Makes the node [lose its power](Self::lose_power) at a moment that the lab chooses, which
+    /// may fall between any two of its changes to files.
+    pub fn lose_power_sometime(&self) {
+        self.sometime(|name| format!("cuts the power of {name}"), Self::lose_power);
+    }
+
+    /// From a moment that the lab chooses, the node can neither write to a file nor make one. Those
+    /// calls fail with `ENOSPC`, and so do those of a later node of the same name.
+    pub fn fill_disk_sometime(&self) {
+        self.sometime(
+            |name| format!("fills the disk of {name}"),
+            |node| node.run.fill_disk(node.id),
+        );
     }
 
     /// Holds all TCP packets, and drops all datagrams, between
@@ -73,12 +99,10 @@ impl Node {
 
     /// Makes the node [`misbehave`](Self::misbehave) at a moment that the lab chooses.
     pub fn misbehave_sometime(&self, fault: PeerFault) {
-        if let Some((key, name)) = self.run.fresh_key().zip(self.run.node_name(self.id)) {
-            let node = self.clone();
-            at_some_moment(&self.run, key, &format!("{name} misbehaves"), move || {
-                node.misbehave(fault)
-            });
-        }
+        self.sometime(
+            |name| format!("{name} misbehaves"),
+            move |node| node.misbehave(fault),
+        );
     }
 }
 

@@ -93,6 +93,7 @@ impl AsyncWrite for Pipe {
             fd,
             bytes,
             to: None,
+            control: Default::default(),
             dont_wait: true,
         };
         self.poll(cx, Readiness::WRITE, send)

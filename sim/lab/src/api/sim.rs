@@ -38,7 +38,7 @@ impl Sim {
     /// Adds a node under test. It owns every task spawned from it, at any depth, and none of them
     /// may be alive once its future returns. It may return before the stop, and is judged then.
     ///
-    /// The stop also comes as a signal: SIGTERM if the server listens for that, and else SIGINT.
+    /// The stop also comes as a signal, if the server listens for SIGTERM or SIGINT.
     ///
     /// An `Err` counts as a panic. A new node under an earlier one's name takes over its address,
     /// which is how a crashed node restarts.
@@ -56,6 +56,19 @@ impl Sim {
             start,
         );
         Node::new(&self.run, id)
+    }
+
+    /// Adds a real executable as a server. It shares the run's clock, sockets and files, and its
+    /// threads are ordered with everything else.
+    ///
+    /// Its stop is SIGTERM or SIGINT. It must then exit in time, with status 0 or by that signal,
+    /// and leave no child. What it prints goes to the timeline, and its stdin is empty, unless
+    /// `command` gives it pipes from [`std::io::pipe`].
+    #[track_caller]
+    pub fn program(&self, name: impl AsRef<str>, command: std::process::Command) -> Node {
+        self.server(name, |stop| {
+            super::program::supervise(self.run.clone(), command, stop)
+        })
     }
 
     /// Adds a peer. Its tasks are not judged, except for panics, and it need not finish.

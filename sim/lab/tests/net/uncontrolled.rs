@@ -23,45 +23,25 @@ fn assert_uncontrolled<T>(
 }
 
 #[test]
-fn a_child_process() {
-    let tokios = (line!(), || tokio::process::Command::new("true").spawn());
-    assert_uncontrolled("a child process", tokios);
-    let stds = (line!(), || std::process::Command::new("true").status());
-    assert_uncontrolled("a child process", stds);
-}
-
-#[test]
 fn io_uring() {
     // SAFETY: with no entries and no parameters, a real call would only fail.
     let setup = unsafe { (line!(), || libc::syscall(libc::SYS_io_uring_setup, 0, 0)) };
-    assert_uncontrolled("io_uring_setup", setup);
+    assert_uncontrolled("io_uring", setup);
 }
 
 #[test]
-fn a_system_call_by_number() {
-    // SAFETY: it takes plain numbers.
-    let socket = unsafe { (line!(), || libc::syscall(libc::SYS_socket, 2, 1, 0)) };
-    assert_uncontrolled("the raw system call socket", socket);
-}
-
-#[test]
-#[cfg(target_arch = "x86_64")]
-fn a_system_call_that_skips_libc() {
-    use rustix::net::{AddressFamily, SocketType, socket};
-    let (family, kind) = (AddressFamily::INET, SocketType::STREAM);
-    let opens = (line!(), move || socket(family, kind, None));
-    assert_uncontrolled("the raw system call socket", opens);
-
-    let open = || std::net::UdpSocket::bind(ANY_PORT).unwrap();
-    let reads = (line!(), move || rustix::io::read(open(), &mut [0]));
-    assert_uncontrolled("the raw system call read", reads);
+fn a_watch_on_files() {
+    // SAFETY: it takes a plain number.
+    let watch = unsafe { (line!(), || libc::inotify_init1(0)) };
+    assert_uncontrolled("inotify", watch);
 }
 
 #[test]
 fn a_real_descriptor_in_a_simulated_epoll() {
     use tokio::net::unix::pipe::Receiver;
-    let reader = || io::pipe().unwrap().0.into();
-    let registers = (line!(), move || Receiver::from_owned_fd(reader()));
+    let (reader, _writer) = io::pipe().unwrap();
+    let copy = move || reader.try_clone().unwrap().into();
+    let registers = (line!(), move || Receiver::from_owned_fd_unchecked(copy()));
     assert_uncontrolled("a real descriptor in a simulated epoll", registers);
 }
 

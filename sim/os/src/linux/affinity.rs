@@ -24,6 +24,15 @@ fn allowed() -> Option<&'static cpu_set_t> {
     unhosted(|| ALLOWED.get_or_init(ask).as_ref())
 }
 
+/// Those processors, as the kernel's bit mask.
+#[allow(dead_code, reason = "only some targets have children")]
+pub(super) fn allowed_bytes() -> [u8; size_of::<cpu_set_t>()] {
+    // SAFETY: a set is plain bits.
+    allowed().map_or([1; size_of::<cpu_set_t>()], |&set| unsafe {
+        mem::transmute::<cpu_set_t, [u8; size_of::<cpu_set_t>()]>(set)
+    })
+}
+
 fn confine(set: &cpu_set_t) {
     // SAFETY: the set has the size given.
     unsafe { libc::sched_setaffinity(0, size_of::<cpu_set_t>(), set) };

@@ -31,51 +31,53 @@ macro_rules! overrides {
     )*};
 }
 
-mod addresses;
 mod affinity;
 #[cfg(target_arch = "x86_64")]
 mod atomics;
-mod descriptors;
+#[cfg_attr(not(target_arch = "x86_64"), path = "no_children.rs")]
+mod children;
 mod disk;
+mod forwarded;
 mod futex;
 mod image;
 mod names;
-mod options;
 pub mod preloaded;
 mod process;
 mod pthread;
 mod raw;
-mod readiness;
 mod rewind;
 mod signals;
-mod sockets;
 mod stacks;
+mod syscalls;
 #[cfg(feature = "tokio")]
 mod thread_locals;
 mod threads;
 mod time;
 #[cfg(feature = "tokio")]
 mod tokio_context;
+#[cfg(target_arch = "x86_64")]
+mod trap;
 mod vanished;
 
 use std::ffi::{c_int, c_void};
+use std::ops::Range;
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
 pub use self::affinity::{on_any_processor, on_one_processor};
+pub use self::disk::{credentials, memory_file, real_entries, real_path, real_status};
 pub use self::futex::{Futex, Gate, changed_word};
 pub use self::process::{Channel, Process, exit_at_once, fork};
-pub use self::raw::trap_raw_system_calls;
+pub use self::raw::trap_system_calls;
 pub use self::rewind::{
     Client, addresses_repeat, is_rewinding, keep_freed_memory, reply_now, serve, watch_for_spins,
     why_forked,
 };
-pub use self::signals::{catch_crashes, deliver, has_handler};
+pub use self::signals::{catch_crashes, deliver, has_handler, is_fatal};
 pub use self::stacks::{calls, executable};
 pub(crate) use self::stacks::{saved_registers, stack_bounds};
 pub use self::threads::{deprioritise, own_pthread, spawn_thread, thread_id};
 #[cfg(feature = "tokio")]
 pub use self::tokio_context::TokioContext;
-use crate::call::{Call, Errno, Fd, Reply};
 use crate::host::{set_hosted, with_host};
 
 /// Whether this build has the overrides.
@@ -126,28 +128,38 @@ fn fail<T: From<i8>>(errno: c_int) -> T {
     T::from(-1)
 }
 
-/// `None` if the thread has no host.
-fn ask(call: Call<'_>) -> Option<Result<Reply, Errno>> {
-    if let Some(interceptor) = preloaded::interceptor() {
-        interceptor.calls(&call);
+/// Set before a process makes any run, and never again.
+static mut HAS_LOW_DESCRIPTORS: bool = false;
+/// Below the size of an `fd_set`, so that `select` can take them.
+const LOW_DESCRIPTORS: Range<c_int> = 768..1_024;
+
+/// The numbers below [`Fd::FIRST`](crate::Fd::FIRST) that are kept for simulated descriptors. There
+/// are some only in a process that serves runs.
+#[inline]
+pub fn low_descriptors() -> Range<c_int> {
+    // SAFETY: nothing writes it while there is another thread.
+    if unsafe { HAS_LOW_DESCRIPTORS } {
+        LOW_DESCRIPTORS
+    } else {
+        0..0
     }
-    with_host(|host| host.call(call))
 }
 
-/// As `ask`, of a simulated descriptor. One that has left its run is like a network that is down.
-fn ask_of_simulated(call: Call<'_>) -> Result<Reply, Errno> {
-    ask(call).unwrap_or(Err(Errno::NetworkDown))
-}
-
-fn simulated(fd: c_int) -> Option<Fd> {
-    (fd >= Fd::FIRST).then_some(Fd(fd))
-}
-
-fn status(reply: Result<Reply, Errno>) -> c_int {
-    reply.map_or_else(
-        |errno| fail(errno as c_int),
-        |reply| reply.number() as c_int,
-    )
+/// Keeps them, if real descriptors are nowhere near. Only in a process whose other threads are idle.
+unsafe fn reserve_low_descriptors() {
+    const MARGIN: c_int = 64;
+    let entry = |fd| libc::pollfd {
+        fd,
+        events: 0,
+        revents: 0,
+    };
+    let mut entries =
+        Vec::from_iter((LOW_DESCRIPTORS.start - MARGIN..LOW_DESCRIPTORS.end).map(entry));
+    // SAFETY: the list has that length, and the caller vouches for the threads.
+    unsafe {
+        libc::poll(entries.as_mut_ptr(), entries.len() as libc::nfds_t, 0);
+        HAS_LOW_DESCRIPTORS = entries.iter().all(|entry| entry.revents == libc::POLLNVAL);
+    }
 }
 
 /// Fails a call of a hosted thread, and tells the host. `None` on other threads.

@@ -1,24 +1,13 @@
-//! Host names, and the paths of simulated Unix sockets, which no real folder holds.
+//! Host names.
 
-use std::ffi::{CStr, CString, c_char, c_int, c_uint};
+use std::ffi::{CStr, CString, c_char, c_int};
 use std::net::IpAddr;
 use std::{mem, ptr};
 
-use libc::{addrinfo, mode_t};
+use libc::addrinfo;
 
-use super::ask;
-use super::disk::{change, look};
 use crate::call::{Call, Reply};
 use crate::host::with_host;
-
-/// `path` must be null or a C string. `None` unless a simulated socket has it.
-unsafe fn find_socket(path: *const c_char, unlinks: bool) -> Option<c_int> {
-    // SAFETY: the caller vouches for the string.
-    let path = (!path.is_null())
-        .then(|| unsafe { CStr::from_ptr(path) })?
-        .to_bytes();
-    ask(Call::FindPath { path, unlinks })?.ok().map(|_| 0)
-}
 
 overrides! {
     real;
@@ -47,20 +36,5 @@ overrides! {
             }
             if (*out).is_null() { libc::EAI_NONAME } else { 0 }
         })
-    }
-
-    fn unlink(path: *const c_char) -> c_int {
-        find_socket(path, true).or_else(|| change(path))
-    }
-
-    fn chmod(path: *const c_char, _mode: mode_t) -> c_int {
-        find_socket(path, false)
-    }
-
-    fn statx(_folder: c_int, path: *const c_char, _flags: c_int, _mask: c_uint, out: *mut libc::statx) -> c_int {
-        find_socket(path, false).or_else(|| look(path))?;
-        out.write(mem::zeroed());
-        ((*out).stx_mask, (*out).stx_mode) = (libc::STATX_BASIC_STATS, libc::S_IFSOCK as u16 | 0o755);
-        Some(0)
     }
 }

@@ -1,12 +1,12 @@
 //! What a preloaded library needs in order to host a program that never linked this crate.
 
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{c_char, c_int, c_void};
 use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 use std::{io, ptr};
 
 use super::image::writable_span_of;
-use crate::call::Call;
+use crate::call::Address;
 use crate::host::host;
 
 type Words = *mut *mut c_char;
@@ -28,8 +28,6 @@ pub trait Interceptor: Sync {
     fn exits(&self, status: i32);
     /// A panic's hook has run, if it had one, and the stack is about to unwind.
     fn unwinds(&self);
-    /// The thread makes a call on descriptors or names.
-    fn calls(&self, call: &Call<'_>);
     /// The thread uses something that all threads share.
     fn uses(&self, what: Use<'_>);
 }
@@ -51,6 +49,10 @@ pub enum Use<'a> {
     ReadPath(&'a [u8]),
     /// It is opened for writing, made, moved or removed.
     WritePath(&'a [u8]),
+    /// A socket is bound to this address.
+    Bind(&'a Address),
+    /// One is connected to it.
+    Connect(&'a Address),
     /// Random bytes are drawn.
     Randomness,
 }
@@ -89,13 +91,14 @@ pub(super) fn tell(what: Use<'_>) {
 }
 
 /// `text` must be null or a C string. Returns `None`, so that libc's own function is called.
-pub(super) unsafe fn told<T>(
+#[cfg(feature = "preload")]
+unsafe fn told<T>(
     text: *const c_char,
     what: impl FnOnce(&'static [u8]) -> Use<'static>,
 ) -> Option<T> {
     if !text.is_null() && program().is_some() {
         // SAFETY: the caller vouches for it, and the interceptor cannot keep it.
-        tell(what(unsafe { CStr::from_ptr(text) }.to_bytes()));
+        tell(what(unsafe { std::ffi::CStr::from_ptr(text) }.to_bytes()));
     }
     None
 }
@@ -223,16 +226,6 @@ mod overridden {
 
         fn unsetenv(name: Text) -> c_int {
             told(name, Use::SetVariable)
-        }
-
-        fn getcwd(_buffer: *mut c_char, _size: usize) -> *mut c_char {
-            tell(Use::GetFolder);
-            None
-        }
-
-        fn chdir(_path: Text) -> c_int {
-            tell(Use::SetFolder);
-            None
         }
     }
 }

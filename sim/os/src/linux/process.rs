@@ -14,11 +14,9 @@ use std::{fs, mem, ptr};
 
 use libc::pid_t;
 
-use super::raw::real_syscall;
+use super::raw::{real_syscall, traps_calls};
 use super::refuse;
 use crate::host::{Death, with_host};
-
-const CHILD_PROCESS: &str = "a child process";
 
 static EXITS_ON_BLOCKING: AtomicBool = AtomicBool::new(false);
 
@@ -203,6 +201,11 @@ impl Drop for Process {
     }
 }
 
+/// A child is hosted through the trap, which also catches the calls that start it.
+fn refuse_without_a_trap() -> Option<c_int> {
+    (!traps_calls()).then(|| refuse("a child process, on a system that cannot trap its calls"))?
+}
+
 mod overridden {
     use super::*;
 
@@ -212,23 +215,23 @@ mod overridden {
         real;
 
         fn fork() -> pid_t {
-            refuse(CHILD_PROCESS)
+            refuse_without_a_trap().or_else(|| crate::platform::children::fork(|| real()))
         }
 
         fn posix_spawn(_id: Pointer, _path: Pointer, _actions: Pointer, _attributes: Pointer, _words: Pointer, _variables: Pointer) -> c_int {
-            refuse::<c_int>(CHILD_PROCESS).map(|_| libc::EPERM)
+            refuse_without_a_trap().map(|_| libc::EPERM)
         }
 
         fn posix_spawnp(_id: Pointer, _path: Pointer, _actions: Pointer, _attributes: Pointer, _words: Pointer, _variables: Pointer) -> c_int {
-            refuse::<c_int>(CHILD_PROCESS).map(|_| libc::EPERM)
+            refuse_without_a_trap().map(|_| libc::EPERM)
         }
 
         fn system(_command: *const c_char) -> c_int {
-            refuse(CHILD_PROCESS)
+            refuse_without_a_trap()
         }
 
         fn popen(_command: *const c_char, _mode: *const c_char) -> *mut c_void {
-            refuse::<c_int>(CHILD_PROCESS).map(|_| ptr::null_mut())
+            refuse_without_a_trap().map(|_| ptr::null_mut())
         }
 
         fn abort() -> () {

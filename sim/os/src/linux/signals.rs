@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::{mem, ptr};
 
-use libc::{SIG_DFL, SIG_IGN, pid_t, sighandler_t, siginfo_t};
+use libc::{SIG_DFL, SIG_IGN, sighandler_t, siginfo_t};
 
 use super::exit_at_once;
 use super::rewind::machine::{is_in_a_run, is_on_a_runs_stack, is_rewinding, pristine_action};
@@ -92,12 +92,28 @@ fn keep(signal: c_int, new: Option<libc::sigaction>) -> Option<libc::sigaction> 
     })?
 }
 
-fn raise_in_a_run(signal: c_int) -> Option<c_int> {
-    with_host(|host| match action_for(signal).sa_sigaction {
-        SIG_DFL if ![0, libc::SIGCHLD, libc::SIGWINCH, libc::SIGURG].contains(&signal) => {
-            host.dying(Death::Signal(signal));
-        }
-        _ => host.uses_signal(Signal(signal)),
+/// Whether the signal would end the run's own process.
+pub fn is_fatal(signal: Signal) -> bool {
+    !signal.is_ignored_by_default() && action_for(signal.0).sa_sigaction == SIG_DFL
+}
+
+/// Those that a child inherits as ignored. What this process inherited in turn is left out, since
+/// that depends on how the tests were started. std ignores SIGPIPE before `main`.
+#[allow(dead_code, reason = "only some targets have children")]
+pub(super) fn ignored_signals() -> u64 {
+    let kept = kept();
+    let ignored = kept
+        .iter()
+        .filter(|(_, action)| action.sa_sigaction == SIG_IGN);
+    ignored.fold(Signal::PIPE.bit(), |set, (&signal, _)| {
+        set | Signal(signal).bit()
+    })
+}
+
+pub(super) fn raise_in_a_run(signal: c_int) -> Option<c_int> {
+    with_host(|host| match is_fatal(Signal(signal)) {
+        true => host.dying(Death::Signal(signal)),
+        false => host.uses_signal(Signal(signal)),
     })?;
     deliver(Signal(signal));
     Some(0)
@@ -123,15 +139,16 @@ overrides! {
     fn raise(signal: c_int) -> c_int {
         raise_in_a_run(signal)
     }
-
-    fn kill(process: pid_t, signal: c_int) -> c_int {
-        match process == libc::getpid() {
-            true => raise_in_a_run(signal),
-            false => super::refuse("kill, on another process"),
-        }
-    }
 }
 
+/// Its return is a system call, which must not be trapped.
+#[cfg(target_arch = "x86_64")]
+pub(super) fn install(signal: c_int, handler: Handler, flags: c_int) {
+    // SAFETY: the handler has the kernel's type.
+    unsafe { crate::agent::door::handle(signal, handler as usize, flags) };
+}
+
+#[cfg(not(target_arch = "x86_64"))]
 pub(super) fn install(signal: c_int, handler: Handler, flags: c_int) {
     // SAFETY: the action is complete, and the handler has the type that `SA_SIGINFO` asks for.
     unhosted(|| unsafe {
@@ -143,7 +160,12 @@ pub(super) fn install(signal: c_int, handler: Handler, flags: c_int) {
 
 /// From now on, a fault on a hosted thread goes to [`Host::dying`](crate::Host::dying).
 pub fn catch_crashes() {
-    extern "C" fn crashed(signal: c_int, info: *mut siginfo_t, _: *mut c_void) {
+    extern "C" fn crashed(signal: c_int, info: *mut siginfo_t, _context: *mut c_void) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: these are a handler's own arguments.
+        if signal == libc::SIGSEGV && unsafe { super::trap::read_cycle_counter(info, _context) } {
+            return;
+        }
         // SAFETY: the kernel passes a description of the fault.
         let address = unsafe { (*info).si_addr().addr() };
         let depth = STACK_START.get().wrapping_sub(address);
@@ -165,6 +187,11 @@ pub fn catch_crashes() {
     for signal in FAULTS {
         install(signal, crashed, libc::SA_ONSTACK);
     }
+}
+
+#[allow(dead_code, reason = "only some targets trap the cycle counter")]
+pub(super) fn catches_crashes() -> bool {
+    CATCHES_CRASHES.load(Relaxed)
 }
 
 struct SignalStack(Vec<u8>);

@@ -99,7 +99,7 @@ overrides! {
         }
         with_host(|host| host.join(thread as usize));
         join_fiber(thread, result)
-            .or_else(|| Some(vanished::join_thread(thread, || real(thread, result))))
+            .or_else(|| Some(unhosted(|| vanished::join_thread(thread, || real(thread, result)))))
     }
 }
 

@@ -31,7 +31,7 @@ pub(super) fn simulated_clock(clock: clockid_t) -> Option<Clock> {
 }
 
 /// `out` must have room for `length` bytes.
-pub(super) unsafe fn fill_random(out: *mut c_void, length: usize) -> Option<()> {
+unsafe fn fill_random(out: *mut c_void, length: usize) -> Option<()> {
     super::preloaded::tell(super::preloaded::Use::Randomness);
     with_host(|host| {
         if length > 0 {
@@ -89,6 +89,11 @@ overrides! {
 
     fn sleep(seconds: c_uint) -> c_uint {
         with_host(|host| host.sleep(Duration::from_secs(seconds.into()))).map(|()| 0)
+    }
+
+    // Without the vDSO, rustix reads the clock by a system call.
+    fn getauxval(kind: libc::c_ulong) -> libc::c_ulong {
+        (kind == libc::AT_SYSINFO_EHDR && crate::host::is_hosted()).then_some(0)
     }
 
     fn sched_yield() -> c_int {

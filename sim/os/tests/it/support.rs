@@ -101,7 +101,7 @@ struct Rotation(Arc<Gate>);
 /// Runs `work` as the first thread of a host.
 pub(crate) fn in_rotation<R>(work: impl FnOnce() -> R) -> R {
     os::set_host(Some(Rc::new(Rotation(Arc::default()))));
-    os::trap_raw_system_calls();
+    os::trap_system_calls(true);
     os::hosted(work)
 }
 
@@ -146,7 +146,7 @@ impl Host for Rotation {
         Box::new(move || {
             gate.pass(None);
             os::set_host(Some(Rc::new(Self(gate))));
-            os::trap_raw_system_calls();
+            os::trap_system_calls(true);
         })
     }
 

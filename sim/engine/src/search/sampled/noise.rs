@@ -15,6 +15,8 @@ pub(super) struct Noise {
     latency: f64,
     short: f64,
     loss: f64,
+    /// That of each unsynced change in a power failure. It is drawn at the first.
+    power: Option<f64>,
     /// A stream whose last write was short, and whether the part before the cut has gone out.
     split: Option<(Key, bool)>,
 }
@@ -32,6 +34,7 @@ impl Noise {
             latency: rng.pick(&[0.0, 0.0, 0.2, 1.0]),
             short: rng.pick(&[0.0, 0.0, 0.1, 0.6]),
             loss: rng.pick(&[0.0, 0.0, 0.1, 0.3]),
+            power: None,
             split: None,
         }
     }
@@ -63,7 +66,18 @@ impl Noise {
                 let anywhere = 1 + rng.below(size.into()) as u32;
                 rng.pick(&[1, anywhere, anywhere, size])
             }
-            Decision::Wake | Decision::Strand => rng.below(size.into()) as u32,
+            Decision::Power => {
+                let chance = *self
+                    .power
+                    .get_or_insert_with(|| rng.pick(&[0.1, 0.5, 0.5, 1.0]));
+                let torn = 1 + rng.below(size.into()) as u32;
+                if rng.chance(chance) {
+                    rng.pick(&[1, 1, torn, torn, size + 1])
+                } else {
+                    0
+                }
+            }
+            Decision::Wake | Decision::Strand | Decision::Signal => rng.below(size.into()) as u32,
             Decision::Loss if rng.chance(self.loss) => rng.pick(&[1, 1, 2]),
             _ => 0,
         }

@@ -1,6 +1,9 @@
 //! The same calls on the simulated kernel and on real loopback must give the same results.
 
 mod datagrams;
+mod file_sequences;
+mod files;
+mod pipes;
 mod readiness;
 mod sequences;
 mod tcp;
@@ -97,6 +100,15 @@ macro_rules! table {
     };
 }
 use table;
+
+/// A result of libc's.
+fn checked(result: i32) -> io::Result<i32> {
+    if result < 0 {
+        Err(io::Error::last_os_error())
+    } else {
+        Ok(result)
+    }
+}
 
 fn poll(socket: &impl AsRawFd, events: i16, millis: i32) -> i16 {
     let mut entry = libc::pollfd {

@@ -17,10 +17,7 @@ fn fresh() -> Result<Socket> {
 
 /// Keep the folder for as long as the address is in use.
 fn temporary() -> Result<(tempfile::TempDir, SockAddr)> {
-    // Runs with one seed draw the same random names.
-    let folder = tempfile::Builder::new()
-        .prefix(&format!("{:?}", thread::current().id()))
-        .tempdir()?;
+    let folder = tempfile::tempdir()?;
     let at = SockAddr::unix(folder.path().join("socket"))?;
     Ok((folder, at))
 }

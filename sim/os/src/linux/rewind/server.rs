@@ -45,6 +45,12 @@ pub fn serve(channel: Channel, method: Method, run: &dyn Fn(&[u8]) -> Vec<u8>) -
             Err(_) => exit_at_once(PANICKED),
         }
     };
+    // SAFETY: this takes plain numbers, and no run has begun.
+    unsafe {
+        // A run's children outlive it by an instant, and nothing else may be there to reap them.
+        libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1);
+        crate::platform::reserve_low_descriptors();
+    }
     let can_rewind = machine::prepare();
     if method == Method::Rewind && can_rewind {
         keep_a_worker(exchange, &job);
@@ -91,6 +97,8 @@ fn fork_one_run(exchange: &Exchange, job: &dyn Fn()) {
         exit_at_once(1)
     };
     let status = watch(child, exchange);
+    // SAFETY: it takes plain numbers.
+    while unsafe { libc::waitpid(-1, std::ptr::null_mut(), libc::WNOHANG) } > 0 {}
     match exchange.progress().phase() {
         Phase::Replied => {}
         Phase::Condemned => exchange.write_answer(TIMED_OUT, &[]),

@@ -30,7 +30,7 @@ pub(crate) unsafe fn intercept(number: c_long, arguments: [c_long; 6]) -> Option
 }
 
 /// Only in a worker. The arguments must suit the call. An error is the negative of its number.
-pub(super) unsafe fn call(number: c_long, arguments: [c_long; 6]) -> c_long {
+pub(crate) unsafe fn call(number: c_long, arguments: [c_long; 6]) -> c_long {
     let [first, second, third, fourth, ..] = arguments;
     // SAFETY: this is a worker, and the caller vouches for the arguments.
     let result = unsafe {
@@ -60,6 +60,7 @@ pub(super) unsafe fn call(number: c_long, arguments: [c_long; 6]) -> c_long {
             | libc::SYS_sched_get_priority_min => Some(kernel(number, arguments)),
             libc::SYS_brk if first == 0 => Some(kernel(number, arguments)),
             libc::SYS_getrandom => filling(first, second),
+            libc::SYS_getgroups => filling(second, first.saturating_mul(4)),
             libc::SYS_sched_getaffinity => {
                 with_output(number, [0, second, third, 0, 0, 0], third, second)
             }

@@ -132,9 +132,12 @@ pub(super) unsafe fn make_ready(thread: *mut Thread) {
 /// Real time, by libc's own clock, so that no host is asked.
 pub(super) fn now(clock: libc::clockid_t) -> Duration {
     let mut time = to_timespec(Duration::ZERO);
-    // SAFETY: the type is libc's, and `time` is writable.
+    // SAFETY: `time` is writable. The vDSO would read the cycle counter, which faults in a run.
     unsafe {
-        real!(clock_gettime as fn(libc::clockid_t, *mut libc::timespec) -> i32)(clock, &mut time)
+        kernel(
+            libc::SYS_clock_gettime,
+            [clock.into(), &raw mut time as _, 0, 0, 0, 0],
+        )
     };
     to_duration(&time)
 }

@@ -25,15 +25,16 @@ use std::ffi::c_long;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-pub(crate) use self::calls::intercept;
+pub(crate) use self::calls::{call as call_in_a_worker, intercept};
 pub use self::heap::keep_freed_memory;
 pub(crate) use self::snapshot::keep_word;
 pub use self::spins::watch_for_spins;
 pub(crate) use self::stacks::is_on_a_runs_stack;
 pub(crate) use self::threads::{create_thread, describe_thread, join_fiber};
-pub(crate) use self::traps::{is_return_from_signal, kernel, pristine_action};
+pub(crate) use self::traps::{is_return_from_signal, pristine_action};
 pub(super) use self::worker::work;
 use super::exchange::Exchange;
+pub(crate) use crate::agent::door::kernel;
 use crate::host::unhosted;
 use crate::platform::exit_at_once;
 
@@ -95,6 +96,7 @@ pub(super) fn run_forked(job: &dyn Fn()) -> ! {
     unsafe {
         if IS_PREPARED {
             MODE = Mode::Forked;
+            crate::platform::trap::trap_cycle_counter(crate::platform::signals::catches_crashes());
             threads::run_first(job, &mut 0);
         }
     }
@@ -119,6 +121,11 @@ fn give_up(reason: &'static str, number: Option<c_long>) -> ! {
         // SAFETY: it takes a plain number.
         unsafe { kernel(libc::SYS_exit_group, [1, 0, 0, 0, 0, 0]) };
     }
+}
+
+/// A worker cannot undo a child process.
+pub(crate) fn needs_a_fork(reason: &'static str) {
+    only_in_a_fork::<()>(reason);
 }
 
 /// Past a limit of this module's, a fork can go on with what libc and the kernel provide.

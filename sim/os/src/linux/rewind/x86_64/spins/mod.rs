@@ -18,7 +18,7 @@ use libc::{REG_EFL, REG_RSP, siginfo_t, ucontext_t};
 use self::cycle::{MAX_STEPS, Trace};
 use self::instruction::Operand;
 use super::layout::{SPINS, STACKS};
-use super::{give_up, is_in_a_run, is_rewinding, kernel, traps};
+use super::{give_up, is_in_a_run, is_rewinding, kernel};
 use crate::host::{has_host, host_calls, is_hosted, unhosted, with_host};
 use crate::platform::raw::real_syscall;
 use crate::platform::signals::{Handler, install};
@@ -99,7 +99,7 @@ pub(super) fn begin_run() {
         (*WATCH).seen = (0, 0);
         if !mem::replace(&mut (*WATCH).worker_has_timer, true) {
             for (signal, handler) in handlers {
-                traps::handle(signal, handler, libc::SA_RESTART);
+                install(signal, handler, libc::SA_RESTART);
             }
             start_timer();
         }

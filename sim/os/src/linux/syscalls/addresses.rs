@@ -1,19 +1,36 @@
 //! Socket addresses, between C's form and ours.
 
-use std::ffi::c_int;
+use std::ffi::{c_int, c_long};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
-use libc::{sockaddr, socklen_t};
+use super::{Answer, Caller};
+use crate::call::{Address, Errno, Reply};
 
-use crate::call::{Address, Errno};
+/// The size of `sockaddr_storage`.
+const LONGEST: u32 = 128;
 
-/// `from` must point to `length` readable bytes.
-pub(super) unsafe fn read(from: *const sockaddr, length: socklen_t) -> Result<Address, Errno> {
-    if from.is_null() {
-        return Err(Errno::Invalid);
+pub(super) fn get(caller: &Caller<'_>, at: c_long, length: c_long) -> Answer<Address> {
+    match length as u32 {
+        length @ ..=LONGEST => Ok(decode(&caller.bytes(at, length as usize)?)?),
+        _ => Err(Errno::Invalid.into()),
     }
-    // SAFETY: the caller vouches for the bytes.
-    let bytes = unsafe { std::slice::from_raw_parts(from.cast::<u8>(), length as usize) };
+}
+
+pub(super) fn get_if(caller: &Caller<'_>, at: c_long, length: c_long) -> Answer<Option<Address>> {
+    (at != 0 && length as u32 > 0)
+        .then(|| get(caller, at, length))
+        .transpose()
+}
+
+pub(super) fn in_reply(reply: &Reply) -> Option<&Address> {
+    match reply {
+        Reply::From(_, address) => address.as_ref(),
+        Reply::Datagram(_, address, _) => Some(address),
+        _ => None,
+    }
+}
+
+fn decode(bytes: &[u8]) -> Result<Address, Errno> {
     let (family, rest) = bytes.split_first_chunk().ok_or(Errno::Invalid)?;
     let port = || field(rest, 0).map(u16::from_be_bytes);
     Ok(match c_int::from(u16::from_ne_bytes(*family)) {
@@ -27,15 +44,20 @@ pub(super) unsafe fn read(from: *const sockaddr, length: socklen_t) -> Result<Ad
     })
 }
 
-fn field<const SIZE: usize>(bytes: &[u8], start: usize) -> Result<[u8; SIZE], Errno> {
+pub(super) fn field<const SIZE: usize>(bytes: &[u8], start: usize) -> Result<[u8; SIZE], Errno> {
     let field = bytes.get(start..).and_then(<[u8]>::first_chunk);
     field.copied().ok_or(Errno::Invalid)
 }
 
-/// `to` must be null, or have room for `*length` bytes.
-pub(super) unsafe fn write(address: Option<&Address>, to: *mut sockaddr, length: *mut socklen_t) {
-    if to.is_null() {
-        return;
+/// Does nothing if `at` is null.
+pub(super) fn put(
+    caller: &Caller<'_>,
+    address: Option<&Address>,
+    at: c_long,
+    length: c_long,
+) -> Answer<()> {
+    if at == 0 {
+        return Ok(());
     }
     let family = |family: c_int| (family as u16).to_ne_bytes();
     let bytes = match address {
@@ -63,15 +85,7 @@ pub(super) unsafe fn write(address: Option<&Address>, to: *mut sockaddr, length:
             [&family(libc::AF_UNIX)[..], name, &[0][..is_path.into()]].concat()
         }
     };
-    // SAFETY: no more is written than the caller has room for.
-    unsafe { write_bytes(&bytes, to.cast(), length) };
-}
-
-/// `to` must have room for `*length` bytes. Sets `*length` to the whole length, as the kernel does.
-pub(super) unsafe fn write_bytes(bytes: &[u8], to: *mut u8, length: *mut socklen_t) {
-    // SAFETY: no more is written than the caller has room for.
-    unsafe {
-        to.copy_from(bytes.as_ptr(), bytes.len().min(*length as usize));
-        *length = bytes.len() as socklen_t;
-    }
+    let room: u32 = caller.get(length)?;
+    caller.put_bytes(at, &bytes[..bytes.len().min(room as usize)])?;
+    caller.put(length, bytes.len() as u32)
 }

@@ -1,12 +1,14 @@
 //! Socket options, between C's forms and plain numbers.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{c_int, c_long};
 
-use libc::{IPPROTO_IP, IPPROTO_IPV6, IPPROTO_TCP, SOL_SOCKET, socklen_t};
+use libc::{IPPROTO_IP, IPPROTO_IPV6, IPPROTO_TCP, SOL_SOCKET};
 
-use super::addresses::write_bytes;
-use super::{ask_of_simulated, fail, simulated, status};
-use crate::call::{Call, SocketOption};
+use super::{Answer, Arguments, Caller, Stop};
+use crate::call::{Call, Errno, SocketOption};
+
+/// No option that is understood is longer.
+const LONGEST: usize = 64;
 
 /// What Linux gives for options that have never been set, where that is not 0.
 const DEFAULTS: [(c_int, c_int, i64); 9] = [
@@ -35,6 +37,9 @@ fn option_of(level: c_int, name: c_int) -> SocketOption {
         (SOL_SOCKET, libc::SO_TYPE) => SocketOption::Kind,
         (SOL_SOCKET, libc::SO_DOMAIN) => SocketOption::Family,
         (SOL_SOCKET, libc::SO_PROTOCOL) => SocketOption::Protocol,
+        // `SO_RCVTIMEO_NEW` and `SO_SNDTIMEO_NEW`, which rustix uses.
+        (SOL_SOCKET, 66) => SocketOption::ReceiveTimeout,
+        (SOL_SOCKET, 67) => SocketOption::SendTimeout,
         (IPPROTO_IPV6, libc::IPV6_V6ONLY) => SocketOption::Ipv6Only,
         _ => {
             let known = DEFAULTS
@@ -103,27 +108,23 @@ fn encode(option: SocketOption, value: i64) -> Vec<u8> {
     }
 }
 
-overrides! {
-    real;
-
-    fn setsockopt(fd: c_int, level: c_int, name: c_int, value: *const c_void, length: socklen_t) -> c_int {
-        let (fd, option) = (simulated(fd)?, option_of(level, name));
-        let bytes = (!value.is_null()).then(|| std::slice::from_raw_parts(value.cast(), length as usize));
-        Some(match bytes.and_then(|bytes| decode(option, bytes)) {
-            Some(value) => status(ask_of_simulated(Call::SetOption(fd, option, value))),
-            None => fail(libc::EINVAL),
-        })
+pub(super) fn call(
+    caller: &Caller<'_>,
+    number: c_long,
+    [fd, level, name, at, length, _]: Arguments,
+) -> Answer {
+    if !matches!(number, libc::SYS_setsockopt | libc::SYS_getsockopt) {
+        return Err(Stop::IsUnknown);
     }
-
-    fn getsockopt(fd: c_int, level: c_int, name: c_int, out: *mut c_void, length: *mut socklen_t) -> c_int {
-        let (fd, option) = (simulated(fd)?, option_of(level, name));
-        Some(match ask_of_simulated(Call::GetOption(fd, option)) {
-            Ok(reply) => {
-                let bytes = encode(option, reply.number());
-                write_bytes(&bytes[..bytes.len().min(*length as usize)], out.cast(), length);
-                0
-            }
-            Err(errno) => fail(errno as c_int),
-        })
+    let fd = caller.simulated(fd).ok_or(Stop::Passes)?;
+    let option = option_of(level as c_int, name as c_int);
+    if number == libc::SYS_setsockopt {
+        let bytes = caller.bytes(at, LONGEST.min(length as u32 as usize))?;
+        let value = decode(option, &bytes).ok_or(Errno::Invalid)?;
+        return caller.number(Call::SetOption(fd, option, value));
     }
+    let mut bytes = encode(option, caller.number(Call::GetOption(fd, option))?);
+    bytes.truncate(caller.get::<u32>(length)? as usize);
+    caller.put_bytes(at, &bytes)?;
+    caller.put(length, bytes.len() as u32).map(|()| 0)
 }

@@ -1,0 +1,24 @@
+//! Where a run's clocks start.
+
+use std::time::Duration;
+
+use crate::trace::{Plan, Rng, fold};
+
+/// Far from zero, so that code can subtract from an `Instant`.
+pub(super) const BOOT_TIME: Duration = Duration::from_secs(1 << 28);
+/// 1 January 2026. A plan with no date starts at some whole second of that day.
+const UNDATED: u64 = 1_767_225_600;
+
+/// The wall clock's first reading. Code that takes two readings for one second goes wrong only
+/// just before the next, so half of all runs start there.
+pub(super) fn start_of(plan: &Plan) -> Duration {
+    if plan.minute == 0 {
+        return Duration::from_secs(UNDATED + plan.entropy % 86_400);
+    }
+    let mut rng = Rng::new(fold(plan.entropy, u64::from(u32::MAX)));
+    let (anywhere, late) = (rng.below(1_000), 1_000 - rng.heavy_tailed(1_000));
+    let second = rng.below(60);
+    let second =
+        Duration::from_secs(u64::from(plan.minute) * 60 + rng.pick(&[second, second, second, 59]));
+    second + Duration::from_millis(rng.pick(&[anywhere, late]))
+}
