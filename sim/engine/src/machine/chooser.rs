@@ -128,8 +128,9 @@ fn describe(
         ),
         Decision::Loss if amount == 1 => (LineKind::Loss, "the datagram is lost".into()),
         Decision::Loss => (LineKind::Loss, "the datagram arrives twice".into()),
-        // The lines of what follows from these say more.
-        Decision::Power | Decision::Signal => return,
+        // The kernel says what was lost.
+        Decision::Power => return,
+        Decision::Signal => (LineKind::Moment, "the stop comes as SIGINT".into()),
         Decision::Strand => (
             LineKind::Hold,
             format!("{who} waits in the LIFO slot of a blocked worker, where no other can take it"),

@@ -122,11 +122,14 @@ mod failing {
 
     fn record(line: &str) {
         let path = std::env::var("RECORD").unwrap();
-        let file = std::fs::File::options()
-            .create(true)
-            .append(true)
-            .open(path);
-        std::io::Write::write_all(&mut file.unwrap(), format!("{line}\n").as_bytes()).unwrap();
+        // A run's own files are gone when it ends.
+        lastorders_os::unhosted(|| {
+            let file = std::fs::File::options()
+                .create(true)
+                .append(true)
+                .open(path);
+            std::io::Write::write_all(&mut file.unwrap(), format!("{line}\n").as_bytes()).unwrap();
+        });
     }
 }
 

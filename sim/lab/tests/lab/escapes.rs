@@ -16,17 +16,6 @@ fn lab() -> Lab {
 }
 
 #[test]
-fn a_child_process() {
-    const LINE: u32 = line!();
-    let outcome = lab().explore(server(|_, _| async {
-        let _ = std::process::Command::new("true").status();
-    }));
-    let report = assert_only(&outcome, Kind::Uncontrolled);
-    assert_says(&report, "child process");
-    assert_says(&report, &format!("escapes.rs:{}", LINE + 2));
-}
-
-#[test]
 fn waiting_on_a_thread_from_outside_is_never_called_a_hang() {
     let (ask, asked) = mpsc::channel::<Waker>();
     let answered = Arc::new(AtomicBool::new(false));

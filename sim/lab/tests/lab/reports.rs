@@ -116,7 +116,7 @@ fn unreached_report() {
 fn uncontrolled_report() {
     assert_snapshot!(lab().explore(|sim: Sim| async move {
         sim.server("server", |_| async {
-            std::process::Command::new("true").status().map(drop)
+            socket2::Socket::new(libc::AF_NETLINK.into(), socket2::Type::DGRAM, None).map(drop)
         });
     }));
 }

@@ -352,7 +352,9 @@ fn libcs_own_calls_follow_the_run() {
                 let (mut thread, mut result) = (0, std::ptr::null_mut());
                 libc::pthread_create(&mut thread, std::ptr::null(), leave, std::ptr::null_mut());
                 libc::pthread_join(thread, &mut result);
-                assert_eq!((sim.elapsed(), result.addr()), (secs(23), 7));
+                // The first wait was for a whole second of the wall clock.
+                assert!(secs(22) < sim.elapsed() && sim.elapsed() <= secs(23));
+                assert_eq!(result.addr(), 7);
                 libc::getentropy(bytes.as_mut_ptr().cast(), bytes.len());
                 seen.push(bytes);
             })

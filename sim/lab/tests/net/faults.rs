@@ -140,3 +140,48 @@ fn a_crash_closes_a_threads_sockets_and_frees_the_port() {
     });
     assert_always(&outcome, "bound again");
 }
+
+#[test]
+fn a_close_with_bytes_unread_cuts_a_long_reply() {
+    let search = |reads_first: bool| {
+        explore_server(lab().runs(20), move |_| async move {
+            let listener = tokio::net::TcpListener::bind(ANY_PORT).await?;
+            let client = tokio::net::TcpSocket::new_v4()?;
+            client.set_recv_buffer_size(8_192)?;
+            let mut client = client.connect(listener.local_addr()?).await?;
+            let mut server = listener.accept().await?.0;
+            client.write_u8(1).await?;
+            server.peek(&mut [0]).await?;
+            if reads_first {
+                server.read_u8().await?;
+            }
+            server.write_all(&[1; 60_000]).await?;
+            drop(server);
+            client.read_exact(&mut [0; 60_000]).await.map(drop)
+        })
+    };
+    assert_says(
+        assert_only(&search(false), lastorders::Kind::Panic),
+        "reset",
+    );
+    assert_clean(&search(true));
+}
+
+#[test]
+fn either_of_two_listeners_on_one_port_may_accept() {
+    let Finished(outcome) = always_finishes(lab(), |sim| async move {
+        let listen = || {
+            let socket = tokio::net::TcpSocket::new_v4()?;
+            socket.set_reuseport(true)?;
+            socket.bind(([127, 0, 0, 1], 4_000).into())?;
+            socket.listen(1)
+        };
+        let (older, newer) = (listen()?, listen()?);
+        let _client = tokio::net::TcpStream::connect("127.0.0.1:4000").await?;
+        sim.reached(
+            tokio::select! { _ = older.accept() => "older", _ = newer.accept() => "newer" },
+        );
+        Ok(())
+    });
+    assert!(outcome.reached("older") > 0 && outcome.reached("newer") > 0);
+}

@@ -39,19 +39,45 @@ fn either_signal_is_the_stop_and_never_comes_before_it() {
 }
 
 #[test]
-fn a_server_that_listens_for_both_gets_one_sigterm() {
-    always_finishes(lab(), |_| async {
+fn a_server_that_listens_for_both_gets_one_of_either() {
+    let Finished(outcome) = always_finishes(lab(), |sim| async move {
         let (mut interrupt, mut terminate) = (
             signal(SignalKind::interrupt())?,
             signal(SignalKind::terminate())?,
         );
-        terminate.recv().await;
-        tokio::select! {
-            _ = interrupt.recv() => panic!("SIGINT too"),
-            _ = terminate.recv() => panic!("a second SIGTERM"),
-            () = sleep(secs(5)) => Ok(()),
-        }
+        let mut next = async || {
+            tokio::select! {
+                _ = interrupt.recv() => "SIGINT",
+                _ = terminate.recv() => "SIGTERM",
+            }
+        };
+        sim.reached(next().await);
+        assert!(timeout(secs(5), next()).await.is_err());
+        Ok(())
     });
+    assert!(outcome.reached("SIGINT") > 0 && outcome.reached("SIGTERM") > 0);
+}
+
+#[test]
+fn an_early_signal_kills_a_server_and_breaks_its_promises() {
+    let search = |listens_first: bool| {
+        explore_server(lab(), move |sim| async move {
+            let early = listens_first.then(|| signal(SignalKind::terminate()));
+            let flush = sim.promise("the flush");
+            sleep(secs(1)).await;
+            early
+                .unwrap_or_else(|| signal(SignalKind::terminate()))?
+                .recv()
+                .await;
+            flush.keep();
+            io::Result::Ok(())
+        })
+    };
+    assert_says(
+        assert_only(&search(false), Kind::BrokenPromise),
+        "KILLED by SIGTERM",
+    );
+    assert_clean(&search(true));
 }
 
 #[test]
@@ -92,7 +118,7 @@ fn signal_hook_on_a_thread() {
     always_finishes(lab(), |_| async {
         let mut signals = signal_hook::iterator::Signals::new([SIGINT, SIGTERM])?;
         let waiter = tokio::task::spawn_blocking(move || signals.forever().next());
-        assert_eq!(waiter.await?, Some(SIGTERM));
+        assert!(matches!(waiter.await?, Some(SIGINT | SIGTERM)));
         Ok(())
     });
 }
@@ -193,7 +219,8 @@ fn child_that_searches_on() {
     };
     always_finishes(lab().runs(u64::MAX).time(secs(120)), move |_| {
         let marker = marker.clone();
-        async move { ctrl_c().await.and_then(|()| std::fs::write(marker, "")) }
+        let mark = move |()| lastorders_os::unhosted(|| std::fs::write(marker, ""));
+        async move { ctrl_c().await.and_then(mark) }
     });
 }
 

@@ -111,6 +111,13 @@ fn take(root: &Path, slot: &mut Option<File>, step: Step, nth: u8) -> Option<Str
         Step::MakeFolder(name) => shown(fs::create_dir(at(name))),
         Step::Remove(name) => shown(fs::remove_file(at(name))),
         Step::RemoveFolder(name) => shown(fs::remove_dir(at(name))),
+        // Kernels differ in which of two errors comes first.
+        Step::Rename(from, to)
+            if to.ends_with('/') && from.starts_with(to)
+                || from.ends_with('/') && to.starts_with(from) =>
+        {
+            return None;
+        }
         Step::Rename(from, to) => shown(fs::rename(at(from), at(to))),
         Step::Link(from, to) => shown(fs::hard_link(at(from), at(to))),
         Step::Symlink(to, name) => shown(symlink(to, at(name))),
