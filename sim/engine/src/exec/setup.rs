@@ -15,7 +15,7 @@ use super::{Latch, Program, Thread, panics};
 use crate::kernel::Kernel;
 use crate::machine::{Machine, Script, Strategy, Tracing, Tracking};
 use crate::trace::{
-    Mishap, Network, Place, Plan, Proven, Record, Role, Rules, STOP, Site, lock, millis,
+    Millis, Mishap, Network, Place, Plan, Proven, Record, Role, Rules, STOP, Site, lock, millis,
 };
 
 const WATCHDOG_TICK: Duration = Duration::from_millis(100);
@@ -44,6 +44,8 @@ pub(crate) struct Options {
     pub(crate) telling: Vec<Place>,
     /// It ends early if one of these is all that is left.
     pub(crate) proven: Proven,
+    /// The most that it is delayed in all. A replay has no such limit, so a token needs none.
+    pub(crate) max_stall: Option<Millis>,
 }
 
 impl Setup {
@@ -66,6 +68,7 @@ impl Setup {
             timeline: options.is_detailed,
             tracing: options.tracing,
             proven: options.proven.clone(),
+            max_stall: options.max_stall,
         };
         let policy = self.rules.policy(plan.mode);
         let mut state = State {

@@ -73,7 +73,7 @@ impl Chooser {
             Decision::Hold | Decision::Preempt | Decision::Select => u32::MAX,
             Decision::Freeze if !self.delays.freezes => 0,
             Decision::Stall | Decision::Freeze => self.delays.stall.min(size),
-            Decision::Latency => self.delays.latency,
+            Decision::Latency => self.delays.latency.min(size),
             Decision::Loss => self.delays.latency.min(2),
             Decision::Short | Decision::Wake | Decision::Strand => size.saturating_sub(1),
             Decision::Switch | Decision::Pick => 0,

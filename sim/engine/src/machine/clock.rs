@@ -11,6 +11,10 @@ pub(super) struct Clock {
     stalled: Millis,
     /// Time that was let pass for the sake of a busy wait.
     spun: Millis,
+    /// Time that has passed while some delay of the stall budget's was under way. Delays that
+    /// overlap are one pause.
+    paused: Millis,
+    paused_until: Millis,
 }
 
 impl Clock {
@@ -23,8 +27,13 @@ impl Clock {
         self.now - self.stalled - self.spun
     }
 
-    pub(super) fn stalled(&self) -> Millis {
-        self.stalled
+    pub(super) fn paused(&self) -> Millis {
+        self.paused
+    }
+
+    /// A delay that the stall budget pays for begins now.
+    pub(super) fn pause_for(&mut self, length: u32) {
+        self.paused_until = self.paused_until.max(self.now + Millis::from(length));
     }
 
     /// When the last injected latency ends, if that is still to come.
@@ -39,11 +48,13 @@ impl Clock {
     /// Returns how much time has passed.
     pub(super) fn advance_to(&mut self, at: Millis) -> Millis {
         let passed = at.saturating_sub(self.now);
+        self.paused += at.min(self.paused_until).saturating_sub(self.now);
         self.now += passed;
         passed
     }
 
     pub(super) fn stall_to(&mut self, at: Millis) {
+        self.paused_until = self.paused_until.max(at);
         self.stalled += self.advance_to(at);
     }
 

@@ -48,8 +48,8 @@ use self::tracer::Tracer;
 pub(crate) use self::tracer::Tracing;
 pub(crate) use self::turns::{Pause, Sleeper, Spin};
 use crate::trace::{
-    Access, CaveatKind, Fate, Key, Line, LineKind, Millis, Mishap, Object, Operation, Owed, Plan,
-    Point, Proven, Record, Rules, Site, StackId, TaskId, fold,
+    Access, CaveatKind, Decision, Fate, Key, Line, LineKind, Millis, Mishap, Network, Object,
+    Operation, Owed, Plan, Point, Proven, Record, Rules, Site, StackId, TaskId, fold,
 };
 
 /// What tells one turn of a task from another, so that the search can tell routine from news.
@@ -69,6 +69,8 @@ pub(crate) struct Tracking {
     pub(crate) tracing: Tracing,
     /// The run ends early if one of these is all that is left.
     pub(crate) proven: Proven,
+    /// The most that it is delayed in all, if that is less than its profile allows.
+    pub(crate) max_stall: Option<Millis>,
 }
 
 pub(crate) struct Machine {
@@ -99,7 +101,7 @@ impl Machine {
         strategy: Box<dyn Strategy>,
         tracking: Tracking,
     ) -> Self {
-        let policy = rules.policy(plan.mode);
+        let policy = rules.policy(plan.mode).within(tracking.max_stall);
         let mut machine = Self {
             clock: Clock::default(),
             agenda: Agenda::default(),
@@ -194,8 +196,30 @@ impl Machine {
     /// that of a transfer.
     pub(crate) fn decide(&mut self, point: Point, size: u32) -> u32 {
         let (now, task) = (self.now(), self.current());
-        self.chooser
-            .decide(&mut self.record, now, task, point, size)
+        if point.decision != Decision::Latency {
+            return self
+                .chooser
+                .decide(&mut self.record, now, task, point, size);
+        }
+        // Linux delivers on loopback before `send` returns, so only a pause can make that late.
+        let is_a_pause = self.record.policy.network == Network::Loopback;
+        let left = if is_a_pause {
+            self.budget_left()
+        } else {
+            u32::MAX
+        };
+        let latency = self
+            .chooser
+            .decide(&mut self.record, now, task, point, left);
+        if is_a_pause {
+            self.clock.pause_for(latency);
+        }
+        latency
+    }
+
+    /// For how much longer the run may be paused.
+    fn budget_left(&self) -> u32 {
+        Millis::from(self.chooser.delays().budget).saturating_sub(self.clock.paused()) as u32
     }
 
     /// Hands `delivery` back to the kernel at `at`.
@@ -280,6 +304,7 @@ impl Machine {
         };
         let mut record = std::mem::replace(&mut self.record, remains);
         record.ended_at = self.now();
+        record.paused = self.clock.paused();
         record.owed = std::mem::take(&mut self.promises).into_values().collect();
         std::mem::take(&mut self.tracer).finish(&mut record);
         if record.inputs.is_empty() {

@@ -176,7 +176,7 @@ impl Machine {
             return Some(self.take_turn(starved));
         }
         let delays = self.chooser.delays();
-        let budget = u64::from(delays.budget).saturating_sub(self.clock.stalled());
+        let budget = Millis::from(self.budget_left());
         let latest = self.queue.latest(delays.stall).min(now + budget);
         match self.ask(latest, None) {
             Pick::Actor(index) => {

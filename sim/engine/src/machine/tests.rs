@@ -16,15 +16,22 @@ fn blocked(timeout: Option<u64>) -> Pause {
 
 /// A scenario with this many threads, each of which has yet to run.
 fn with_threads(count: usize) -> (Machine, Vec<ActorId>) {
-    steered(count, Box::<Script>::default())
+    steered(count, Box::<Script>::default(), None)
 }
 
-fn steered(count: usize, strategy: Box<dyn Strategy>) -> (Machine, Vec<ActorId>) {
+fn steered(
+    count: usize,
+    strategy: Box<dyn Strategy>,
+    max_stall: Option<u64>,
+) -> (Machine, Vec<ActorId>) {
     let mut machine = Machine::new(
         Arc::new(Rules::default()),
         &Plan::default(),
         strategy,
-        Tracking::default(),
+        Tracking {
+            max_stall,
+            ..Tracking::default()
+        },
     );
     machine.add_node("scenario", Role::Scenario, Site::caller());
     let mut start = |_| {
@@ -130,8 +137,8 @@ impl Strategy for Whimsical {
 }
 
 /// Five threads that each sleep and yield for a while.
-fn record_under(strategy: Box<dyn Strategy>) -> Record {
-    let (mut machine, _) = steered(5, strategy);
+fn record_under(strategy: Box<dyn Strategy>, max_stall: Option<u64>) -> Record {
+    let (mut machine, _) = steered(5, strategy, max_stall);
     loop {
         match machine.next() {
             Next::Resume(actor) => match machine.actors[actor].turns {
@@ -147,14 +154,17 @@ fn record_under(strategy: Box<dyn Strategy>) -> Record {
 
 #[test]
 fn whatever_a_strategy_picks_its_plan_repeats_within_the_limits() {
-    for seed in 0..200 {
-        let live = record_under(Box::new(Whimsical(Rng::new(seed))));
-        let replay = record_under(Script::of(&live.plan));
+    for seed in 0..300 {
+        let max_stall = [None, Some(25), Some(0)][seed as usize % 3];
+        let live = record_under(Box::new(Whimsical(Rng::new(seed))), max_stall);
+        assert_eq!(live.paused, max_stall.unwrap_or(live.paused.min(1_000)));
+        let replay = record_under(Script::of(&live.plan), None);
         assert!(
             live.steps == replay.steps && live.stop_step == replay.stop_step,
             "seed {seed}"
         );
-        let plain = record_under(Box::<Script>::default());
+        let plain = record_under(Box::<Script>::default(), None);
+        assert_eq!((replay.paused, plain.paused), (live.paused, 0));
         assert!(live.steps != plain.steps && live.ended_at <= plain.ended_at + 1_000);
     }
 }

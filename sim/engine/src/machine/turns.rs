@@ -327,13 +327,14 @@ impl Machine {
     /// Queues an actor, with whatever delay the strategy gives it at once.
     pub(super) fn enqueue(&mut self, id: ActorId, arrival: Arrival) {
         let (now, actor) = (self.now(), &self.actors[id]);
-        let budget = u64::from(self.chooser.delays().budget).saturating_sub(self.clock.stalled());
+        let budget = self.budget_left();
         let [rank, stall, freeze] =
             [Decision::Hold, Decision::Stall, Decision::Freeze].map(|decision| {
                 let point = actor.point(decision);
                 self.chooser
-                    .decide(&mut self.record, now, actor.task, point, budget as u32)
+                    .decide(&mut self.record, now, actor.task, point, budget)
             });
+        self.clock.pause_for(stall.max(freeze));
         if freeze > 0 {
             self.queue.freeze(actor.node, now + u64::from(freeze));
         }

@@ -7,7 +7,7 @@ use lastorders_format::text::time;
 use super::shrink::{Shrunk, shrink};
 use super::{Suspect, Workers};
 use crate::exec::Options;
-use crate::trace::{CaveatKind, Fault, FaultId, Kind, Proven, Record, Step};
+use crate::trace::{CaveatKind, Fault, FaultId, Kind, Millis, Proven, Record, Step};
 
 const CONFIRMING_REPLAYS: u64 = 12;
 const CONFIRMING_STEPS: u64 = 50_000;
@@ -34,6 +34,7 @@ pub(crate) fn investigate(
     id: &FaultId,
     suspect: &Suspect,
     may_shrink: bool,
+    max_stall: Option<Millis>,
 ) -> Result<Vec<Case>, String> {
     let mut cases = Vec::new();
     for (number, witness) in &suspect.witnesses {
@@ -57,7 +58,7 @@ pub(crate) fn investigate(
             },
         )?);
         if replay.fault(id).is_some() {
-            return prove(workers, fault, replay, may_shrink);
+            return prove(workers, fault, replay, may_shrink, max_stall);
         }
         cases = vec![unconfirmed(&fault, witness, replay)];
         // In a shared process, the first run can differ innocently: it initialises lazy statics.
@@ -73,13 +74,14 @@ fn prove(
     fault: Fault,
     failing: Arc<Record>,
     may_shrink: bool,
+    max_stall: Option<Millis>,
 ) -> Result<Vec<Case>, String> {
     let (id, choices_before) = (&fault.id, failing.plan.choices.len());
     let Shrunk {
         record,
         needs_entropy,
     } = match may_shrink {
-        true => shrink(workers, id, failing)?,
+        true => shrink(workers, id, failing, max_stall)?,
         false => Shrunk {
             record: failing,
             needs_entropy: false,

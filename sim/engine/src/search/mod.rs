@@ -18,7 +18,7 @@ pub use self::sampled::Part;
 pub use self::tally::Summary;
 pub(crate) use self::tally::{Suspect, Tally};
 pub(crate) use self::worker::{Workers, failure, job};
-use crate::trace::{Mode, Plan, fold};
+use crate::trace::{Millis, Mode, Plan, fold};
 
 /// Stands for `LASTORDERS_RUNS=unlimited`.
 pub(crate) const UNLIMITED: u64 = u64::MAX;
@@ -47,6 +47,8 @@ pub(crate) struct Budget {
     pub(crate) runs: u64,
     pub(crate) jobs: usize,
     pub(crate) time: Option<Duration>,
+    /// The most that a run is delayed in all.
+    pub(crate) max_stall: Option<Millis>,
     pub(crate) shard: Option<Shard>,
     pub(crate) exhaustive: Option<Exhaustive>,
     pub(crate) without: Option<Part>,
@@ -146,6 +148,7 @@ mod tests {
                     runs,
                     jobs: 1,
                     time: None,
+                    max_stall: None,
                     shard,
                     exhaustive: None,
                     without: None,

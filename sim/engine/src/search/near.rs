@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use super::sampled::Planner;
 use super::{Budget, Workers};
 use crate::exec::Options;
-use crate::trace::{Choice, Decision, Key, Plan, Position, Record, TaskId};
+use crate::trace::{Choice, Decision, Key, Plan, Position, Proven, Record, TaskId};
 
 const STEP_BUDGET: u64 = 400_000;
 const RUN_COST: u64 = 200;
@@ -60,7 +60,7 @@ pub(crate) fn search_near(
             break;
         }
         let mut order = planner.next();
-        order.options = Options::default();
+        order.options.proven = Proven::default();
         order.plan = Plan {
             entropy: order.plan.entropy,
             choices: order.plan.choices,

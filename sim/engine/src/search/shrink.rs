@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use super::Workers;
 use crate::exec::Options;
-use crate::trace::{Choice, Decision, FaultId, Key, Plan, Point, Position, Proven, Record, Step};
+use crate::trace::{
+    Choice, Decision, FaultId, Key, Millis, Plan, Point, Position, Proven, Record, Step,
+};
 
 /// The budget is in steps, not seconds, so that one seed always gives one report.
 const STEP_BUDGET: u64 = 1_500_000;
@@ -28,16 +30,17 @@ pub(super) fn shrink(
     workers: &Workers,
     id: &FaultId,
     failing: Arc<Record>,
+    max_stall: Option<Millis>,
 ) -> Result<Shrunk, String> {
     // A ticker makes very long runs. Their fault is presumed, and only the result is proven.
     if let Some(proven) = Proven::by(&failing, id.kind, &workers.setup.rules) {
-        let shrunk = shrink_presuming(workers, id, failing.clone(), proven)?;
+        let shrunk = shrink_presuming(workers, id, failing.clone(), proven, max_stall)?;
         let record = Arc::new(workers.replay(&shrunk.record.plan, Options::default())?);
         if record.fault(id).is_some() {
             return Ok(Shrunk { record, ..shrunk });
         }
     }
-    shrink_presuming(workers, id, failing, Proven::default())
+    shrink_presuming(workers, id, failing, Proven::default(), max_stall)
 }
 
 fn shrink_presuming(
@@ -45,6 +48,7 @@ fn shrink_presuming(
     id: &FaultId,
     failing: Arc<Record>,
     proven: Proven,
+    max_stall: Option<Millis>,
 ) -> Result<Shrunk, String> {
     let mut shrinker = Shrinker {
         workers,
@@ -54,6 +58,7 @@ fn shrink_presuming(
             ..Options::default()
         },
         best: failing,
+        max_stall: max_stall.unwrap_or(Millis::MAX),
         spent: 0,
     };
     shrinker.remove_choices()?;
@@ -79,6 +84,7 @@ struct Shrinker<'a> {
     id: &'a FaultId,
     options: Options,
     best: Arc<Record>,
+    max_stall: Millis,
     spent: u64,
 }
 
@@ -107,7 +113,8 @@ impl Shrinker<'_> {
 
     /// Keeps the run if it has the same fault. Choices that it never came to are dropped with that.
     fn keep(&mut self, record: Option<Arc<Record>>) -> bool {
-        let failing = record.filter(|record| record.fault(self.id).is_some());
+        let is_allowed = |record: &Record| record.paused <= self.max_stall.max(self.best.paused);
+        let failing = record.filter(|record| record.fault(self.id).is_some() && is_allowed(record));
         failing.map(|record| self.best = record).is_some()
     }
 

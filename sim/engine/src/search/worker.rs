@@ -44,7 +44,8 @@ impl Order {
         let strategy: Box<dyn Strategy> = match &self.steering {
             Steering::Script => Script::of(&self.plan),
             Steering::Sampled(recipe) => {
-                Box::new(Sampler::new(recipe, setup.rules.policy(self.plan.mode)))
+                let policy = setup.rules.policy(self.plan.mode);
+                Box::new(Sampler::new(recipe, policy.within(self.options.max_stall)))
             }
             Steering::Explored(route) => Box::new(Explorer::new(route, &self.plan)),
         };

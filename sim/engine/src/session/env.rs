@@ -9,7 +9,7 @@ use lastorders_format::{pasted, saved};
 
 use crate::exec::SERVER_VARIABLE;
 use crate::search::{Shard, UNLIMITED};
-use crate::trace::Profile;
+use crate::trace::{Millis, Profile};
 
 pub(crate) struct Env {
     pub(crate) runs: Option<u64>,
@@ -17,6 +17,7 @@ pub(crate) struct Env {
     pub(crate) jobs: Option<usize>,
     pub(crate) time: Option<Duration>,
     pub(crate) watchdog: Option<Duration>,
+    pub(crate) max_stall: Option<Millis>,
     pub(crate) shard: Option<Shard>,
     pub(crate) replay: Option<Vec<Token>>,
     pub(crate) report_folder: Option<PathBuf>,
@@ -44,6 +45,7 @@ impl Env {
             jobs: variable("LASTORDERS_JOBS", jobs)?,
             time: variable("LASTORDERS_TIME", duration)?,
             watchdog: variable("LASTORDERS_WATCHDOG", duration)?,
+            max_stall: variable("LASTORDERS_MAX_STALL", stall)?,
             shard: variable("LASTORDERS_SHARD", shard)?,
             replay: variable("LASTORDERS_REPLAY", |text| replay(text, &workspace))?,
             report_folder: variable("LASTORDERS_REPORT", |text| Ok(text.into()))?,
@@ -167,6 +169,14 @@ fn duration(text: &str) -> Result<Duration, String> {
         .ok_or_else(|| "expected a time above zero, such as 500ms, 30s or 10m".into())
 }
 
+/// In whole milliseconds, rounded down. Only zero needs no unit, as `10` would be meant as 10 ms.
+fn stall(text: &str) -> Result<Millis, String> {
+    let time = (text == "0").then_some(Duration::ZERO);
+    time.or_else(|| humantime::parse_duration(text).ok())
+        .map(|time| Millis::try_from(time.as_millis()).unwrap_or(Millis::MAX))
+        .ok_or_else(|| "expected 0, or a time with its unit, such as 10ms or 1s".into())
+}
+
 fn shard(text: &str) -> Result<Shard, String> {
     let part = |text: &str| text.trim().parse::<u32>().ok().map(u64::from);
     match text.split_once('/').map(|(a, b)| (part(a), part(b))) {
@@ -211,6 +221,7 @@ mod tests {
         assert_eq!(seed("0xFF"), Ok(255));
         assert_eq!(duration("1m 30s"), Ok(Duration::from_secs(90)));
         assert_eq!(duration("90"), Ok(Duration::from_secs(90)));
+        assert_eq!(["0", "0s", "10 ms"].map(stall), [Ok(0), Ok(0), Ok(10)]);
         assert_eq!(shard("2 / 8"), Ok(Shard { index: 1, count: 8 }));
     }
 
@@ -222,6 +233,7 @@ mod tests {
         for text in ["0/8", "9/8", "1/0", "3"] {
             assert!(shard(text).is_err(), "{text}");
         }
+        assert!(stall("10").is_err() && stall("-1ms").is_err());
         assert!(jobs("0").is_err() && duration("0s").is_err() && seed("-1").is_err());
     }
 }

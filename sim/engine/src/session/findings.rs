@@ -37,7 +37,13 @@ impl Session<'_> {
                 failing_runs,
                 runs: tally.runs,
             });
-            for mut case in investigate(&self.workers, &id, &suspect, may_shrink)? {
+            for mut case in investigate(
+                &self.workers,
+                &id,
+                &suspect,
+                may_shrink,
+                self.budget.max_stall,
+            )? {
                 suspects.retain(|(other, theirs)| {
                     (theirs.first_run, theirs.failing_runs) != (first_run, failing_runs)
                         || !absorb_sibling(&mut case, other)

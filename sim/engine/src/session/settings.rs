@@ -139,6 +139,7 @@ impl Settings {
             without: self.without,
             is_hasty: self.is_hasty,
             time: env.time.or(self.time),
+            max_stall: env.max_stall,
             shard: env.shard.filter(|_| self.exhaustive.is_none()),
             exhaustive: self.exhaustive,
         };

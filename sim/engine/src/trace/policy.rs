@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Mode, Profile};
+use super::{Millis, Mode, Profile};
 
 /// What is being searched.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -21,7 +21,7 @@ pub(crate) struct Delays {
     pub(crate) latency: u32,
     /// The longest that one actor may be kept waiting.
     pub(crate) stall: u32,
-    /// For how long, in all, any actor may be.
+    /// For how long, in all, any actor may be. On loopback, latency is paid from this too.
     pub(crate) budget: u32,
     /// Whole nodes may stall together.
     pub(crate) freezes: bool,
@@ -147,6 +147,14 @@ impl Policy {
             notes_refusals: mode.hunted,
             ..scenario
         }
+    }
+
+    /// The same, with no more delay in all than `max_stall`.
+    pub(crate) fn within(mut self, max_stall: Option<Millis>) -> Self {
+        let most = max_stall.and_then(|most| u32::try_from(most).ok());
+        self.delays.budget = self.delays.budget.min(most.unwrap_or(u32::MAX));
+        self.delays.stall = self.delays.stall.min(self.delays.budget);
+        self
     }
 
     pub(crate) fn has_stop(&self) -> bool {

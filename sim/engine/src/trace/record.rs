@@ -33,6 +33,8 @@ pub(crate) struct Record {
     pub(crate) owed: Vec<Owed>,
     pub(crate) ending: Ending,
     pub(crate) ended_at: Millis,
+    /// For how long, in all, stalls, freezes and a test's latency held it up.
+    pub(crate) paused: Millis,
     /// The step before which the stop came.
     pub(crate) stop_step: Option<u64>,
     /// When timers had kept the run going for so long that the stop came anyway.

@@ -78,6 +78,7 @@ impl<'a> Planner<'a> {
         };
         let options = Options {
             proven: self.lessons.proven.clone(),
+            max_stall: self.budget.max_stall,
             ..Options::default()
         };
         Order {
@@ -117,7 +118,8 @@ impl<'a> Planner<'a> {
 
     fn longest_stall(&self) -> Millis {
         let rules = &self.workers.setup.rules;
-        rules.policy(self.workers.mode).delays.stall.into()
+        let policy = rules.policy(self.workers.mode);
+        policy.within(self.budget.max_stall).delays.stall.into()
     }
 
     /// Another order may add steps, and a delay adds time, so not every cue is one of the plain run's.
