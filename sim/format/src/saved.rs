@@ -2,7 +2,7 @@
 
 use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use encoding_rs::{Encoding, UTF_8};
 
@@ -10,10 +10,34 @@ use crate::decode::decode;
 use crate::text::{clipped, printable};
 use crate::token::Token;
 
+/// In the workspace root. It has a folder for each package.
+pub const FOLDER: &str = "proptest-regressions";
 const HEADER: &str = "\
 # Failures that lastorders found, one replay token a line. They run before every search.
 # Commit this file, so that they stay found.
 ";
+
+/// A test's file of saved cases, from the workspace root.
+pub fn file_of(package: Option<&str>, binary: &str, title: &str) -> PathBuf {
+    let mut file = PathBuf::from(FOLDER);
+    file.extend(package.map(file_name));
+    file.join(file_name(&format!("{binary}.{title}")) + ".txt")
+}
+
+/// Safe on every file system. Titles that collide share a file, and their tokens differ.
+fn file_name(title: &str) -> String {
+    let safe = |c: char| match c {
+        '-' | '_' | '.' => c,
+        _ if c.is_ascii_alphanumeric() => c,
+        _ => '-',
+    };
+    title
+        .replace("::", ".")
+        .chars()
+        .map(safe)
+        .take(200)
+        .collect()
+}
 
 /// The cases in `path`, each with its line number.
 pub fn read(path: &Path) -> Result<Vec<(usize, Token)>, String> {

@@ -6,8 +6,7 @@ use std::cell::Cell;
 use std::path::PathBuf;
 
 use lastorders_format::hash::{scenario_code, scenario_codes};
-
-const FOLDER: &str = "proptest-regressions";
+use lastorders_format::saved;
 
 thread_local! {
     /// Tells apart the unnamed `check` calls of one test, each of which has its own thread.
@@ -64,9 +63,7 @@ impl Identity {
 
     /// The committed file and the one that CI writes, from the workspace root.
     pub(crate) fn saved_files(&self) -> [PathBuf; 2] {
-        let mut committed = PathBuf::from(FOLDER);
-        committed.extend(self.package.as_deref().map(file_name));
-        committed.push(file_name(&format!("{}.{}", self.binary, self.title)) + ".txt");
+        let committed = saved::file_of(self.package.as_deref(), &self.binary, &self.title);
         let from_ci = PathBuf::from("target").join(&committed);
         [committed, from_ci]
     }
@@ -81,19 +78,4 @@ fn binary_name() -> String {
         Some((name, suffix)) if is_hash(suffix) => name.to_owned(),
         _ => stem.into_owned(),
     }
-}
-
-/// Safe on every file system. Titles that collide share a file, and their tokens differ.
-fn file_name(title: &str) -> String {
-    let safe = |c: char| match c {
-        '-' | '_' | '.' => c,
-        _ if c.is_ascii_alphanumeric() => c,
-        _ => '-',
-    };
-    title
-        .replace("::", ".")
-        .chars()
-        .map(safe)
-        .take(200)
-        .collect()
 }
