@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::{self, PathBuf};
 use std::process::{Command, Stdio};
 
-use serde::Deserialize;
+use cargo_metadata::{Metadata, Package};
 
 use super::cargo_args::CargoArgs;
 use super::error::Error;
@@ -15,25 +15,6 @@ const FOLDER: &str = "lastorders";
 /// The user's options that every call of cargo needs.
 const SETTING: &str = "--config -Z --offline";
 
-#[derive(Deserialize)]
-struct Metadata {
-    workspace_root: PathBuf,
-    target_directory: PathBuf,
-    build_directory: Option<PathBuf>,
-    workspace_members: Vec<String>,
-    #[serde(default)]
-    workspace_default_members: Vec<String>,
-}
-
-impl Metadata {
-    /// `command` is a `cargo metadata`.
-    fn read(mut command: Command, purpose: &str) -> Result<Self, Error> {
-        command.arg("--format-version=1");
-        serde_json::from_slice(&output(command, purpose)?)
-            .map_err(|why| Error::CannotRun(format!("cannot read cargo's metadata: {why}")))
-    }
-}
-
 pub(super) struct Project {
     pub(super) root: PathBuf,
     pub(super) own_folder: PathBuf,
@@ -43,31 +24,38 @@ pub(super) struct Project {
     pub(super) has_other_packages: bool,
     pub(super) compiler: Compiler,
     pub(super) has_several_targets: bool,
+    /// The workspace's own.
+    pub(super) packages: Vec<Package>,
+    /// What its manifest has under `[workspace.metadata]`.
+    pub(super) metadata: serde_json::Value,
 }
 
 impl Project {
     pub(super) fn find(args: &CargoArgs) -> Result<Self, Error> {
         let mut command = cargo("metadata");
-        command.arg("--no-deps");
+        command.args(["--no-deps", "--format-version=1"]);
         command.args(args.only(SETTING).chain(args.only("--manifest-path")));
-        let metadata = Metadata::read(command, "read the project")?;
+        let metadata: Metadata = serde_json::from_slice(&output(command, "read the project")?)
+            .map_err(|why| Error::CannotRun(format!("cannot read cargo's metadata: {why}")))?;
 
         let asked = args.only("--target-dir").nth(1);
         let asked = asked.and_then(|folder| path::absolute(folder).ok());
-        let own_folder = (asked.as_ref().unwrap_or(&metadata.target_directory)).join(FOLDER);
+        let own_folder = (asked.unwrap_or(metadata.target_directory.clone().into())).join(FOLDER);
         let build_folder = (metadata.build_directory)
             .filter(|folder| *folder != metadata.target_directory)
-            .map_or(own_folder.clone(), |folder| folder.join(FOLDER));
+            .map_or(own_folder.clone(), |folder| folder.join(FOLDER).into());
 
         let mut compilers = compilers(args, own_folder.join("flags"))?;
         Ok(Self {
-            root: metadata.workspace_root,
+            root: metadata.workspace_root.into(),
             own_folder,
             build_folder,
             has_other_packages: metadata.workspace_members.len()
                 > metadata.workspace_default_members.len(),
             has_several_targets: compilers.len() > 1,
             compiler: compilers.remove(0),
+            packages: metadata.packages,
+            metadata: metadata.workspace_metadata,
         })
     }
 }

@@ -12,6 +12,7 @@ mod files;
 mod flags;
 mod hunt;
 mod locate;
+mod lockfile;
 mod options;
 mod output;
 mod paste;
@@ -23,6 +24,7 @@ mod supervise;
 mod sweep;
 mod text;
 mod transcript;
+mod values;
 
 use std::ffi::OsString;
 use std::process::ExitCode;

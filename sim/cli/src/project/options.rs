@@ -1,19 +1,21 @@
 //! The command lines of `hunt`, `test`, `replay` and `env`, which mix our options with cargo's.
 
 use std::ffi::OsString;
-use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Arg, Args};
+use lastorders_format::Millis;
 
 use super::cargo_args::takes_a_value;
+use super::values::{PROFILES, Shard, runs, seed, service, shard, stall, time};
 
-#[derive(Args, Debug)]
+#[derive(Args, Clone, Debug)]
 #[command(
     override_usage = "lastorders hunt [OPTIONS] [CARGO TEST ARGUMENTS]...",
-    after_help = "Exit status: 1 if a test is flaky or broken; 2 if none could be judged; 101 if \
-        the build fails; 130 after Ctrl-C.",
+    after_help = "Settings can also stand under [workspace.metadata.lastorders] in Cargo.toml.\n\n\
+        Exit status: 1 if a test is broken, or flaky and not in the baseline; 2 if none could be \
+        judged; 101 if the build fails; 130 after Ctrl-C.",
     mut_args = with_hunts_help
 )]
 pub(crate) struct HuntOptions {
@@ -21,8 +23,28 @@ pub(crate) struct HuntOptions {
     pub(super) search: SearchOptions,
 
     /// How slow the machine may be; `ci` stalls for seconds [default: mild stalls]
-    #[arg(long, value_parser = ["calm", "jitter", "ci"], ignore_case = true)]
+    #[arg(long, value_parser = PROFILES, ignore_case = true)]
     pub(super) profile: Option<String>,
+
+    /// The most that a run is delayed in all, such as 10ms. A test that needs more is steady
+    #[arg(long, value_name = "TIME", value_parser = stall, allow_hyphen_values = true)]
+    pub(super) max_stall: Option<Millis>,
+
+    /// A file of known flaky tests, which are listed and do not fail the hunt
+    #[arg(long, value_name = "FILE")]
+    pub(super) baseline: Option<PathBuf>,
+
+    /// Write what this hunt finds to the baseline
+    #[arg(long, conflicts_with = "shard")]
+    pub(super) update_baseline: bool,
+
+    /// Only the packages that the changes since this git revision can affect
+    #[arg(long, value_name = "REV")]
+    pub(super) changed: Option<String>,
+
+    /// Connections to this address are real, and searches go one at a time. Repeat it for more
+    #[arg(long, value_name = "HOST:PORT", value_parser = service)]
+    pub(super) allow_service: Vec<String>,
 
     /// Reorder tasks even on `current_thread`, where tokio keeps their order
     #[arg(long)]
@@ -56,19 +78,6 @@ pub(crate) struct HuntOptions {
 pub(crate) struct EnvOptions {
     #[arg(last = true, hide = true)]
     pub(super) cargo: Vec<OsString>,
-}
-
-/// One of several equal parts of a search. `part` starts at 1.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Shard {
-    pub(super) part: u32,
-    pub(super) whole: u32,
-}
-
-impl fmt::Display for Shard {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.part, self.whole)
-    }
 }
 
 #[derive(Args, Debug)]
@@ -113,7 +122,7 @@ pub(crate) struct ReplayOptions {
 }
 
 // The help here is that of `test`.
-#[derive(Args, Debug)]
+#[derive(Args, Clone, Debug)]
 pub(super) struct SearchOptions {
     /// Runs for each search [default: the test's own, or as many as fit in --time]
     #[arg(long, value_name = "N", value_parser = runs, allow_negative_numbers = true)]
@@ -144,7 +153,7 @@ pub(super) struct SearchOptions {
     pub(super) strict: bool,
 }
 
-#[derive(Args, Debug)]
+#[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Output")]
 pub(super) struct Outputs {
     /// Print the result as JSON, and send everything else to standard error
@@ -170,6 +179,7 @@ fn with_hunts_help(option: Arg) -> Arg {
         "time" => "Real time for all the tests, such as 30s or 10m [default: up to a minute]",
         "seed" => "The seed of the hunt [default: a fresh one; 0 with --shard]",
         "jobs" => "Tests searched at once [default: one a core]. Cargo's own option is -j",
+        "shard" => "Make only this part of each test's runs, such as 2/8",
         "strict" => "Also fail if a test is skipped or cut short",
         // A hunt always interleaves threads.
         "parallel" => return option.hide(true),
@@ -215,40 +225,6 @@ pub(crate) fn own_arguments_first(cli: &clap::Command, args: Vec<OsString>) -> V
     own
 }
 
-/// Takes `10_000` and `10,000` too, but not `1,5`, which could be a fraction.
-fn number(text: &str) -> Option<u64> {
-    let is_fraction = text.split(',').skip(1).any(|digits| digits.len() != 3);
-    let digits = text.trim().replace([',', '_'], "");
-    digits.parse().ok().filter(|_| !is_fraction)
-}
-
-fn runs(text: &str) -> Result<u64, &'static str> {
-    let runs = number(text).filter(|runs| (1..u64::MAX).contains(runs));
-    runs.ok_or("expected a whole number above 0; to search for a time instead, use --time")
-}
-
-fn seed(text: &str) -> Result<u64, &'static str> {
-    let hex = text.strip_prefix("0x").or(text.strip_prefix("0X"));
-    let seed = hex.map_or(number(text), |hex| u64::from_str_radix(hex, 16).ok());
-    seed.ok_or("expected a whole number below 2^64")
-}
-
-fn time(text: &str) -> Result<Duration, &'static str> {
-    const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
-    let seconds = number(text).map(Duration::from_secs);
-    let time = seconds.or(humantime::parse_duration(text).ok());
-    time.filter(|time| !time.is_zero() && *time <= YEAR)
-        .ok_or("expected a time above zero and under a year, such as 30s, 10m or 1h30m")
-}
-
-fn shard(text: &str) -> Result<Shard, &'static str> {
-    let parts: Vec<_> = text.split('/').map(|n| n.trim().parse::<u32>()).collect();
-    match parts[..] {
-        [Ok(part @ 1..), Ok(whole)] if part <= whole => Ok(Shard { part, whole }),
-        _ => Err("expected K/N with K from 1 to N, such as 2/8"),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use clap::CommandFactory;
@@ -272,19 +248,5 @@ mod tests {
             "l replay log --keep - -- -p a --release"
         );
         assert_eq!(sorted("l check --json -- a"), "l check --json -- a");
-    }
-
-    #[test]
-    fn values_are_read_as_typed_or_refused() {
-        assert_eq!((runs("10,000"), seed("0xff")), (Ok(10_000), Ok(255)));
-        assert_eq!(time("1m 30s"), time("90"));
-        assert_eq!(shard("2 / 8").unwrap().to_string(), "2/8");
-        assert!(["0", "-1", "1,5", "1.5"].iter().all(|n| runs(n).is_err()));
-        assert!(["0s", "soon", "9y"].iter().all(|t| time(t).is_err()));
-        assert!(
-            ["0/8", "9/8", "3", "1/2/3"]
-                .iter()
-                .all(|s| shard(s).is_err())
-        );
     }
 }

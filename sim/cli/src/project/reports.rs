@@ -5,6 +5,7 @@ use std::fs;
 use std::ops::Deref;
 use std::path::Path;
 
+use lastorders_format::Millis;
 use lastorders_format::report::{self, LiveSearch, VERSION};
 pub(super) use lastorders_format::report::{Event, Finding, Task};
 use serde::Deserialize;
@@ -12,6 +13,11 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use super::error::Error;
+
+/// For how long the machine must pause, in all, for this failure. 0 for a race.
+pub(super) fn stall_of(finding: &Finding) -> Millis {
+    finding.stall_ms.unwrap_or(0)
+}
 
 /// One search's file. It dereferences to the search's outcome.
 #[derive(Clone, Debug, Default)]

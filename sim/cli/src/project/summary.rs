@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 
-use super::reports::{Finding, Search};
+use lastorders_format::Millis;
+
+use super::reports::{Finding, Search, stall_of};
 use super::supervise::Ended;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,6 +59,10 @@ pub(super) struct Row {
     pub(super) with: Vec<String>,
     /// What it shares with them, and where each touches that.
     pub(super) shared: Vec<String>,
+    /// The stall that the baseline has for this test, if it lists it. 0 stands for a race.
+    pub(super) baseline: Option<Millis>,
+    /// It is flaky, and no worse than the baseline says.
+    pub(super) is_known: bool,
     /// One for each finding, once they are written.
     pub(super) pages: Vec<PathBuf>,
 }
@@ -69,8 +75,20 @@ impl Row {
             explanation: None,
             with: Vec::new(),
             shared: Vec::new(),
+            baseline: None,
+            is_known: false,
             pages: Vec::new(),
         }
+    }
+
+    /// The least that fails a flaky test. 0 stands for a race.
+    pub(super) fn stall(&self) -> Millis {
+        self.search.findings.iter().map(stall_of).min().unwrap_or(0)
+    }
+
+    /// It is flaky, and the baseline does not excuse that.
+    pub(super) fn is_newly_flaky(&self) -> bool {
+        self.verdict == Verdict::Flaky && !self.is_known
     }
 
     /// A finding always fails.
@@ -115,6 +133,7 @@ pub(super) struct Summary {
 }
 
 /// What a hunt reports beside its rows.
+#[derive(Default)]
 pub(super) struct HuntFacts {
     pub(super) seed: u64,
     /// Tests that were chosen, and turned out to make searches of their own with the lab.
@@ -124,6 +143,19 @@ pub(super) struct HuntFacts {
     pub(super) ignored_tests: u64,
     /// What limits the meaning of the whole hunt.
     pub(super) notices: Vec<String>,
+    pub(super) max_stall: Option<Millis>,
+    pub(super) baseline: Option<BaselineFacts>,
+}
+
+/// Tests are named as in the file.
+pub(super) struct BaselineFacts {
+    pub(super) file: PathBuf,
+    /// Known tests that have passed every run.
+    pub(super) now_steady: Vec<String>,
+    /// Known tests that the project no longer has.
+    pub(super) gone: Vec<String>,
+    /// How many tests were new, if the file has been updated. It then lacks those above.
+    pub(super) added: Option<u64>,
 }
 
 impl Summary {

@@ -4,6 +4,8 @@
 #![cfg(target_os = "linux")]
 
 mod cargo_settings;
+mod changed;
+mod gate;
 mod hunt;
 mod hunt_plain;
 mod interrupts;

@@ -1,9 +1,6 @@
 //! A hunt's build: the project's own, with its atomic operations shown and hooks in its tokio.
 
-use std::fs;
 use std::path::PathBuf;
-
-use toml::Table;
 
 use super::{Build, atomics, profile, wrapper};
 use crate::project::cargo::Project;
@@ -11,6 +8,7 @@ use crate::project::cargo_args::CargoArgs;
 use crate::project::cargo_config::CargoConfig;
 use crate::project::error::Error;
 use crate::project::flags::has_tokio_flag;
+use crate::project::lockfile;
 
 impl Build {
     pub(in crate::project) fn hunted(
@@ -68,13 +66,13 @@ fn marks(project: &Project) -> PathBuf {
 
 /// The releases of tokio that the project has, and that were built without the hooks.
 pub(in crate::project) fn unhooked_tokios(project: &Project) -> Vec<String> {
-    let lock = fs::read_to_string(project.root.join("Cargo.lock")).unwrap_or_default();
-    let lock = lock.parse::<Table>().unwrap_or_default();
-    let packages = lock.get("package").and_then(|packages| packages.as_array());
-    let versions = packages.into_iter().flatten().filter_map(|package| {
-        let text = |key| package.get(key)?.as_str();
-        text("version").filter(|_| text("name") == Some("tokio"))
-    });
-    let is_unhooked = |version: &&str| wrapper::unhooked_mark(&marks(project), version).exists();
-    versions.filter(is_unhooked).map(Into::into).collect()
+    let packages = lockfile::read(&project.root)
+        .unwrap_or_default()
+        .into_iter();
+    let versions = packages
+        .filter(|package| package.name == "tokio")
+        .map(|tokio| tokio.version);
+    versions
+        .filter(|version| wrapper::unhooked_mark(&marks(project), version).exists())
+        .collect()
 }

@@ -14,6 +14,8 @@ pub(super) const FIRST_RUNS: u64 = 20;
 const GROWTH: u64 = 4;
 /// Hash order and random numbers vary even where schedules do not, so nothing rests with fewer.
 pub(super) const FEWEST_RUNS_TO_REST: u64 = 200;
+/// For a test that is known to fail: before it is called steady, and to look for a shorter stall.
+const SUSPECT_RUNS: u64 = 1_000;
 const DEFAULT_TIME: Duration = Duration::from_secs(60);
 /// A shorter visit would be mostly start-up.
 const SHORTEST_VISIT: Duration = Duration::from_millis(250);
@@ -65,6 +67,8 @@ pub(super) enum Progress {
     Settled,
     /// It was ended in the middle of a run.
     TooSlow,
+    /// It has failed with a stall, and is to be searched again with shorter ones.
+    Stalled,
     /// Every run has failed so far, and one that passes would change the verdict.
     Failing { runs: u64 },
     Passing {
@@ -89,6 +93,10 @@ struct Entry {
     variety: f64,
     /// It has had what it is owed, and waits for more.
     is_ready: bool,
+    /// It does not rest with fewer runs.
+    fewest: u64,
+    /// It has its verdict, so it gets what it is owed and no more.
+    is_judged: bool,
 }
 
 impl Entry {
@@ -129,8 +137,21 @@ impl Agenda {
         self.entries.push(Entry {
             salt,
             owed: self.budget.runs.unwrap_or(FIRST_RUNS),
+            fewest: FEWEST_RUNS_TO_REST,
             ..Entry::default()
         });
+    }
+
+    /// The entry has failed in an earlier hunt, maybe rarely.
+    pub(super) fn suspect(&mut self, entry: usize) {
+        self.entries[entry].fewest = SUSPECT_RUNS;
+    }
+
+    /// Sets the order of the first pass. Entries with equal ranks keep theirs.
+    pub(super) fn rank_by<K: Ord>(&mut self, rank: impl Fn(usize) -> K) {
+        self.quick
+            .make_contiguous()
+            .sort_by_key(|&entry| rank(entry));
     }
 
     pub(super) fn next(&mut self, elapsed: Duration) -> Next {
@@ -196,6 +217,13 @@ impl Agenda {
                 self.open -= 1;
                 return true;
             }
+            Progress::Stalled => {
+                entry.runs = 0;
+                entry.owed = self.budget.runs.unwrap_or(SUSPECT_RUNS);
+                entry.is_judged = true;
+                self.slow.push_back(visit.entry);
+                return true;
+            }
             Progress::TooSlow => (0, true),
             Progress::Failing { runs } => {
                 entry.owed = self.budget.runs.unwrap_or(FEWEST_RUNS_TO_REST);
@@ -210,8 +238,11 @@ impl Agenda {
                 // A user who names a time wants all of it used.
                 let rests = self.budget.time.is_none()
                     && !is_still_finding
-                    && entry.runs + runs >= FEWEST_RUNS_TO_REST;
-                (runs, !rests && self.budget.runs.is_none())
+                    && entry.runs + runs >= entry.fewest;
+                (
+                    runs,
+                    !rests && !entry.is_judged && self.budget.runs.is_none(),
+                )
             }
         };
         entry.runs += runs;
@@ -299,6 +330,31 @@ mod tests {
             "{runs:?}"
         );
         assert!(elapsed <= DEFAULT_TIME);
+    }
+
+    #[test]
+    fn the_search_for_a_shorter_stall_does_not_take_all_the_time() {
+        let mut agenda = Agenda::new(Budget {
+            runs: None,
+            time: Some(DEFAULT_TIME),
+            jobs: 1,
+            seed: 0,
+        });
+        agenda.add(0);
+        let mut visits = Vec::new();
+        while let Next::Visit(visit) = agenda.next(RUN) {
+            let progress = match visits.len() {
+                0 => Progress::Stalled,
+                _ => Progress::Passing {
+                    runs: visit.runs,
+                    schedules: visit.runs,
+                    is_still_finding: true,
+                },
+            };
+            visits.push(visit.runs);
+            agenda.record(&visit, progress, RUN);
+        }
+        assert_eq!(visits, [OPENING_RUNS, SUSPECT_RUNS]);
     }
 
     #[test]

@@ -26,6 +26,8 @@ const RECORD: &str = "LASTORDERS_BINARIES";
 /// Only a binary that links libtest has the name of this variable in it.
 const MARK_OF_LIBTEST: &[u8] = b"RUST_TEST_SHUFFLE_SEED";
 const MARK_OF_INSTRUMENTATION: &[u8] = b"__tsan_atomic";
+/// Without it, insta starts `cargo metadata` in every run.
+const INSTA_ROOT: &str = "INSTA_WORKSPACE_ROOT";
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Binary {
@@ -124,6 +126,11 @@ pub(super) fn build(
         binary
             .variables
             .extend(env::vars_os().filter(|(name, _)| ours.contains(name)));
+        if binary.variable(INSTA_ROOT).is_none() {
+            binary
+                .variables
+                .push((INSTA_ROOT.into(), project.root.clone().into()));
+        }
         binary.runner = runner.clone();
         let bytes = fs::read(&binary.path).map_err(Error::at("read", &binary.path))?;
         binary.is_libtest = memmem::find(&bytes, MARK_OF_LIBTEST).is_some();

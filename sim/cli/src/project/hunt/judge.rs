@@ -4,20 +4,23 @@ use std::time::{Duration, Instant};
 
 use lastorders_format::hunt::Resource;
 use lastorders_format::report::Finding;
+use lastorders_format::text::shell_word;
 
 use super::launch::Native;
 use super::standing::{Standing, is_a_leak};
 use crate::project::error::Error;
 use crate::project::summary::Verdict;
+use crate::project::values;
 
-/// How many native runs must fail for `broken`.
+/// How many native runs must fail for `broken`. A test that writes real files gets only one.
 const NATIVE_RUNS: usize = 3;
 /// No further native run starts after this long.
 const NATIVE_TIME: Duration = Duration::from_secs(3);
 const NATIVE_LIMIT: Duration = Duration::from_secs(60);
 /// For a test that hangs in every run of the engine's.
 const NATIVE_HANG: Duration = Duration::from_secs(5);
-const OUTSIDE_HOST: [&str; 2] = ["no such host", "no route"];
+const NO_HOST: &str = "no such host as ";
+const NO_ROUTE: &str = "no route to ";
 const LOCAL_SERVICE: &str = "nothing listens on ";
 
 pub(super) enum Judgement {
@@ -39,22 +42,42 @@ pub(super) fn described(finding: &Finding) -> String {
     }
 }
 
+/// The address in a note on a connection that was refused or a name that was not found.
+fn address_in(note: &str) -> Option<&str> {
+    let rest = [NO_HOST, NO_ROUTE, LOCAL_SERVICE]
+        .iter()
+        .find_map(|start| note.strip_prefix(start))?;
+    Some(
+        rest.rsplit_once(", in ")
+            .map_or(rest, |(address, _)| address),
+    )
+}
+
 /// The note on an address outside the test that it tried to reach. One that it binds itself in
 /// some run is its own.
 fn turned_away(standing: &Standing) -> Option<&String> {
     standing.search.notes.iter().find(|note| {
-        let Some(rest) = note.strip_prefix(LOCAL_SERVICE) else {
-            return OUTSIDE_HOST.iter().any(|start| note.starts_with(start));
-        };
-        let address = rest
-            .rsplit_once(", in ")
-            .map_or(rest, |(address, _)| address);
-        let port = address
-            .rsplit_once(':')
-            .and_then(|(_, port)| port.parse().ok());
-        let resource = port.map_or(Resource::Path(address.into()), Resource::Port);
-        standing.touches.get(&resource) != Some(&true)
+        address_in(note).is_some_and(|address| {
+            let port = address
+                .rsplit_once(':')
+                .and_then(|(_, port)| port.parse().ok());
+            let resource = port.map_or(Resource::Path(address.into()), Resource::Port);
+            !note.starts_with(LOCAL_SERVICE) || standing.touches.get(&resource) != Some(&true)
+        })
     })
+}
+
+/// Such a note as a reason, with the option that would let the test be judged.
+fn with_remedy(note: &str) -> String {
+    let fact = note.rsplit_once(", in ").map_or(note, |(fact, _)| fact);
+    let address = address_in(note).unwrap_or_default().trim_matches('"');
+    let remedy = match values::service(address) {
+        Ok(service) => shell_word(&service),
+        Err(_) if note.starts_with(NO_HOST) => format!("{}:PORT", shell_word(address)),
+        // A Unix socket.
+        Err(_) => return fact.into(),
+    };
+    format!("{fact} (--allow-service {remedy} makes it real)")
 }
 
 /// `natively` makes one run without the engine, within a limit.
@@ -67,7 +90,7 @@ pub(super) fn judge(
     if let Some(limit) = search.findings.iter().find(|f| is_a_limit(f)) {
         return skipped(described(limit));
     }
-    let service = turned_away(standing).cloned();
+    let service = turned_away(standing).map(|note| with_remedy(note));
     let Some(failure) = search.findings.iter().find(|f| !is_a_leak(f)) else {
         return match (&search.error, service) {
             _ if !search.findings.is_empty() => Ok(Judgement::Final(Verdict::Flaky, None)),
@@ -92,8 +115,14 @@ pub(super) fn judge(
     let (hangs, failure) = (failure.kind == "hang", described(failure));
     if standing.natively.is_empty() {
         let began = Instant::now();
+        let mut touches = standing.touches.iter();
+        let runs = match touches.any(|(what, writes)| *writes && matches!(what, Resource::Path(_)))
+        {
+            true => 1,
+            false => NATIVE_RUNS,
+        };
         while standing.natively.is_empty()
-            || standing.natively.len() < NATIVE_RUNS && began.elapsed() < NATIVE_TIME
+            || standing.natively.len() < runs && began.elapsed() < NATIVE_TIME
         {
             standing
                 .natively
@@ -182,8 +211,14 @@ mod tests {
 
     #[test]
     fn a_real_service_is_named_and_an_outside_one_is_never_called() {
-        let outside = verdict(20, &["panic"], "no such host: db", &[]);
-        assert_eq!(outside, "skipped it needs a real service: no such host: db");
+        let outside = |note| verdict(20, &["panic"], note, &[]);
+        assert_eq!(
+            outside("no such host as \"db\", in 20 runs: why"),
+            "skipped it needs a real service: no such host as \"db\" \
+            (--allow-service db:PORT makes it real)"
+        );
+        let unrouted = outside("no route to 192.0.2.1:80, in 20 runs: why");
+        assert!(unrouted.contains("--allow-service 192.0.2.1:80 "));
         let local = "nothing listens on 127.0.0.1:5432, in 20 runs: why";
         assert!(verdict(20, &["panic"], local, &[Passes; 3]).contains("service: nothing listens"));
         assert!(verdict(0, &[], local, &[]).starts_with("skipped it passes without"));

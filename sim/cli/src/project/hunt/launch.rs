@@ -6,11 +6,13 @@ use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use lastorders_format::Millis;
 use lastorders_format::hunt::{OBSERVED_FILE, ORDER_VARIABLE, Observed, Order};
 
 use super::library::Library;
 use super::listing::Test;
 use super::process::{Process, Reaper, last_words};
+use super::settings::{self, ALLOW_SERVICE, MAX_STALL};
 use crate::project::cargo::Project;
 use crate::project::error::Error;
 use crate::project::reports::{ReportFolder, Search};
@@ -54,6 +56,8 @@ pub(super) struct Request<'a> {
     pub(super) seed: u64,
     /// No run starts after this long.
     pub(super) time: Option<Duration>,
+    /// In place of the hunt's own.
+    pub(super) max_stall: Option<Millis>,
     /// Find the line of each touch.
     pub(super) locates: bool,
     /// Make this run, and no search.
@@ -69,6 +73,7 @@ impl<'a> Request<'a> {
             runs: 1,
             seed: 0,
             time: None,
+            max_stall: None,
             locates: false,
             token: None,
         }
@@ -102,6 +107,9 @@ pub(super) struct Launcher<'a> {
     pub(super) variables: Vec<(&'static str, String)>,
     pub(super) any_order: bool,
     pub(super) leaks: bool,
+    pub(super) max_stall: Option<Millis>,
+    /// The addresses that a run really connects to.
+    pub(super) services: Vec<String>,
     /// Nothing goes on past this.
     pub(super) deadline: Option<Instant>,
 }
@@ -116,6 +124,8 @@ impl<'a> Launcher<'a> {
             variables: Vec::new(),
             any_order: false,
             leaks: false,
+            max_stall: None,
+            services: settings::services(project)?,
             deadline: None,
         })
     }
@@ -212,6 +222,12 @@ impl<'a> Launcher<'a> {
         command.envs(request.token.map(|token| ("LASTORDERS_REPLAY", token)));
         if let Some(time) = request.time {
             command.env("LASTORDERS_TIME", format!("{}ms", time.as_millis().max(1)));
+        }
+        if let Some(stall) = request.max_stall.or(self.max_stall) {
+            command.env(MAX_STALL, format!("{stall}ms"));
+        }
+        if !self.services.is_empty() {
+            command.env(ALLOW_SERVICE, self.services.join(","));
         }
         // In company, another test's tasks are alive with good reason.
         if self.leaks && request.tests.len() == 1 && request.subject.is_some() {

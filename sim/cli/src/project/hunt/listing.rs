@@ -11,13 +11,16 @@ use serde::Deserialize;
 use super::binaries::Binary;
 use super::launch::Launcher;
 use crate::project::build::Build;
-use crate::project::cargo::output;
+use crate::project::cargo::{Project, output};
 use crate::project::cargo_args::CargoArgs;
 use crate::project::error::Error;
 
 /// A harness that does not know `--list` runs its tests instead.
 const OTHER_HARNESS_LIMIT: Duration = Duration::from_secs(5);
 const LIBTEST_LIMIT: Duration = Duration::from_secs(120);
+
+/// The file and line of each test, by its name.
+type Sites = BTreeMap<String, (String, u32)>;
 
 pub(super) struct Test {
     pub(super) binary: Arc<Binary>,
@@ -41,6 +44,23 @@ pub(super) struct Chosen {
     pub(super) ignored: u64,
     /// The binaries whose harness is their own, and lists no test.
     pub(super) unlisted: Vec<String>,
+    pub(super) inventory: Inventory,
+}
+
+/// By package and name, every test of each binary that can say, whether it is chosen or not.
+#[derive(Default)]
+pub(super) struct Inventory(BTreeMap<(String, String), Vec<BTreeSet<String>>>);
+
+impl Inventory {
+    /// Whether there is surely no such test: every target of that name is listed, and lacks it.
+    pub(super) fn lacks(&self, project: &Project, package: &str, binary: &str, test: &str) -> bool {
+        let packages = project.packages.iter().filter(|own| own.name == package);
+        let targets = packages.flat_map(|package| &package.targets);
+        let targets = targets.filter(|target| target.name.replace('-', "_") == binary);
+        let listed = self.0.get(&(package.into(), binary.into()));
+        let listed = listed.map_or(&[][..], Vec::as_slice);
+        listed.len() >= targets.count() && !listed.iter().any(|tests| tests.contains(test))
+    }
 }
 
 pub(super) fn list(
@@ -52,6 +72,15 @@ pub(super) fn list(
     for binary in binaries.into_iter().map(Arc::new) {
         let has = |flag: &str| binary.args.iter().any(|arg| arg == flag);
         let names = listed(&binary, launcher, &[])?;
+        let sites = sites(&binary, launcher)?;
+        if let (Some(sites), Some(package)) = (&sites, binary.package()) {
+            let listed = chosen
+                .inventory
+                .0
+                .entry((package, binary.name()))
+                .or_default();
+            listed.push(sites.keys().cloned().collect());
+        }
         if names.is_empty() {
             if !binary.is_libtest {
                 chosen.unlisted.push(binary.name());
@@ -63,7 +92,7 @@ pub(super) fn list(
             false => listed(&binary, launcher, &["--ignored"])?,
         });
         let takes_ignored = takes_ignored || has("--ignored") || has("--include-ignored");
-        let mut sites = sites(&binary, launcher)?;
+        let mut sites = sites.unwrap_or_default();
         for name in names {
             let is_ignored = ignored.contains(&name);
             if is_ignored && !takes_ignored {
@@ -125,10 +154,7 @@ fn names_in(listing: &str) -> impl Iterator<Item = &str> {
 }
 
 /// libtest gives these only in an unstable format, so any failure just means none.
-fn sites(
-    binary: &Binary,
-    launcher: &Launcher<'_>,
-) -> Result<BTreeMap<String, (String, u32)>, Error> {
+fn sites(binary: &Binary, launcher: &Launcher<'_>) -> Result<Option<Sites>, Error> {
     #[derive(Deserialize)]
     struct Line {
         name: String,
@@ -136,16 +162,16 @@ fn sites(
         start_line: u32,
     }
     if !binary.is_libtest {
-        return Ok(BTreeMap::new());
+        return Ok(None);
     }
     let mut command = binary.command();
     command.args(["--list", "--format=json", "-Zunstable-options"]);
     command.env("RUSTC_BOOTSTRAP", "1");
-    let said = launcher.output(command, LIBTEST_LIMIT)?.unwrap_or_default();
-    let lines = said.lines().flat_map(serde_json::from_str::<Line>);
-    Ok(lines
-        .map(|line| (line.name, (line.source_path, line.start_line)))
-        .collect())
+    let sites = launcher.output(command, LIBTEST_LIMIT)?.map(|said| {
+        let lines = said.lines().flat_map(serde_json::from_str::<Line>);
+        Sites::from_iter(lines.map(|line| (line.name, (line.source_path, line.start_line))))
+    });
+    Ok(sites.ok().filter(|sites| !sites.is_empty()))
 }
 
 /// How many `cargo test` would run. `None` if rustdoc cannot say.

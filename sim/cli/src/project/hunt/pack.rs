@@ -1,8 +1,9 @@
 //! The threads that work through the agenda, and their visits to tests alone.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
@@ -13,6 +14,7 @@ use super::agenda::{Agenda, Budget, Next, Progress, Visit};
 use super::groups::groups;
 use super::interrupts::attend;
 use super::judge::{Judgement, judge};
+use super::kept::Kept;
 use super::launch::{Launcher, Outcome, Request};
 use super::listing::Test;
 use super::standing::Standing;
@@ -24,6 +26,8 @@ use crate::project::supervise::{BAR_STEPS, Supervisor, progress_bar};
 use crate::project::text::{counted, printable};
 
 const IDLE_PAUSE: Duration = Duration::from_millis(5);
+/// The closing text has the rest.
+const MOST_ANNOUNCED: usize = 10;
 
 pub(super) struct Shared {
     agenda: Agenda,
@@ -39,12 +43,15 @@ pub(super) struct Pack<'a> {
     pub(super) tests: &'a [Test],
     pub(super) launcher: &'a Launcher<'a>,
     pub(super) budget: Budget,
-    searches_together: bool,
+    pub(super) searches_together: bool,
     /// The tests of each binary.
     binaries: Vec<Range<usize>>,
     began: Instant,
     bar: ProgressBar,
     shared: Mutex<Shared>,
+    /// The flaky tests that need no line as they are found.
+    known: BTreeSet<usize>,
+    announced: AtomicUsize,
     /// Each search holds it, and one that must have the files to itself holds it alone.
     files: RwLock<()>,
 }
@@ -79,8 +86,29 @@ impl<'a> Pack<'a> {
             began: Instant::now(),
             bar: progress_bar(),
             shared,
+            known: BTreeSet::new(),
+            announced: AtomicUsize::new(0),
             files: RwLock::new(()),
         }
+    }
+
+    /// Takes in what earlier hunts have found: each test's saved cases, and the known flaky tests.
+    /// Tests with saved cases go first, and then the others from `first` on.
+    pub(super) fn prepare(&mut self, kept: Vec<Vec<Kept>>, known: BTreeSet<usize>, first: usize) {
+        let shared = self
+            .shared
+            .get_mut()
+            .unwrap_or_else(PoisonError::into_inner);
+        shared
+            .agenda
+            .rank_by(|test| (kept[test].is_empty(), test < first));
+        for (test, kept) in kept.into_iter().enumerate() {
+            if !kept.is_empty() || known.contains(&test) {
+                shared.agenda.suspect(test);
+            }
+            shared.standings[test].kept = kept;
+        }
+        self.known = known;
     }
 
     /// Returns all that it has learnt, and the exit status of an interruption.
@@ -192,10 +220,12 @@ impl<'a> Pack<'a> {
 
     fn visit_alone(&self, visit: &Visit) -> Result<Progress, Error> {
         let test = &self.tests[visit.entry];
+        self.try_kept_cases(visit.entry)?;
         if !self.shared().standings[visit.entry].with.is_empty() {
             return Ok(Progress::Settled);
         }
         let request = Request {
+            max_stall: self.shared().standings[visit.entry].max_stall,
             runs: visit.runs,
             seed: visit.seed,
             time: visit.time,
@@ -217,6 +247,8 @@ impl<'a> Pack<'a> {
                 standing.lose_a_run();
                 return Ok(Progress::TooSlow);
             }
+            // Nothing can undo a failure that it has had.
+            _ if standing.is_flaky() => return Ok(Progress::Settled),
             Outcome::OutOfTime { has_failed: true } => {
                 let why =
                     "a run failed, and the time ran out before that could be checked and shrunk";
@@ -234,6 +266,12 @@ impl<'a> Pack<'a> {
             schedules: searched.search.schedules,
             is_still_finding: searched.search.still_finding,
         };
+        if request.max_stall.is_some() {
+            return Ok(match searched.search.findings.is_empty() {
+                true => passing,
+                false => standing.add_shorter(searched.search),
+            });
+        }
         standing.add(searched.search, &searched.observed);
         if standing.is_other_test {
             return Ok(Progress::Settled);
@@ -261,13 +299,19 @@ impl<'a> Pack<'a> {
         standing.natively = so_far.natively;
         standing.verdict = Some((verdict, why));
         if verdict == Verdict::Flaky {
-            self.announce(test);
+            self.announce(visit.entry);
+            return Ok(standing.look_for_a_shorter_stall());
         }
         Ok(progress)
     }
 
-    pub(super) fn announce(&self, flaky: &Test) {
-        let line = format!("{:>12} {}", "Flaky", printable(&flaky.name));
+    pub(super) fn announce(&self, flaky: usize) {
+        if self.known.contains(&flaky)
+            || self.announced.fetch_add(1, Ordering::Relaxed) >= MOST_ANNOUNCED
+        {
+            return;
+        }
+        let line = format!("{:>12} {}", "Flaky", printable(&self.tests[flaky].name));
         let _ = self.bar.suspend(|| writeln!(io::stderr(), "{line}"));
     }
 

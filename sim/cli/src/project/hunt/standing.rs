@@ -1,11 +1,14 @@
 //! What a hunt has learnt of one test so far.
 
+use lastorders_format::Millis;
 use lastorders_format::hunt::Observed;
 
-use super::agenda::{Budget, FIRST_RUNS};
+use super::agenda::{Budget, FIRST_RUNS, Progress};
 use super::groups::Touches;
+use super::judge::is_a_limit;
+use super::kept::Kept;
 use super::launch::Native;
-use crate::project::reports::{Finding, Search};
+use crate::project::reports::{Finding, Search, stall_of};
 use crate::project::summary::Verdict;
 use crate::project::text::{counted, grouped};
 
@@ -18,6 +21,12 @@ pub(super) struct Standing {
     pub(super) has_choices: bool,
     /// Another search has disturbed its files, so it is searched with no other under way.
     pub(super) needs_the_files: bool,
+    /// Its saved cases, until they have been tried.
+    pub(super) kept: Vec<Kept>,
+    /// What the hunt itself has to say of it.
+    pub(super) notes: Vec<String>,
+    /// It is flaky with a longer stall, and is now searched with this at most.
+    pub(super) max_stall: Option<Millis>,
     /// The latest that found anything, with the runs of all the others added.
     pub(super) search: Search,
     /// How many of those runs passed, leaks aside.
@@ -77,6 +86,31 @@ impl Standing {
         self.search = search;
     }
 
+    /// The test is flaky. Unless that is a race already, a rarer failure may need less of a stall.
+    pub(super) fn look_for_a_shorter_stall(&mut self) -> Progress {
+        let least = self.search.findings.iter().map(stall_of).min();
+        self.max_stall = least.and_then(|least| least.checked_sub(1));
+        match self.max_stall {
+            Some(_) if self.with.is_empty() => Progress::Stalled,
+            _ => Progress::Settled,
+        }
+    }
+
+    /// Takes in such a search that has findings. One that has none says nothing of the test's rate.
+    pub(super) fn add_shorter(&mut self, mut search: Search) -> Progress {
+        let findings = &mut search.live.search.findings;
+        findings.retain(|new| !is_a_limit(new) && Some(stall_of(new)) <= self.max_stall);
+        if findings.is_empty() {
+            return Progress::Settled;
+        }
+        let mut older = std::mem::take(&mut self.search.live.search.findings);
+        let is_same = |a: &Finding, b: &Finding| (&a.site, &a.cause) == (&b.site, &b.cause);
+        older.retain(|old| !findings.iter().any(|new| is_same(old, new)));
+        findings.extend(older);
+        self.search = search;
+        self.look_for_a_shorter_stall()
+    }
+
     /// A search was ended in the middle of a run.
     pub(super) fn lose_a_run(&mut self) {
         self.has_an_endless_run |= self.search.runs >= FIRST_RUNS;
@@ -99,6 +133,7 @@ impl Standing {
         why_short: &str,
     ) -> (Verdict, Option<String>) {
         let search = &mut self.search.live.search;
+        search.notes.append(&mut self.notes);
         let wanted = match budget.runs {
             None if !self.has_choices => 1,
             runs => runs.unwrap_or(FIRST_RUNS),

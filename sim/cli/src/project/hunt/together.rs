@@ -237,7 +237,7 @@ impl Inquiry<'_> {
             standing.with = others;
             standing.shared = shared;
             standing.threads = threads;
-            pack.announce(&pack.tests[self.victim]);
+            pack.announce(self.victim);
         }
         Ok(())
     }

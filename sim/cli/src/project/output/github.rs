@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use lastorders_format::text::clipped;
 
+use super::causes::ranked;
 use crate::project::reports::Finding;
 use crate::project::summary::{Row, Summary, Verdict};
 use crate::project::text::{printable, printable_lines};
@@ -44,14 +45,26 @@ impl Annotation {
 pub(super) fn render(summary: &Summary, workspace: &Path) -> String {
     let repository = repository(workspace);
     let mut errors = Vec::new();
-    for row in (summary.rows_with(Verdict::Fail)).chain(summary.rows_with(Verdict::Flaky)) {
-        errors.extend(row.search.findings.iter().map(|finding| Annotation {
-            place: place(finding, workspace, &repository).unwrap_or_default(),
-            title: format!("{} ({})", finding.heading(), row.search.title),
-            text: replay_line_first(finding),
-        }));
+    let annotation = |row: &Row, finding: &Finding| Annotation {
+        place: place(finding, workspace, &repository).unwrap_or_default(),
+        title: format!("{} ({})", finding.heading(), row.search.title),
+        text: replay_line_first(finding),
+    };
+    for row in summary.rows_with(Verdict::Fail) {
+        errors.extend(
+            row.search
+                .findings
+                .iter()
+                .map(|finding| annotation(row, finding)),
+        );
         errors.extend(Annotation::of_reason(row).filter(|_| row.search.error.is_some()));
     }
+    let causes = ranked(summary.rows.iter().filter(|row| row.is_newly_flaky()));
+    errors.extend(
+        causes
+            .iter()
+            .map(|entry| annotation(entry.first.row, entry.first.finding)),
+    );
     errors.extend((summary.rows_with(Verdict::Broken)).filter_map(Annotation::of_reason));
     let unjudged = [Verdict::Incomplete, Verdict::Skipped].into_iter();
     let unjudged = unjudged.flat_map(|verdict| summary.rows_with(verdict));

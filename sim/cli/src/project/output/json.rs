@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::project::summary::{Row, Summary};
+use crate::project::summary::{BaselineFacts, Row, Summary};
 
 pub(super) fn render(summary: &Summary) -> Value {
     let mut json = json!({
@@ -20,11 +20,22 @@ pub(super) fn render(summary: &Summary) -> Value {
         json["ignored_tests"] = facts.ignored_tests.into();
         json["doctests"] = facts.doctests.into();
         json["notices"] = facts.notices.clone().into();
+        json["max_stall_ms"] = facts.max_stall.into();
+        json["baseline"] = facts.baseline.as_ref().map(baseline).into();
     } else {
         json["searches"] = summary.rows.iter().map(search).collect();
         json["other_failures"] = summary.other_failures.clone().into();
     }
     json
+}
+
+fn baseline(facts: &BaselineFacts) -> Value {
+    json!({
+        "file": facts.file.to_string_lossy(),
+        "now_steady": facts.now_steady,
+        "gone": facts.gone,
+        "updated": facts.added.is_some(),
+    })
 }
 
 fn test(row: &Row) -> Value {
@@ -44,6 +55,10 @@ fn test(row: &Row) -> Value {
     if let Some(first) = search.findings.first() {
         test["token"] = first.token.clone().into();
         test["stall_ms"] = first.stall_ms.into();
+        test["known"] = row.is_known.into();
+    }
+    if let Some(stall) = row.baseline {
+        test["baseline_ms"] = stall.into();
     }
     if !row.with.is_empty() {
         test["with"] = row.with.clone().into();

@@ -51,6 +51,7 @@ fn search_case(row: &Row, name: String) -> TestCase {
     let reports = Vec::from_iter(search.findings.iter().map(|f| printable_lines(&f.text)));
     let mut output = Vec::from_iter(search.notes.iter().map(|note| printable(note)));
     let mut status = match row.verdict {
+        _ if row.is_known => TestCaseStatus::success(),
         Verdict::Pass | Verdict::Expected | Verdict::Steady => TestCaseStatus::success(),
         Verdict::Incomplete | Verdict::Skipped => TestCaseStatus::skipped(),
         Verdict::Fail | Verdict::Flaky => TestCaseStatus::non_success(NonSuccessKind::Failure),
@@ -63,11 +64,12 @@ fn search_case(row: &Row, name: String) -> TestCase {
     } else if let Some(reason) = row.reason() {
         status.set_message(printable(&reason));
     }
-    if row.verdict == Verdict::Expected {
+    if row.verdict == Verdict::Expected || row.is_known {
         output.extend(reports);
     }
     let mut case = TestCase::new(name, status);
     case.add_property(("verdict", row.verdict.name()));
+    case.add_properties(row.is_known.then_some(("known", "true")));
     case.add_property(("runs", search.runs.to_string().as_str()));
     case.add_properties(search.seed.as_deref().map(|seed| ("seed", seed)));
     if !output.is_empty() {

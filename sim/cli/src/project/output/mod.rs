@@ -1,5 +1,6 @@
 //! Everything that a command writes once the tests have run.
 
+mod causes;
 mod github;
 mod hunt;
 mod json;
@@ -15,6 +16,9 @@ use super::cargo::Project;
 use super::error::{COULD_NOT_RUN, Error};
 use super::options::Outputs;
 use super::summary::Summary;
+
+/// Among the pages: a hunt's closing text, with nothing left out.
+const WHOLE_HUNT: &str = "hunt.txt";
 
 pub(super) struct Publisher<'a> {
     outputs: &'a Outputs,
@@ -53,6 +57,10 @@ impl<'a> Publisher<'a> {
                 row.pages.push(path);
             }
         }
+        let whole = self.pages.join(WHOLE_HUNT);
+        if let Some(facts) = &summary.hunt {
+            write(&whole, Ok(hunt::render_whole(&summary, facts)));
+        }
         if let Some(path) = &self.outputs.junit {
             write(path, junit::render(&summary).map_err(io::Error::other));
         }
@@ -62,7 +70,7 @@ impl<'a> Publisher<'a> {
         summary.errors.extend(failures.iter().map(Error::to_string));
 
         let mut text = match &summary.hunt {
-            Some(facts) => hunt::render(&summary, facts),
+            Some(facts) => hunt::render(&summary, facts, &whole),
             None => table::render(&summary),
         };
         if self.outputs.github || std::env::var("GITHUB_ACTIONS").is_ok_and(|on| on == "true") {
