@@ -11,6 +11,8 @@ use crate::trace::{Executor, Place, Proven, Record, Rng};
 const MAX_PLACES: usize = 4_096;
 /// A run looks through its aims at every checkpoint.
 const MAX_AIMS: f64 = 16.0;
+/// To load debug info takes longer than a hunt's first pass over a test, and grows with the binary.
+const SHORT_SEARCH: u64 = 20;
 
 #[derive(Default)]
 pub(super) struct Lessons {
@@ -30,7 +32,8 @@ pub(super) struct Lessons {
 }
 
 impl Lessons {
-    pub(super) fn learn(&mut self, record: &Record, workers: &Workers) {
+    /// `runs` is how many the whole search makes.
+    pub(super) fn learn(&mut self, record: &Record, workers: &Workers, runs: u64) {
         self.has_inputs |= !record.inputs.is_empty();
         let lead_up = record.stop_step.filter(|_| record.met_horizon_at.is_none());
         self.longest_lead_up = self.longest_lead_up.max(lead_up.unwrap_or(0));
@@ -38,13 +41,18 @@ impl Lessons {
         self.is_impatient |= record.outspun_limit;
         self.proven.learn(record, &workers.setup.rules);
         let has_own_runtime = record.policy.executor != Executor::Lanes;
-        let contested = FxHashSet::from_iter(workers.contested(record));
+        let is_hurried = workers.mode.hunted && runs <= SHORT_SEARCH;
+        let contested: FxHashSet<_> = match is_hurried {
+            true => record.contention.pairs.iter().flatten().copied().collect(),
+            false => workers.contested(record).collect(),
+        };
         for &(place, visits) in &record.contention.visits {
             let matters = !Spot::BeforeAtomic.is_at(place) || contested.contains(&place);
             if let Some(&index) = self.indexes.get(&place) {
                 self.places[index].1 = visits.max(self.places[index].1);
             } else if matters && self.places.len() < MAX_PLACES {
                 if has_own_runtime
+                    && !is_hurried
                     && contested.contains(&place)
                     && workers.symbols.stack(record, place).is_direct()
                 {

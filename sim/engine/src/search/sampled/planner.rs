@@ -47,7 +47,7 @@ impl<'a> Planner<'a> {
     }
 
     pub(in crate::search) fn learn(&mut self, record: &Record) {
-        self.lessons.learn(record, self.workers);
+        self.lessons.learn(record, self.workers, self.budget.runs);
     }
 
     /// After the opening, every other run is the sweep's, until it has been everywhere.
