@@ -100,8 +100,13 @@ fn known_tests_pass_the_gate_until_they_get_worse() {
     gate("A_LIMIT=10", "")
         .exits(1)
         .says("ms, and the baseline has 4");
-    // The failure that it is known for comes first, and must not hide the race.
-    let racy = gate("A_LIMIT=40 A_RACES=1", "a_waits").exits(1);
+    // The failure that it is known for comes first, and must not hide the rarer one.
+    let racy = hunt(
+        &project,
+        "A_LIMIT=40 A_GAMBLES=1",
+        &format!("{GATE} a_waits"),
+    )
+    .exits(1);
     assert_eq!(racy.test("a_waits")["known"], false);
     racy.says("needs no stall, and the baseline has 4");
 
@@ -136,10 +141,10 @@ fn an_update_changes_only_what_the_hunt_has_judged() {
     let expected = "version 1\n\nbare bare a_waits 7ms # ask Ann\nbare bare b_waits 90ms\n\
         bare bare c_counts race\n";
     assert_eq!(project.read(BASELINE), expected);
-    update("A_LIMIT=5 A_RACES=1", "")
+    update("C_RACES=1 A_LIMIT=1", "")
         .exits(0)
-        .says("1 test accepted, 2 removed");
-    assert_eq!(known(&project), [("a_waits".into(), 0)]);
+        .says("1 test accepted, 1 removed");
+    assert!(matches!(known(&project)[..], [(_, 1..=3), (_, 0)]));
 
     project.write(BASELINE, "version 1\n=======\n");
     update("", "")

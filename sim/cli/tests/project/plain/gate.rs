@@ -1,5 +1,6 @@
 //! Tests whose faults are turned on and off by variables, so that one build serves for all.
 
+use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::sync::mpsc;
 use std::thread;
@@ -30,7 +31,9 @@ fn counts(is_racy: bool) {
 #[test]
 fn a_waits() {
     answers_within(setting("A_LIMIT"));
-    counts(setting("A_RACES").is_some());
+    // Rare, and it needs no stall.
+    let is_unlucky = RandomState::new().hash_one(0) % 64 == 0;
+    assert!(!is_unlucky || setting("A_GAMBLES").is_none());
 }
 
 #[test]
