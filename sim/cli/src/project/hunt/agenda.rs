@@ -19,7 +19,7 @@ const SUSPECT_RUNS: u64 = 1_000;
 const DEFAULT_TIME: Duration = Duration::from_secs(60);
 /// A shorter visit would be mostly start-up.
 const SHORTEST_VISIT: Duration = Duration::from_millis(250);
-/// Of the whole time. A search that must have the files to itself waits for the others to end.
+/// Of the whole time. What a visit shows decides where the rest goes.
 const LONGEST_VISIT: f64 = 0.1;
 
 #[derive(Clone, Copy)]

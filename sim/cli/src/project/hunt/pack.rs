@@ -4,11 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use indicatif::ProgressBar;
-use lastorders_format::hunt::Resource;
 
 use super::agenda::{Agenda, Budget, Next, Progress, Visit};
 use super::groups::groups;
@@ -52,8 +51,6 @@ pub(super) struct Pack<'a> {
     /// The flaky tests that need no line as they are found.
     known: BTreeSet<usize>,
     announced: AtomicUsize,
-    /// Each search holds it, and one that must have the files to itself holds it alone.
-    files: RwLock<()>,
 }
 
 impl<'a> Pack<'a> {
@@ -88,7 +85,6 @@ impl<'a> Pack<'a> {
             shared,
             known: BTreeSet::new(),
             announced: AtomicUsize::new(0),
-            files: RwLock::new(()),
         }
     }
 
@@ -190,34 +186,6 @@ impl<'a> Pack<'a> {
         }
     }
 
-    /// Tests that are searched at once can meet in their files, as they never do in one process that
-    /// takes turns. So a failure that may come of that counts only if it comes again with no other
-    /// search under way. `needs_the_files` remembers that.
-    pub(super) fn search(
-        &self,
-        request: &Request<'_>,
-        needs_the_files: &mut bool,
-    ) -> Result<Outcome, Error> {
-        if !*needs_the_files {
-            let among_others = self.files.read();
-            let outcome = self.launcher.search(request)?;
-            drop(among_others);
-            let Outcome::Searched(searched) = &outcome else {
-                return Ok(outcome);
-            };
-            let has_failed =
-                !searched.search.findings.is_empty() || !searched.observed.failed.is_empty();
-            let mut touches = searched.observed.touches.iter();
-            let uses_files = touches.any(|touch| matches!(touch.resource, Resource::Path(_)));
-            if !(has_failed && uses_files && self.budget.jobs > 1) {
-                return Ok(outcome);
-            }
-            *needs_the_files = true;
-        }
-        let _alone = self.files.write();
-        self.launcher.search(request)
-    }
-
     fn visit_alone(&self, visit: &Visit) -> Result<Progress, Error> {
         let test = &self.tests[visit.entry];
         self.try_kept_cases(visit.entry)?;
@@ -231,12 +199,10 @@ impl<'a> Pack<'a> {
             time: visit.time,
             ..Request::alone(test)
         };
-        let mut needs_the_files = self.shared().standings[visit.entry].needs_the_files;
-        let outcome = self.search(&request, &mut needs_the_files)?;
+        let outcome = self.launcher.search(&request)?;
 
         let mut shared = self.shared();
         let standing = &mut shared.standings[visit.entry];
-        standing.needs_the_files = needs_the_files;
         let skipped = |why: &str| Some((Verdict::Skipped, Some(why.to_owned())));
         let searched = match outcome {
             // A search in company has judged it meanwhile.
@@ -280,11 +246,7 @@ impl<'a> Pack<'a> {
         // Native runs take too long to keep the lock for.
         let mut so_far = standing.clone();
         drop(shared);
-        let judgement = judge(&mut so_far, |limit| {
-            let _among_others = (!needs_the_files).then(|| self.files.read());
-            let _alone = needs_the_files.then(|| self.files.write());
-            self.launcher.natively(test, limit)
-        })?;
+        let judgement = judge(&mut so_far, |limit| self.launcher.natively(test, limit))?;
         let (verdict, why, progress) = match judgement {
             Judgement::Passing if offers_more => return Ok(passing),
             Judgement::Passing => return Ok(Progress::Settled),

@@ -19,8 +19,6 @@ pub(super) struct Standing {
     /// It makes a search of its own with the lab.
     pub(super) is_other_test: bool,
     pub(super) has_choices: bool,
-    /// Another search has disturbed its files, so it is searched with no other under way.
-    pub(super) needs_the_files: bool,
     /// Its saved cases, until they have been tried.
     pub(super) kept: Vec<Kept>,
     /// What the hunt itself has to say of it.

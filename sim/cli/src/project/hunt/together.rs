@@ -32,7 +32,6 @@ pub(super) struct Group {
     /// Why it could not be searched, if it could not.
     pub(super) obstacle: Option<String>,
     statics: Arc<Statics>,
-    needs_the_files: bool,
 }
 
 impl Group {
@@ -42,7 +41,6 @@ impl Group {
             runs: 0,
             obstacle: None,
             statics,
-            needs_the_files: false,
         }
     }
 }
@@ -99,7 +97,7 @@ impl Pack<'_> {
             time: visit.time,
             ..self.together(&group.tests, visit.runs, visit.seed)
         };
-        let progress = match self.search(&request, &mut group.needs_the_files)? {
+        let progress = match self.launcher.search(&request)? {
             Outcome::Searched(searched) => {
                 // Tests that offer no choice and touch nothing have no order but the harness's.
                 let is_inert = !has_choices && searched.observed.touches.is_empty();
@@ -184,8 +182,7 @@ impl Inquiry<'_> {
     }
 
     fn search(&self, request: &Request<'_>) -> Result<Option<Box<Searched>>, Error> {
-        let mut needs_the_files = self.group.needs_the_files;
-        Ok(match self.pack.search(request, &mut needs_the_files)? {
+        Ok(match self.pack.launcher.search(request)? {
             Outcome::Searched(searched) => Some(searched),
             _ => None,
         })
