@@ -46,16 +46,23 @@ fn mix(hash: u64, word: usize) -> u64 {
 #[inline(never)]
 unsafe fn add_words(from: usize, to: usize) {
     // Thread-locals lie at the top of a thread's stack, so ours may be among the words.
-    let mut hash = FINGERPRINT.take();
+    // Four chains, so that no multiplication waits for the one before it.
+    let (mut a, mut b, mut c, mut d) = (FINGERPRINT.take(), 1, 2, 3);
     let count = address_of_call_count() & !7;
-    let words = (from.next_multiple_of(8)..to & !7).step_by(8);
-    for address in words.filter(|&address| address != count) {
-        // SAFETY: the caller vouches for them, and any bits will do.
-        hash = mix(hash, unsafe {
-            std::ptr::with_exposed_provenance::<usize>(address).read_volatile()
-        });
+    let mut address = from.next_multiple_of(8);
+    while address < to & !7 {
+        if address != count {
+            // SAFETY: the caller vouches for them, and any bits will do.
+            let word =
+                unsafe { std::ptr::with_exposed_provenance::<usize>(address).read_volatile() };
+            (a, b, c, d) = (b, c, d, mix(a, word));
+        }
+        address += 8;
     }
-    FINGERPRINT.set(hash);
+    FINGERPRINT.set(mix(
+        mix(mix(mix(0, a as usize), b as usize), c as usize),
+        d as usize,
+    ));
 }
 
 /// A register that a function saves for its caller holds the caller's value, or else that value has
