@@ -56,6 +56,8 @@ pub(super) struct Request<'a> {
     pub(super) seed: u64,
     /// No run starts after this long.
     pub(super) time: Option<Duration>,
+    /// A run may go on until then, even if that is far past `time`.
+    pub(super) patience: Duration,
     /// In place of the hunt's own.
     pub(super) max_stall: Option<Millis>,
     /// Find the line of each touch.
@@ -73,6 +75,7 @@ impl<'a> Request<'a> {
             runs: 1,
             seed: 0,
             time: None,
+            patience: Duration::ZERO,
             max_stall: None,
             locates: false,
             token: None,
@@ -153,7 +156,8 @@ impl<'a> Launcher<'a> {
                 // The engine looks at the time only between runs.
                 false => request.time.map(|time| time * 2 + Duration::from_secs(1)),
             };
-            Ok(self.is_past_the_deadline() || limit.is_some_and(|limit| elapsed > limit))
+            let is_late = limit.is_some_and(|limit| elapsed > limit.max(request.patience));
+            Ok(self.is_past_the_deadline() || is_late)
         })?;
         folder.refresh()?;
         let search = std::mem::take(&mut folder.searches).into_values().next();

@@ -197,6 +197,7 @@ impl<'a> Pack<'a> {
             runs: visit.runs,
             seed: visit.seed,
             time: visit.time,
+            patience: visit.patience,
             ..Request::alone(test)
         };
         let outcome = self.launcher.search(&request)?;

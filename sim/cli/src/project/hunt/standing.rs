@@ -48,6 +48,8 @@ pub(super) fn is_a_leak(finding: &Finding) -> bool {
 
 impl Standing {
     pub(super) fn add(&mut self, mut search: Search, observed: &Observed) {
+        // The search that was ended has been made again.
+        self.has_an_endless_run = false;
         self.has_choices |= observed.has_choices;
         self.is_other_test |= observed.has_own_search;
         for touch in &observed.touches {

@@ -95,6 +95,7 @@ impl Pack<'_> {
         }
         let request = Request {
             time: visit.time,
+            patience: visit.patience,
             ..self.together(&group.tests, visit.runs, visit.seed)
         };
         let progress = match self.launcher.search(&request)? {

@@ -50,6 +50,8 @@ pub(super) struct Visit {
     pub(super) entry: usize,
     pub(super) runs: u64,
     pub(super) time: Option<Duration>,
+    /// A run that is still under way after this long is ended.
+    pub(super) patience: Duration,
     pub(super) seed: u64,
 }
 
@@ -89,6 +91,8 @@ struct Entry {
     /// How many visits ran out of time before it had those.
     delays: u32,
     spent: Duration,
+    /// What its last visit took, if that made too few runs. A search's first run can be its slowest.
+    outlay: Duration,
     /// The share of the last visit's runs that had a schedule of their own.
     variety: f64,
     /// It has had what it is owed, and waits for more.
@@ -184,7 +188,13 @@ impl Agenda {
         let share = (self.budget.jobs as f64 / self.open as f64).min(1.0);
         let time = limit.zip(left).map(|(limit, left)| {
             let usual = left.mul_f64(share).min(limit.mul_f64(LONGEST_VISIT));
-            (usual.max(SHORTEST_VISIT) * 2_u32.pow(entry.delays.min(16))).min(left)
+            let longer = usual.max(SHORTEST_VISIT) * 2_u32.pow(entry.delays.min(16));
+            longer.max(entry.outlay * 2).min(left)
+        });
+        // To end a run is to waste it, so it may go on while no other entry is the worse for that.
+        let patience = left.unwrap_or_default().mul_f64(match self.open {
+            1 => 1.0,
+            _ => share / 2.0,
         });
         entry.is_ready = false;
         self.busy += 1;
@@ -192,6 +202,7 @@ impl Agenda {
             entry: number,
             runs,
             time,
+            patience,
             seed: fold(fold(self.budget.seed, entry.salt), entry.visits),
         })
     }
@@ -210,7 +221,10 @@ impl Agenda {
     pub(super) fn record(&mut self, visit: &Visit, progress: Progress, spent: Duration) -> bool {
         let entry = &mut self.entries[visit.entry];
         self.busy -= 1;
-        entry.visits += 1;
+        // The same seed comes to the run that was ended again, and that may be the one that hangs.
+        if !matches!(progress, Progress::TooSlow) {
+            entry.visits += 1;
+        }
         entry.spent += spent;
         let (runs, wants_more) = match progress {
             Progress::Settled => {
@@ -246,7 +260,11 @@ impl Agenda {
             }
         };
         entry.runs += runs;
-        entry.delays += u32::from(runs == 0 || runs < visit.runs && entry.runs < entry.owed);
+        entry.outlay = Duration::ZERO;
+        if runs == 0 || runs < visit.runs && entry.runs < entry.owed {
+            entry.delays += 1;
+            entry.outlay = spent;
+        }
         if entry.runs >= entry.owed {
             entry.is_ready = wants_more;
             self.open -= usize::from(!wants_more);
@@ -262,103 +280,4 @@ impl Agenda {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    const RUN: Duration = Duration::from_millis(1);
-    /// In place of a number of schedules.
-    const ENDLESS_RUN: u64 = 0;
-
-    /// Hunts tests that have this many schedules each. Returns their runs, and the time taken.
-    fn hunt(runs: Option<u64>, time: Option<Duration>, schedules: &[u64]) -> (Vec<u64>, Duration) {
-        let mut agenda = Agenda::new(Budget {
-            runs,
-            time,
-            jobs: 1,
-            seed: 0,
-        });
-        schedules.iter().for_each(|_| agenda.add(0));
-        let mut elapsed = Duration::ZERO;
-        while let Next::Visit(visit) = agenda.next(elapsed) {
-            let fitting = visit
-                .time
-                .map_or(u64::MAX, |time| time.as_millis().max(1) as u64);
-            let runs = visit.runs.min(fitting);
-            let schedules = schedules[visit.entry].min(runs);
-            let passing = Progress::Passing {
-                runs,
-                schedules,
-                is_still_finding: schedules == runs,
-            };
-            let (progress, spent) = match schedules {
-                ENDLESS_RUN => (Progress::TooSlow, visit.time.unwrap()),
-                _ => (passing, RUN * runs as u32),
-            };
-            elapsed += spent;
-            agenda.record(&visit, progress, spent);
-        }
-        (agenda.entries.iter().map(|e| e.runs).collect(), elapsed)
-    }
-
-    #[test]
-    fn time_goes_where_runs_differ() {
-        let time = Duration::from_secs(30);
-        let (runs, elapsed) = hunt(None, Some(time), &[1, u64::MAX, 1]);
-        assert!(runs[1] > 4 * runs[0].max(runs[2]), "{runs:?}");
-        assert!((time..time + SHORTEST_VISIT).contains(&elapsed));
-    }
-
-    #[test]
-    fn a_hunt_ends_early_once_no_test_shows_anything_new() {
-        let (runs, elapsed) = hunt(None, None, &[1, 30]);
-        assert!(runs.iter().all(|runs| *runs >= FEWEST_RUNS_TO_REST));
-        assert!(elapsed < DEFAULT_TIME / 10);
-    }
-
-    #[test]
-    fn a_short_time_holds_and_gives_whole_first_passes_to_as_many_as_it_can() {
-        let (runs, elapsed) = hunt(None, Some(RUN * 200), &[9; 500]);
-        assert_eq!((&runs[..10], runs[10]), (&[FIRST_RUNS; 10][..], 0));
-        assert_eq!(elapsed, RUN * 200);
-    }
-
-    #[test]
-    fn a_run_that_never_ends_starves_no_other_test() {
-        let (runs, elapsed) = hunt(None, None, &[ENDLESS_RUN, 9, 9]);
-        assert!(
-            runs[1..].iter().all(|runs| *runs >= FEWEST_RUNS_TO_REST),
-            "{runs:?}"
-        );
-        assert!(elapsed <= DEFAULT_TIME);
-    }
-
-    #[test]
-    fn the_search_for_a_shorter_stall_does_not_take_all_the_time() {
-        let mut agenda = Agenda::new(Budget {
-            runs: None,
-            time: Some(DEFAULT_TIME),
-            jobs: 1,
-            seed: 0,
-        });
-        agenda.add(0);
-        let mut visits = Vec::new();
-        while let Next::Visit(visit) = agenda.next(RUN) {
-            let progress = match visits.len() {
-                0 => Progress::Stalled,
-                _ => Progress::Passing {
-                    runs: visit.runs,
-                    schedules: visit.runs,
-                    is_still_finding: true,
-                },
-            };
-            visits.push(visit.runs);
-            agenda.record(&visit, progress, RUN);
-        }
-        assert_eq!(visits, [OPENING_RUNS, SUSPECT_RUNS]);
-    }
-
-    #[test]
-    fn a_number_of_runs_is_made_exactly() {
-        assert_eq!(hunt(Some(99_000), None, &[1, u64::MAX]).0, [99_000; 2]);
-    }
-}
+mod tests;
