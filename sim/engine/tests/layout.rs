@@ -3,8 +3,8 @@
 use std::fs;
 use std::path::Path;
 
-const ORDER: [&str; 8] = [
-    "trace", "machine", "kernel", "judge", "exec", "search", "report", "session",
+const ORDER: [&str; 9] = [
+    "trace", "machine", "kernel", "judge", "exec", "search", "explain", "report", "session",
 ];
 
 fn code_under(path: &Path) -> String {

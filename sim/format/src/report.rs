@@ -51,6 +51,9 @@ pub struct Search {
     pub error: Option<String>,
     /// What limits the meaning of a pass.
     pub notes: Vec<String>,
+    /// For each token that it has verified, whether its fault is still there, as a sentence.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub verified: Vec<String>,
     /// For each allowed kind, how many runs had it.
     pub allowed: BTreeMap<String, u64>,
     /// For each label, how many runs reached it.
@@ -114,11 +117,15 @@ pub struct Finding {
     pub failing_runs: u64,
     /// How many departures from the plain run it needs.
     pub choices: usize,
-    /// The longest stall among them, if it needs one.
+    /// The least that its run must be paused in all, if it must be.
     pub stall_ms: Option<Millis>,
     /// What decides between this run and the nearest that passes, by source lines alone. Findings
     /// that have the same one have one cause.
     pub cause: Option<String>,
+    /// The value of `LASTORDERS_BREAK` that stops its replay just before the choice that matters.
+    pub breakpoint: Option<u32>,
+    /// The nearest run that passes, if there is one.
+    pub passing: Option<Run>,
     /// The drawn inputs, shrunk.
     pub inputs: Vec<String>,
     /// When the run ended.
@@ -128,6 +135,18 @@ pub struct Finding {
     /// In the order of their ids. A large run lists only some.
     pub tasks: Vec<Task>,
     /// The timeline.
+    pub events: Vec<Event>,
+}
+
+/// A run other than a finding's own. Each field is as a [`Finding`] has it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub struct Run {
+    pub ended_ms: Millis,
+    pub nodes: Vec<Node>,
+    pub tasks: Vec<Task>,
     pub events: Vec<Event>,
 }
 
@@ -190,6 +209,8 @@ pub struct Event {
     pub text: String,
     /// It is a departure from the plain run.
     pub choice: bool,
+    /// It is one of the events that the finding's cause names.
+    pub decides: bool,
     /// How long a delay lasts.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lasts_ms: Option<Millis>,

@@ -15,6 +15,9 @@ const HEADER: &str = "\
 # Commit this file, so that they stay found.
 ";
 
+/// How the comment starts on a case whose fault had been repaired when it was saved.
+pub const FIXED: &str = "fixed";
+
 /// The cases in `path`, each with its line number.
 pub fn read(path: &Path) -> Result<Vec<(usize, Token)>, String> {
     let place = printable(&path.display().to_string());
@@ -71,6 +74,16 @@ pub fn holds(path: &Path, token: &str) -> bool {
     fs::read(path).is_ok_and(|bytes| lists(&decode(&bytes), token))
 }
 
+/// Whether the case on this line of `path` was saved as [`FIXED`].
+pub fn is_fixed(path: &Path, line: usize) -> bool {
+    let text = fs::read(path)
+        .map(|bytes| decode(&bytes))
+        .unwrap_or_default();
+    let entry = text.lines().zip(1..).find(|(_, number)| *number == line);
+    let comment = entry.and_then(|(entry, _)| entry.split_once('#'));
+    comment.is_some_and(|(_, comment)| comment.trim_start().starts_with(FIXED))
+}
+
 fn lists(text: &str, token: &str) -> bool {
     text.lines()
         .any(|line| case(line).eq_ignore_ascii_case(token))
@@ -87,6 +100,7 @@ mod tests {
     fn token(scenario: u32) -> Token {
         Token {
             company: Default::default(),
+            history: Default::default(),
             scenario,
             version: crate::token::VERSION,
             digest: 0,

@@ -21,6 +21,8 @@ const LAND_AFTER: u64 = 19;
 const LAND_AT: u64 = 20;
 const COMPANION: u64 = 32;
 const TEST_THREADS: u64 = 33;
+const SYMPTOM: u64 = 40;
+const ODDS: u64 = 41;
 const DAMAGED: &str = "it is cut short or mistyped";
 
 /// One run of one scenario. It prints and parses as the text that reports show.
@@ -40,6 +42,33 @@ pub struct Token {
     pub plan: Plan,
     /// The other tests that `lastorders hunt` ran in the same process.
     pub company: Company,
+    /// What `verify` needs to know of the failure.
+    pub history: History,
+}
+
+/// What was known of a failure when it was found. The default is nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct History {
+    /// A digest of the fault's words, which an edit that only moves its line leaves as it was.
+    pub symptom: Option<u16>,
+    /// How often its search met it.
+    pub odds: Option<Odds>,
+}
+
+/// How often a search met a fault.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Odds {
+    /// How many runs had it.
+    pub failing_runs: u64,
+    /// How many there were.
+    pub runs: u64,
+}
+
+impl Odds {
+    /// Enough runs to meet a fault with these odds ten times, within reason.
+    pub fn telling_runs(self) -> u64 {
+        (self.runs / self.failing_runs.max(1)).min(10_000) * 10
+    }
 }
 
 /// The tests beside which one was run. The default is none.
@@ -89,6 +118,13 @@ impl fmt::Display for Token {
         }
         if self.company.threads > 0 {
             numbers.extend([TEST_THREADS, self.company.threads.into()]);
+        }
+        if let Some(symptom) = self.history.symptom {
+            numbers.extend([SYMPTOM, symptom.into()]);
+        }
+        if let Some(Odds { failing_runs, runs }) = self.history.odds {
+            // Every item's first number has 32 bits.
+            numbers.extend([ODDS, failing_runs.min(u32::MAX.into()), runs]);
         }
         let mut bytes = Vec::new();
         for mut number in numbers {
@@ -187,12 +223,18 @@ impl Numbers<'_> {
             (finding, lead_up) = (self.next()?, self.next()?);
         }
         let mut company = Company::default();
+        let mut history = History::default();
         while !self.0.is_empty() {
             let (tag, key): (u64, _) = (self.next()?, Key(self.next()?));
             match tag {
                 SHRUNK_INPUT => plan.shrunk_inputs.push((key, self.path()?)),
                 COMPANION => company.tests.push(key.0),
                 TEST_THREADS => company.threads = key.0,
+                SYMPTOM => history.symptom = Some(key.0.try_into().ok()?),
+                ODDS => {
+                    let (failing_runs, runs) = (key.0.into(), self.next()?);
+                    history.odds = Some(Odds { failing_runs, runs });
+                }
                 _ => plan.choices.push(self.choice(tag, key)?),
             }
         }
@@ -204,6 +246,7 @@ impl Numbers<'_> {
             lead_up,
             plan,
             company,
+            history,
         })
     }
 
@@ -271,6 +314,7 @@ mod tests {
             finding: 0,
             lead_up: 0,
             company: Company::default(),
+            history: History::default(),
             plan: Plan {
                 mode: Mode::default(),
                 entropy: u64::MAX,
@@ -295,6 +339,13 @@ mod tests {
                 version: VERSION,
                 finding: 3,
                 lead_up: 999,
+                history: History {
+                    symptom: Some(u16::MAX),
+                    odds: Some(Odds {
+                        failing_runs: 31,
+                        runs: 1 << 40,
+                    }),
+                },
                 ..sample()
             };
             *flags(&mut token.plan.mode)[bit] = true;

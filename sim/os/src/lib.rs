@@ -9,6 +9,7 @@
 #![allow(unsafe_code)]
 
 mod call;
+mod debugger;
 mod host;
 mod lend;
 mod loops;
@@ -40,6 +41,7 @@ pub use call::{
     Address, Call, EpollChange, Errno, Family, Fd, Polled, Readiness, Reply, Sink, SocketKind,
     SocketOption,
 };
+pub use debugger::lastorders_choice;
 pub use host::{
     Access, Clock, Death, DiskUse, Host, Signal, ThreadStart, host, hosted, set_host, unhosted,
     watch_atomics, with_host,

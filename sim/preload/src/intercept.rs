@@ -179,6 +179,14 @@ impl Interceptor for Hooks {
         if !with_thread(|_, local| local.runs_a_test()) {
             return;
         }
+        with_thread(|thread, _| match what {
+            Use::GetVariable(name) => thread.uses_shared(name, false),
+            Use::SetVariable(name) => thread.uses_shared(name, true),
+            // No variable has this name.
+            Use::GetFolder => thread.uses_shared(b"=folder", false),
+            Use::SetFolder => thread.uses_shared(b"=folder", true),
+            _ => {}
+        });
         match what {
             // std changes a `Once` in code that is not instrumented, so a read may hide a write.
             Use::Static(address) => note(|| Fact::Writes(Resource::Static(address as u64))),

@@ -59,7 +59,13 @@ pub(crate) fn hear(event: &Event<'_>) -> u64 {
             thread.task_closed(task as TaskId);
         }
         Event::WakerCloned(task) => thread.waker_used(task as TaskId, WakerUse::Cloned),
-        Event::WakerSpent(task) => thread.waker_used(task as TaskId, WakerUse::Spent),
+        Event::WakerWoken(task) => thread.waker_used(task as TaskId, WakerUse::Woken),
+        Event::WakerWokenByRef(task) => thread.waker_used(task as TaskId, WakerUse::WokenByRef),
+        Event::WakerDropped(task) => thread.waker_used(task as TaskId, WakerUse::Dropped),
+        Event::Select(branches) => {
+            Local::of(&thread).made_a_choice();
+            return u64::from(thread.select_start(branches)) + 1;
+        }
         Event::RootWakerCloned => thread.root_waker_cloned(),
         Event::Timer(millis) => thread.timer_set(None, millis),
         Event::Acquire => thread.acquiring(),
@@ -109,7 +115,7 @@ fn departure(thread: &Thread) -> Option<u64> {
     let seed = fold(run.entropy(), u64::MAX);
     let odds = ODDS[seed as usize % ODDS.len()];
     let draw = fold(seed, DRAWS.fetch_add(1, Relaxed));
-    draw.is_multiple_of(odds).then_some(draw >> 32)
+    (draw.is_multiple_of(odds) && run.reorders()).then_some(draw >> 32)
 }
 
 /// A race often needs one task to wait out several turns of others, so a departure holds the first

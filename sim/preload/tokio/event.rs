@@ -33,8 +33,9 @@ pub enum Event<'a> {
     /// Its code is gone.
     Close(u64),
     WakerCloned(u64),
-    /// It was dropped, or woken by value.
-    WakerSpent(u64),
+    WakerWoken(u64),
+    WakerWokenByRef(u64),
+    WakerDropped(u64),
     /// That of a `block_on`'s own future.
     RootWakerCloned,
     /// A timer has been set, for this many milliseconds.
@@ -42,6 +43,8 @@ pub enum Event<'a> {
     /// A lock, semaphore or bounded channel is about to take a permit.
     Acquire,
     ClockPaused,
+    /// A `select!` has this many branches. The answer is the one to try first, from 1.
+    Select(u32),
     /// `current_thread` has this many tasks ready. The answer is the place of the one to poll, or
     /// their number for none just yet.
     Pick(u64),

@@ -160,7 +160,9 @@ macro_rules! trace {
 pub fn waker_used(how: &str, task: u64) {
     match how {
         "waker.clone" => tell(&Event::WakerCloned(task)),
-        "waker.wake" | "waker.drop" => tell(&Event::WakerSpent(task)),
+        "waker.wake" => tell(&Event::WakerWoken(task)),
+        "waker.wake_by_ref" => tell(&Event::WakerWokenByRef(task)),
+        "waker.drop" => tell(&Event::WakerDropped(task)),
         _ => 0,
     };
 }

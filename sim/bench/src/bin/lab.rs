@@ -28,7 +28,7 @@ use std::net::Ipv4Addr;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use lastorders::__private::{Part, until_first_failure, without};
+use lastorders::__private::{Algorithm, Part, until_first_failure, without};
 use lastorders::{Finding, Kind, Lab, Outcome, Sim};
 use lastorders_bench::{
     Attempt, Build, GATES, Hunt, Job, Proof, Races, Simulator, WINDOW_SEEDS, Work, answer,
@@ -99,10 +99,10 @@ fn main() {
         Job::Hunt(Races::HeldOut) => answer(hunt_harder(lab, &harder::HELD_OUT)),
         Job::HuntWithout { part } => {
             let part = [
-                Part::Pos,
-                Part::Urw,
-                Part::Abreast,
-                Part::Pct,
+                Part::Scheduler(Algorithm::Pos),
+                Part::Scheduler(Algorithm::Urw),
+                Part::Scheduler(Algorithm::Abreast),
+                Part::Scheduler(Algorithm::Pct),
                 Part::Sleepers,
             ][part];
             answer(hunt_harder(|| without(lab(), part), &harder::HELD_OUT));

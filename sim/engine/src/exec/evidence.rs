@@ -6,7 +6,6 @@ use std::hash::BuildHasher;
 use lastorders_os::{self as os, unhosted};
 use rustc_hash::FxBuildHasher;
 
-use super::atomics::Window;
 use super::run::State;
 use super::tasks::WakerUse;
 use super::thread::Thread;
@@ -14,7 +13,7 @@ use crate::judge::faults;
 use crate::kernel::Kernel;
 use crate::machine::Machine;
 use crate::trace::{
-    ActorId, Fault, Line, LineKind, NodeId, Place, Record, Rules, StackId, TaskId, Waits,
+    ActorId, Fault, Line, LineKind, MarkKind, NodeId, Record, Rules, StackId, TaskId, Waits,
 };
 
 /// A future that is polled again keeps its old waker, so the oldest captures are kept too.
@@ -23,6 +22,8 @@ const NEWEST: usize = 12;
 /// A busy task is captured this often after each moment, and from then on only now and then.
 const CAPTURES: u64 = 1_000;
 const THINNED: u64 = 101;
+/// A test has no moments, and its own future's last wait is what a hang's report begins with.
+const ROOT_CAPTURES: u64 = 10_000;
 
 #[derive(Clone, Default)]
 struct Watch {
@@ -38,25 +39,26 @@ struct Watch {
 }
 
 impl Watch {
-    fn is_due(&mut self) -> bool {
+    fn is_due(&mut self, captures: u64) -> bool {
         self.seen += 1;
-        self.seen <= CAPTURES || self.seen.is_multiple_of(THINNED)
+        self.seen <= captures || self.seen.is_multiple_of(THINNED)
     }
 }
 
 #[derive(Default)]
 pub(super) struct Evidence {
     pub(super) is_patient: bool,
-    pub(super) windows: Vec<Window>,
-    /// The atomic operations that are worth a line in the timeline.
-    pub(super) telling: Vec<Place>,
+    /// The mark at which the run stops for a debugger.
+    pub(super) breakpoint: Option<u32>,
+    /// How many `select!`s each task has begun.
+    pub(super) selects: BTreeMap<TaskId, u32>,
     watches: BTreeMap<TaskId, Watch>,
     /// As they were when each task's node returned.
     at_return: BTreeMap<TaskId, Watch>,
 }
 
 /// Names the calling thread's stack, and keeps its calls under that name.
-fn capture(record: &mut Record) -> StackId {
+pub(super) fn capture(record: &mut Record) -> StackId {
     let calls = unhosted(os::calls);
     let id = FxBuildHasher.hash_one(&calls);
     record.stacks.entry(id).or_insert(calls);
@@ -128,6 +130,7 @@ impl Thread {
 
     /// Gives the line of a wake that the kernel has just logged, if it has.
     pub(super) fn locate_wake(&self) {
+        self.mark(MarkKind::Wake(None));
         let is_wanted = |event: &Line| event.kind == LineKind::Wake && event.stack.is_none();
         let was_logged = |state: &mut State| {
             state
@@ -162,14 +165,30 @@ impl Thread {
         }
     }
 
+    fn is_acting_as(&self, task: TaskId) -> bool {
+        self.run.is_detailed && self.run.locked(|state| state.machine.current()) == Some(task)
+    }
+
     /// Only a detailed run needs to hear of this.
     pub fn waker_used(&self, task: TaskId, how: WakerUse) {
+        match how {
+            WakerUse::Cloned if self.is_acting_as(task) => self.mark(MarkKind::Wait),
+            WakerUse::Woken | WakerUse::WokenByRef => self.mark(MarkKind::Wake(Some(task))),
+            WakerUse::Cloned | WakerUse::Dropped => {}
+        }
         self.watch(Some(task), |watch, machine| {
-            if how == WakerUse::Spent {
-                return watch.live_wakers = watch.live_wakers.saturating_sub(1);
+            match how {
+                WakerUse::Cloned => {}
+                WakerUse::WokenByRef => return,
+                WakerUse::Woken | WakerUse::Dropped => {
+                    return watch.live_wakers = watch.live_wakers.saturating_sub(1);
+                }
             }
             watch.live_wakers += 1;
-            if machine.current() == task && !self.spans.borrow().is_empty() && watch.is_due() {
+            if machine.current() == task
+                && !self.spans.borrow().is_empty()
+                && watch.is_due(CAPTURES)
+            {
                 if watch.captures.len() == OLDEST + NEWEST {
                     watch.captures.remove(OLDEST);
                 }
@@ -180,8 +199,12 @@ impl Thread {
 
     /// A test's own future has a waker that no hook sees, so its wrapper calls this.
     pub fn root_waker_cloned(&self) {
+        self.mark(MarkKind::Wait);
         self.watch(None, |watch, machine| {
             watch.live_wakers = 1;
+            if !watch.is_due(ROOT_CAPTURES) {
+                return;
+            }
             if watch.captures.len() == NEWEST {
                 watch.captures.pop_front();
             }
@@ -191,9 +214,10 @@ impl Thread {
 
     pub(super) fn note_blocked(&self) {
         if self.may_switch.get() {
+            self.mark(MarkKind::Wait);
             self.watch(None, |watch, machine| {
                 watch.is_blocked = true;
-                if watch.is_due() {
+                if watch.is_due(CAPTURES) {
                     watch.blocked = Some(capture(machine.record_mut()));
                 }
             });
@@ -208,10 +232,15 @@ impl Thread {
 
     pub(super) fn note_unblocked(&self) {
         if self.may_switch.get() {
-            self.watch(None, |watch, _| {
+            let mut kind = MarkKind::Resume;
+            self.watch(None, |watch, machine| {
                 watch.is_blocked = false;
                 watch.waits_for = None;
+                if machine.timed_out(self.actor.get()) {
+                    kind = MarkKind::TimeUp;
+                }
             });
+            self.mark(kind);
         }
     }
 }

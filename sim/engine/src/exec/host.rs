@@ -13,7 +13,7 @@ use lastorders_os::{
 use super::loops::CALL_WEIGHT;
 use super::thread::{Starting, Thread};
 use crate::machine::{Pause, Spin, Spot};
-use crate::trace::{Form, LineKind, Object, Operation, fold, millis};
+use crate::trace::{Form, LineKind, Object, Operation, millis};
 
 /// Far from zero, so that code can subtract from an `Instant`.
 const BOOT_TIME: Duration = Duration::from_secs(1 << 28);
@@ -110,6 +110,7 @@ impl Host for Thread {
             self.may_be_looping(0, 1);
         }
         run.elapsed()
+            + self.reads_clock(clock)
             + match clock {
                 Clock::Monotonic => BOOT_TIME,
                 Clock::Wall => Duration::from_secs(EPOCH_SECONDS + run.entropy % 86_400),
@@ -117,13 +118,7 @@ impl Host for Thread {
     }
 
     fn fill_random(&self, bytes: &mut [u8]) {
-        for chunk in bytes.chunks_mut(8) {
-            let word = fold(
-                self.run.entropy,
-                self.run.random_words.fetch_add(1, Relaxed),
-            );
-            chunk.copy_from_slice(&word.to_le_bytes()[..chunk.len()]);
-        }
+        self.draw_random(bytes);
     }
 
     fn sleep(&self, time: Duration) {

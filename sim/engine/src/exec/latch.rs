@@ -8,7 +8,7 @@ use std::task::{Context, Poll, Wake, Waker};
 use lastorders_os::unhosted;
 
 use super::Thread;
-use crate::trace::{Object, Operation, lock};
+use crate::trace::{MarkKind, Object, Operation, lock};
 
 #[derive(Debug, Default)]
 struct Waiting {
@@ -27,7 +27,12 @@ impl Latch {
     /// Whether it has been set.
     pub fn is_set(&self) -> bool {
         self.touch(Operation::Read);
-        self.is_set.load(Ordering::Acquire)
+        let is_set = self.is_set.load(Ordering::Acquire);
+        if let Some(thread) = Thread::current().filter(|_| is_set) {
+            let is_the_stop = std::ptr::eq(self, &*thread.run.stop);
+            thread.mark(MarkKind::Moment { is_the_stop });
+        }
+        is_set
     }
 
     /// Any build shows this to the trace, so that a moment which nobody looks at races with nothing.

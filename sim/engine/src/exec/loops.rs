@@ -89,6 +89,10 @@ impl Loop {
         None
     }
 
+    pub(super) fn is_watched(&self) -> bool {
+        self.rounds.is_some()
+    }
+
     fn stop_watching(&mut self) {
         if self.rounds.take().is_some() {
             os::watch_loop(false);

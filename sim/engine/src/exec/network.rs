@@ -7,9 +7,10 @@ use std::task::Waker;
 use lastorders_os::{Call, Errno, Fd, Readiness, Reply};
 
 use super::run::Run;
+use super::thread::Thread;
 use crate::kernel::{Kernel, Misconduct, Outcome, address_of};
 use crate::machine::Machine;
-use crate::trace::{LineKind, NodeId, Object, Operation};
+use crate::trace::{LineKind, MarkKind, NodeId, Object, Operation};
 
 fn log_link(machine: &mut Machine, [node, other]: [NodeId; 2], verb: &str) {
     machine.touch(Object::Everything, Operation::Write);
@@ -81,6 +82,7 @@ impl Run {
 
     /// Makes a call that never blocks.
     pub fn try_call(&self, mut call: Call<'_>) -> Result<Reply, Errno> {
+        Thread::current().inspect(|thread| thread.mark(MarkKind::Call));
         let outcome =
             self.with_kernel(|kernel, machine| kernel.call(machine, &mut call, &mut 0, None));
         let (Outcome::Done(result) | Outcome::Blocks(_, result)) =

@@ -15,7 +15,7 @@ use super::program::{Lane, Program};
 use crate::kernel::Kernel;
 use crate::machine::{Machine, Next};
 use crate::trace::{
-    ActorId, Executor, Lifespan, Millis, MomentId, Policy, Record, Site, TaskId, lock,
+    ActorId, Executor, Lifespan, Millis, MomentId, Policy, Record, Site, TaskId, Variation, lock,
 };
 
 pub(super) type Check = (Site, Box<dyn FnOnce() + Send>);
@@ -101,6 +101,7 @@ pub struct Run {
     pub(super) serial: u8,
     pub(super) is_instrumented: bool,
     pub(super) entropy: u64,
+    pub(super) variation: Variation,
     pub(super) is_detailed: bool,
     pub(super) policy: Policy,
     /// It keeps every event, for an exhaustive search.
@@ -167,11 +168,6 @@ impl Run {
     /// Whether it keeps a timeline.
     pub fn is_detailed(&self) -> bool {
         self.is_detailed
-    }
-
-    /// The seed of its random numbers.
-    pub fn entropy(&self) -> u64 {
-        self.entropy
     }
 
     /// Whose runtime polls its tasks.

@@ -15,7 +15,7 @@ use super::{Latch, Program, Thread, panics};
 use crate::kernel::Kernel;
 use crate::machine::{Machine, Script, Strategy, Tracing, Tracking};
 use crate::trace::{
-    Millis, Mishap, Network, Place, Plan, Proven, Record, Role, Rules, STOP, Site, lock, millis,
+    Millis, Mishap, Network, Plan, Proven, Record, Role, Rules, STOP, Site, Variation, lock, millis,
 };
 
 const WATCHDOG_TICK: Duration = Duration::from_millis(100);
@@ -40,8 +40,11 @@ pub(crate) struct Options {
     /// It keeps what it prints.
     pub(crate) keeps_output: bool,
     pub(crate) tracing: Tracing,
-    /// The atomic operations that are worth a line in its timeline.
-    pub(crate) telling: Vec<Place>,
+    /// The first step whose marks a detailed run keeps.
+    pub(crate) marks_from: u64,
+    /// The mark at which it stops for a debugger.
+    pub(crate) breakpoint: Option<u32>,
+    pub(crate) variation: Variation,
     /// It ends early if one of these is all that is left.
     pub(crate) proven: Proven,
     /// The most that it is delayed in all. A replay has no such limit, so a token needs none.
@@ -88,7 +91,8 @@ impl Setup {
             evidence: Default::default(),
         };
         state.evidence.is_patient = options.is_patient;
-        state.evidence.telling = options.telling.clone();
+        state.evidence.breakpoint = options.breakpoint;
+        state.machine.record_mut().marks.from = options.marks_from;
         self.add_first_node(&mut state.machine);
         let run = Arc::new(Run {
             state: Mutex::new(Some(state)),
@@ -96,6 +100,7 @@ impl Setup {
             serial,
             is_instrumented: plan.mode.instrumented,
             entropy: plan.entropy,
+            variation: options.variation,
             is_detailed: options.is_detailed,
             policy,
             is_tracing: options.tracing != Tracing::Summary,

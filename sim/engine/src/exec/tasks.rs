@@ -4,7 +4,7 @@ use super::thread::{Span, Starting, Thread};
 use crate::machine::Pause;
 use crate::machine::Spot;
 use crate::trace::{
-    ActorId, CaveatKind, Executor, Form, LineKind, Millis, Panicked, Site, TaskId, fold,
+    ActorId, CaveatKind, Executor, Form, LineKind, MarkKind, Millis, Panicked, Site, TaskId, fold,
 };
 
 /// How a task is being spawned.
@@ -31,8 +31,12 @@ pub struct Spawn {
 pub enum WakerUse {
     /// There is one more.
     Cloned,
-    /// It was dropped, or woken by value.
-    Spent,
+    /// It was woken, and is gone.
+    Woken,
+    /// It was woken, and lives on.
+    WokenByRef,
+    /// It is gone, with no wake.
+    Dropped,
 }
 
 impl Thread {
@@ -44,6 +48,7 @@ impl Thread {
 
     /// A spawn has begun. Until its task is put on a lane, it counts as a guest of its thread.
     pub fn spawning(&self, Spawn { kind, site, name }: Spawn) -> Option<TaskId> {
+        self.mark(MarkKind::Spawn);
         let task = self.run.locked(|state| {
             let machine = &mut state.machine;
             let is_local = kind == SpawnKind::Local;
@@ -121,6 +126,9 @@ impl Thread {
         if form == Form::Guest && !self.is_carrier {
             self.checkpoint(Spot::Poll);
         }
+        if form == Form::Guest || actor == Some(self.actor.get()) {
+            self.mark_poll();
+        }
     }
 
     /// It has been. Returns whether this is a thread of the code's own that was not unwinding.
@@ -172,6 +180,7 @@ impl Thread {
 
     /// The current task has set a timer, on `lane` if that is known.
     pub fn timer_set(&self, lane: Option<ActorId>, duration: Millis) {
+        self.mark(MarkKind::Timer(duration));
         // A closure's timers go to the lane that it was spawned from, which is not known here.
         let own = (self.run.policy.executor == Executor::Lanes).then(|| self.actor.get());
         self.run

@@ -8,12 +8,11 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use lastorders_os::{self as os, Gate, unhosted};
 
-use super::atomics::Recent;
 use super::loops::Loop;
 use super::run::{Run, State, Work};
 use super::unseen::Watched;
 use crate::machine::{Next, Pause, Spot};
-use crate::trace::{ActorId, Object, Operation, Panicked, TaskId};
+use crate::trace::{ActorId, MarkKind, Object, Operation, Panicked, TaskId};
 
 /// The thread that a call to `pthread_create` is about to start, or has.
 #[derive(Clone, Copy, Default)]
@@ -53,7 +52,7 @@ pub struct Thread {
     pub(super) building: Cell<Option<ActorId>>,
     /// The panics of the current poll, caught or not.
     pub(super) panics: RefCell<Vec<Panicked>>,
-    pub(super) recent: RefCell<Recent>,
+    pub(super) atomics_seen: Cell<u64>,
     /// What it has printed since its last line break, and whether to keep that from the timeline.
     pub(super) line: RefCell<Vec<u8>>,
     pub(super) is_quiet: Cell<bool>,
@@ -90,7 +89,7 @@ impl Thread {
             starting: Cell::default(),
             building: Cell::new(None),
             panics: RefCell::default(),
-            recent: RefCell::default(),
+            atomics_seen: Cell::new(0),
             line: RefCell::default(),
             is_quiet: Cell::new(false),
             keeps_line: Cell::new(false),
@@ -263,6 +262,11 @@ impl Thread {
         if self.may_switch.get() && self.run.locked(switches) == Some(true) {
             self.switch(spot);
         }
+        match spot {
+            Spot::Call | Spot::File => self.mark(MarkKind::Call),
+            Spot::Acquire => self.mark(MarkKind::Acquire),
+            _ => {}
+        }
     }
 
     pub(super) fn switch(&self, spot: Spot) {
@@ -274,7 +278,7 @@ impl Thread {
 
     /// Adds to the trace, if the run keeps one.
     pub(super) fn touch(&self, object: Object, operation: Operation) {
-        if self.run.is_tracing {
+        if self.run.is_tracing || self.run.is_detailed {
             self.run
                 .locked(|state| state.machine.touch(object, operation));
         }

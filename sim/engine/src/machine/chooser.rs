@@ -55,11 +55,6 @@ impl Chooser {
         switches
     }
 
-    /// Whether a replay will take this turn away somewhere.
-    pub(super) fn will_switch(&mut self, point: Point) -> bool {
-        self.strategy.amount(point, 0) > 0
-    }
-
     /// `size` is that of a transfer, the number of waiters, or what is left of the stall budget.
     pub(super) fn decide(
         &mut self,

@@ -184,12 +184,17 @@ impl Machine {
 
     /// Adds to the trace of the current turn.
     pub(crate) fn touch(&mut self, object: Object, operation: Operation) {
-        self.tracer.access(Access { object, operation }, None);
+        let access = Access { object, operation };
+        self.tracer.access(access, None);
+        if self.record.is_detailed {
+            let (task, step) = (self.current(), self.record.step_count);
+            self.record.marks.touch(task, step, access);
+        }
     }
 
     /// Whether anything will read what is [touched](Self::touch).
     pub(crate) fn is_tracing(&self) -> bool {
-        self.tracer.is_on()
+        self.tracer.is_on() || self.record.is_detailed
     }
 
     /// Asks whether to depart from the plain run here, on behalf of the current task. `size` is

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::strategy::{Checkpoint, Offer, Pick, Strategy};
-use crate::trace::{Choice, Decision, Key, Plan, Point, Position};
+use crate::trace::{Choice, Decision, Key, Plan, Point, Position, Variation};
 
 struct Landing {
     moment: Key,
@@ -18,6 +18,8 @@ pub(crate) struct Script {
     /// Those that have yet to happen, in the plan's order.
     landings: Vec<Landing>,
     reorders: bool,
+    /// An actor that goes ahead of a turn, whatever holds it back.
+    release: Option<(Key, Position)>,
 }
 
 impl Script {
@@ -43,7 +45,16 @@ impl Script {
     }
 
     pub(crate) fn of(plan: &Plan) -> Box<Self> {
-        Box::new(Self::new(&plan.choices))
+        Self::varied(plan, Variation::None)
+    }
+
+    pub(crate) fn varied(plan: &Plan, variation: Variation) -> Box<Self> {
+        let mut script = Self::new(&plan.choices);
+        if let Variation::Release { actor, before } = variation {
+            script.release = Some((actor, before));
+            script.reorders = true;
+        }
+        Box::new(script)
     }
 }
 
@@ -81,7 +92,10 @@ impl Strategy for Script {
                 pick = Pick::Wait(until.min(at));
             }
         }
-        pick
+        let released = self.release.take_if(|(_, before)| *before == here);
+        let index =
+            released.and_then(|(key, _)| offer.ready.iter().position(|ready| ready.key == key));
+        index.map_or(pick, Pick::Actor)
     }
 
     fn switches(&mut self, point: Point, at: Checkpoint) -> bool {

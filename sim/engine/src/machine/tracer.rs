@@ -154,7 +154,7 @@ impl Tracer {
             record.ends_search = Some("one run has over a million events".into());
         }
         record.contention = self.contenders.finish();
-        if self.tracing == Tracing::Summary {
+        if self.tracing == Tracing::Summary && !record.is_detailed {
             let contested: FxHashSet<_> = record.contention.pairs.iter().flatten().collect();
             self.places.retain(|place, _| contested.contains(place));
         }

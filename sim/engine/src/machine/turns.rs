@@ -127,12 +127,6 @@ impl Machine {
         switches
     }
 
-    /// Whether a replay will take the current turn of `actor` away somewhere.
-    pub(crate) fn will_switch(&mut self, actor: ActorId) -> bool {
-        self.chooser
-            .will_switch(self.actors[actor].point(Decision::Switch))
-    }
-
     /// The current turn has made an atomic operation, by way of these calls.
     pub(crate) fn accessed(&mut self, access: &lastorders_os::Access, place: Place, calls: &[u32]) {
         self.tracer.atomic(access, place, calls);

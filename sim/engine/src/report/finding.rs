@@ -1,14 +1,20 @@
 use std::fmt::{self, Write};
 use std::path::Path;
+use std::time::Duration;
 
 use lastorders_format::report;
 use lastorders_format::text::{clipped, counted, grouped, printable, time};
-use lastorders_format::token::{self, Token};
+use lastorders_format::token::{self, History, Odds, Token};
 
+use super::story::{Side, told};
 use super::text::{WIDTH, width, wrapped, write_fact};
-use super::{Identity, json, tasks, timeline, wait_sites};
+use super::{Identity, cause, json, tasks, timeline, wait_sites};
+use crate::explain::Explanation;
 use crate::search::Case;
-use crate::trace::{Choice, Decision, Fault, Kind, Record, Role, Symbols};
+use crate::trace::{Fault, Kind, Record, Role, Symbols};
+
+/// A passing run's timeline goes on for this many events after the last that the cause names.
+const PASSING_AFTERMATH: usize = 200;
 
 /// One distinct fault. Its `Display` form is the report.
 #[derive(Clone)]
@@ -44,6 +50,7 @@ pub(crate) fn token_for(identity: &Identity, record: &Record, kind: Option<Kind>
         lead_up: record.lead_up as u16,
         plan: record.plan.clone(),
         company: Default::default(),
+        history: History::default(),
     }
 }
 
@@ -73,6 +80,23 @@ impl Finding {
         self.0.choices
     }
 
+    /// What decides between its run and the nearest that passes, by source lines alone. There is
+    /// none if no run near it passes.
+    pub fn cause(&self) -> Option<&str> {
+        self.0.cause.as_deref()
+    }
+
+    /// The least that its run must be paused in all, if it must be.
+    pub fn stall(&self) -> Option<Duration> {
+        self.0.stall_ms.map(Duration::from_millis)
+    }
+
+    /// It was found by way of `token`, whose search is the last to have counted how often.
+    pub(crate) fn inherit(&mut self, token: &Token) {
+        self.0
+            .amend_token(|own| own.history.odds = token.history.odds);
+    }
+
     /// A finding about the whole search, with no run of its own.
     pub(crate) fn without_a_run(fault: &Fault) -> Self {
         let mut text = format!("{}: {}\n\n", fault.id.kind, printable(&fault.headline));
@@ -83,9 +107,14 @@ impl Finding {
         )
     }
 
-    pub(crate) fn new(case: &Case, origin: &Origin, context: &Context<'_>) -> Self {
+    pub(crate) fn new(
+        case: &Case,
+        explanation: Option<&Explanation>,
+        origin: &Origin,
+        context: &Context<'_>,
+    ) -> Self {
         let Case { fault, record, .. } = case;
-        let mut text = heading(case, origin);
+        let mut text = heading(case, explanation, origin);
         let waits = record
             .waits
             .iter()
@@ -93,18 +122,21 @@ impl Finding {
         let sites: Vec<_> = waits
             .map(|(&task, waits)| (task, wait_sites::of(waits, record, context)))
             .collect();
-        let events = timeline::worded(record, context);
-        let (table, named) =
-            timeline::render(&events, record, fault, matches!(origin, Origin::Replay));
+        let mut story = (timeline::worded(record, context), Default::default());
+        if let Some(Explanation { failing, main, .. }) = explanation {
+            story = told(story.0, failing, &main.cause, Side::Failing);
+        }
+        let (events, involved) = story;
+        let is_full = matches!(origin, Origin::Replay);
+        let (table, named) = timeline::render(&events, record, fault, involved, is_full);
         let described = tasks::write_culprits(&mut text, fault, record, &sites);
         write_facts(&mut text, fault);
-        let stall = longest_stall(record);
-        if let Some(stall) = stall.filter(|_| record.nodes[0].role == Role::Test) {
-            write_fact(
-                &mut text,
-                "stall",
-                &format!("It fails if the machine pauses for {}.", time(stall)),
-            );
+        let stall = Some(record.paused).filter(|&stall| stall > 0);
+        if record.nodes[0].role == Role::Test && explanation.is_some() || stall.is_some() {
+            let needs = stall.map_or("It needs no pause.".into(), |stall| {
+                format!("It fails if the machine pauses for {} in all.", time(stall))
+            });
+            write_fact(&mut text, "stall", &needs);
         }
         for input in record.inputs.iter().take(Fault::TASKS_SHOWN) {
             write_fact(
@@ -119,7 +151,15 @@ impl Finding {
         let others = Vec::from_iter(named.into_iter().filter(|task| !described.contains(task)));
         text += if others.is_empty() { "" } else { "\n" };
         tasks::write_others(&mut text, record, &others);
-        let token = token_for(context.identity, record, Some(fault.id.kind)).to_string();
+        let mut token = token_for(context.identity, record, Some(fault.id.kind));
+        token.history.symptom = Some(fault.symptom());
+        if let Origin::Search {
+            failing_runs, runs, ..
+        } = *origin
+        {
+            token.history.odds = Some(Odds { failing_runs, runs });
+        }
+        let token = token.to_string();
         let replay = match record.plan.mode {
             mode if mode.hunted || mode.instrumented => format!("lastorders replay {token}"),
             _ => format!("LASTORDERS_REPLAY={token} {}", context.command),
@@ -142,40 +182,46 @@ impl Finding {
                 task.waiting_at = sites;
             }
         }
+        if let Some(explanation) = explanation {
+            add_explanation(&mut data, explanation, context);
+        }
         Self(data, fault.id.kind)
     }
 }
 
-fn longest_stall(record: &Record) -> Option<u64> {
-    let stall = |choice: &Choice| match *choice {
-        Choice::Depart { point, amount }
-            if matches!(point.decision, Decision::Stall | Decision::Freeze) =>
-        {
-            Some(amount.into())
-        }
-        _ => None,
-    };
-    record.plan.choices.iter().filter_map(stall).max()
+fn add_explanation(data: &mut report::Finding, explanation: &Explanation, context: &Context<'_>) {
+    let (main, record) = (&explanation.main, &explanation.main.passing.record);
+    let (mut events, _) = told(
+        timeline::worded(record, context),
+        &main.passing,
+        &main.cause,
+        Side::Passing,
+    );
+    let last = events.iter().rposition(|event| event.decides).unwrap_or(0);
+    events.truncate(last + PASSING_AFTERMATH);
+    data.cause = Some(cause::key(explanation));
+    data.passing = Some(json::run(record, &events, &[]));
+    data.breakpoint = main.parting.as_ref().and_then(|event| event.serial);
 }
 
-fn heading(case: &Case, origin: &Origin) -> String {
-    let (heading, provenance) = (
-        format!(
-            "{}: {}",
-            case.fault.id.kind,
-            printable(&case.fault.headline)
-        ),
-        provenance(case, origin),
+/// It ends with an empty line. The cause comes straight after the headline, however long that is.
+fn heading(case: &Case, explanation: Option<&Explanation>, origin: &Origin) -> String {
+    let headline = format!(
+        "{}: {}",
+        case.fault.id.kind,
+        printable(&case.fault.headline)
     );
-    match WIDTH
-        .checked_sub(width(&provenance) + 2)
-        .filter(|&room| room >= width(&heading))
-    {
-        Some(room) => format!("{heading:<0$}  {provenance}\n\n", room.min(50)),
+    let provenance = provenance(case, origin);
+    let mut cause = String::new();
+    if let Some(explanation) = explanation {
+        cause::write(&mut cause, explanation);
+    }
+    let room = WIDTH.checked_sub(width(&provenance) + 2);
+    match room.filter(|&room| room >= width(&headline)) {
+        Some(room) => format!("{headline:<0$}  {provenance}\n{cause}\n", room.min(50)),
         None => format!(
-            "{}\n  {}\n\n",
-            wrapped(&heading, WIDTH).join("\n"),
-            provenance
+            "{}\n{cause}  {provenance}\n\n",
+            wrapped(&headline, WIDTH).join("\n")
         ),
     }
 }

@@ -3,18 +3,14 @@
 use lastorders_format::report;
 use serde::Serialize;
 
-use crate::trace::{Fault, Form, Line, Record};
+use crate::trace::{Fault, Form, Line, Record, TaskId};
 
 /// The JSON lists this many tasks, and the fault's own.
 const TASKS_LISTED: usize = 2_000;
 
-pub(super) fn finding(
-    fault: &Fault,
-    record: &Record,
-    events: &[Line],
-    text: &str,
-) -> report::Finding {
-    let shown = &fault.tasks[..fault.tasks.len().min(TASKS_LISTED)];
+/// `culprits` are the tasks that a fault is about.
+pub(super) fn run(record: &Record, events: &[Line], culprits: &[TaskId]) -> report::Run {
+    let shown = &culprits[..culprits.len().min(TASKS_LISTED)];
     let tasks = record
         .tasks
         .iter()
@@ -49,10 +45,26 @@ pub(super) fn finding(
         json.kind = variant_name(event.kind);
         json.text = event.text.clone();
         json.choice = event.choice;
+        json.decides = event.decides;
         json.lasts_ms = event.lasts;
         json.target = event.target;
         json
     });
+    let mut json = report::Run::default();
+    json.ended_ms = record.ended_at;
+    json.nodes = nodes.collect();
+    json.tasks = tasks.collect();
+    json.events = events.collect();
+    json
+}
+
+pub(super) fn finding(
+    fault: &Fault,
+    record: &Record,
+    events: &[Line],
+    text: &str,
+) -> report::Finding {
+    let run = run(record, events, &fault.tasks);
     let mut json = report::Finding::default();
     json.kind = fault.id.kind.to_string();
     json.headline = fault.headline.clone();
@@ -64,10 +76,10 @@ pub(super) fn finding(
         .iter()
         .map(|input| input.value.clone())
         .collect();
-    json.ended_ms = record.ended_at;
-    json.nodes = nodes.collect();
-    json.tasks = tasks.collect();
-    json.events = events.collect();
+    json.ended_ms = run.ended_ms;
+    json.nodes = run.nodes;
+    json.tasks = run.tasks;
+    json.events = run.events;
     json
 }
 

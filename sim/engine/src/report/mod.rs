@@ -1,11 +1,14 @@
 //! Findings and outcomes, as text and as JSON.
 
+mod acts;
+mod cause;
 mod finding;
 mod identity;
 mod json;
 mod live;
 mod notes;
 mod outcome;
+mod story;
 mod tasks;
 mod text;
 mod timeline;

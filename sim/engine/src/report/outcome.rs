@@ -24,6 +24,8 @@ pub struct Outcome {
     /// Why the outcome is a failure even if there is no finding.
     pub(crate) error: Option<String>,
     pub(crate) notes: Vec<String>,
+    /// For each token that was verified, whether its fault is still there.
+    pub(crate) verified: Vec<String>,
     /// What the search covers, if it was exhaustive and finished.
     pub(crate) exhaustive: Option<String>,
     pub(crate) is_isolated: bool,
@@ -48,6 +50,7 @@ impl Outcome {
             skipped: false,
             error: None,
             notes: Vec::new(),
+            verified: Vec::new(),
             exhaustive: None,
             is_isolated: false,
             summary: Summary::default(),
@@ -152,6 +155,7 @@ impl Outcome {
         json.skipped = self.skipped;
         json.error = self.error.clone();
         json.notes = self.notes.clone();
+        json.verified = self.verified.clone();
         json.allowed = allowed.map(|(kind, &n)| (kind.to_string(), n)).collect();
         json.reached = self.reached.clone();
         json.must_reach = self.must_reach.clone();
@@ -224,14 +228,17 @@ impl fmt::Display for Outcome {
                 ),
             )?;
         }
+        for verdict in &self.verified {
+            write_remark(f, "verify", verdict)?;
+        }
         for (kind, &runs) in &self.allowed {
             write!(f, "\n  allowed: {kind} in {} of the runs", grouped(runs))?;
         }
         for note in &self.notes {
-            write!(f, "\n  note: {}", printable(note))?;
+            write_remark(f, "note", note)?;
         }
         if let Some(error) = &self.error {
-            write!(f, "\n  error: {error}")?;
+            write_remark(f, "error", error)?;
         }
         self.findings
             .iter()

@@ -5,6 +5,8 @@ use std::fmt::Write;
 use lastorders_format::text::{clipped, printable};
 
 pub(super) const WIDTH: usize = 100;
+/// What is left of that beside a label.
+pub(super) const FACT_WIDTH: usize = WIDTH - 11;
 const MESSAGE_LINES: usize = 40;
 const LONGEST_LINE: usize = 2_000;
 

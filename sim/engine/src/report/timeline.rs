@@ -85,11 +85,16 @@ fn rank(
 ) -> Option<u8> {
     let is_culprit = culprits.contains(&subject(event));
     match event.kind {
+        _ if event.decides => Some(0),
         LineKind::Stop | LineKind::Signal | LineKind::Crash | LineKind::Panic => Some(0),
         LineKind::Return if record.nodes[event.node].role != Role::Client => Some(0),
         LineKind::Spawn | LineKind::End if is_culprit => Some(0),
         _ if event.choice => Some(1),
-        LineKind::Access | LineKind::Backlog => Some(1),
+        LineKind::Access
+        | LineKind::Wait
+        | LineKind::Timer
+        | LineKind::Value
+        | LineKind::Backlog => Some(1),
         LineKind::Spawn
             if culprits
                 .iter()
@@ -108,19 +113,34 @@ fn rank(
     }
 }
 
+/// Whether `event` is routine, and by and for tasks that have no part in the cause.
+fn is_beside_the_point(event: &Line, record: &Record, involved: &BTreeSet<TaskId>) -> bool {
+    let is_the_codes_word =
+        is_output(event) || matches!(event.kind, LineKind::Note | LineKind::Reached);
+    let reader = event
+        .target
+        .filter(|&node| event.kind == LineKind::Send && node != event.node);
+    let takes_part =
+        |&task: &TaskId| task == subject(event) || Some(record.tasks[task].node) == reader;
+    !is_the_codes_word && !involved.iter().any(takes_part)
+}
+
 /// The events to show, in order, and how many others tell something. Among equals, those nearest the essential ones win.
 fn select<'a>(
     events: &'a [Line],
     record: &Record,
     fault: &Fault,
+    mut involved: BTreeSet<TaskId>,
     is_full: bool,
 ) -> (Vec<&'a Line>, usize) {
     let culprits = &fault.tasks[..fault.tasks.len().min(3)];
-    let cast = events
+    let cast: BTreeSet<_> = events
         .iter()
         .filter(|event| event.choice || event.kind == LineKind::Broken)
         .map(|event| event.task)
         .collect();
+    let has_a_cause = !involved.is_empty();
+    involved.extend(culprits.iter().chain(&cast));
     let (mut seen, mut telling) = (BTreeMap::new(), 0);
     let ranks = events.iter().map(|event| {
         let rank = rank(event, record, culprits, &cast, is_full);
@@ -130,7 +150,11 @@ fn select<'a>(
             .or_insert(0);
         *times += 1;
         let is_repeat = !is_full && rank > Some(2) && !is_output(event) && *times > REPEATS_SHOWN;
-        rank.filter(|_| !is_repeat)
+        let is_needless = has_a_cause
+            && !is_full
+            && rank > Some(2)
+            && is_beside_the_point(event, record, &involved);
+        rank.filter(|_| !is_repeat && !is_needless)
     });
     let mut ranked: Vec<(u8, usize)> = ranks
         .zip(0..)
@@ -164,14 +188,15 @@ fn select<'a>(
     (shown, telling - ranked.len())
 }
 
-/// The table, and the tasks that it names.
+/// The table, and the tasks that it names. `involved` are those of the cause, if that is known.
 pub(super) fn render(
     all: &[Line],
     record: &Record,
     fault: &Fault,
+    involved: BTreeSet<TaskId>,
     is_full: bool,
 ) -> (String, BTreeSet<TaskId>) {
-    let (events, hidden) = select(all, record, fault, is_full);
+    let (events, hidden) = select(all, record, fault, involved, is_full);
     if events.is_empty() {
         return Default::default();
     }
@@ -199,13 +224,12 @@ pub(super) fn render(
 
     let mut widths: Vec<usize> = headings.iter().map(|heading| width(heading)).collect();
     let mut cells = Vec::new();
-    for repeats in events
-        .chunk_by(|a, b| (host(a.node), &a.text, a.choice) == (host(b.node), &b.text, b.choice))
-    {
+    let likeness = |event: &Line| (host(event.node), event.choice, event.decides);
+    for repeats in events.chunk_by(|a, b| likeness(a) == likeness(b) && a.text == b.text) {
         let (event, own) = (repeats[0], column(repeats[0].node).unwrap_or(0));
         let mut text = clipped(
             &printable(&event.text),
-            if event.kind == LineKind::Send {
+            if event.kind == LineKind::Send && !event.decides {
                 CELL_WIDTH
             } else {
                 LONG_CELL_WIDTH
@@ -252,12 +276,18 @@ pub(super) fn render(
     };
     let remarks_at = indent(last + 1).min(WIDTH - width(remark));
     for (event, own, text) in cells {
-        let mut lines = wrapped(&text, WIDTH - indent(own));
+        let room = WIDTH - indent(own);
+        // A library may log a whole structure. A replay has the rest.
+        let mut lines = match event.kind == LineKind::Log && !is_full {
+            true => vec![clipped(&text, room)],
+            false => wrapped(&text, room),
+        };
         lines
             .iter_mut()
             .for_each(|line| line.insert_str(0, &" ".repeat(indent(own))));
         lines[0].replace_range(..MARGIN - 3, &format!("  {:>9}", time(event.at)));
-        if event.choice {
+        if event.choice || event.decides {
+            let remark = if event.choice { remark } else { "<- the cause" };
             let line = lines
                 .pop_if(|line| width(line) + 2 + width(remark) <= WIDTH)
                 .unwrap_or_default();

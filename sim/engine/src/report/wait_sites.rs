@@ -55,11 +55,8 @@ fn place(frame: &Frame, workspace: &Path) -> String {
 }
 
 /// What the plumbing below the stack's cause is.
-pub(super) fn primitive(Stack(frames): &Stack) -> Option<&'static str> {
-    let plumbing = &frames[..frames
-        .iter()
-        .position(|frame| !frame.is_plumbing())
-        .unwrap_or(frames.len())];
+pub(super) fn primitive(stack: &Stack) -> Option<&'static str> {
+    let plumbing = stack.plumbing();
     let among = |primitives: &'static [(&str, &'static str)]| {
         plumbing.iter().rev().find_map(|frame| {
             primitives
@@ -88,6 +85,13 @@ pub(super) fn lines_of(stack: &Stack, between: &str, workspace: &Path) -> Option
 
 fn describe(stack: &Stack, workspace: &Path) -> Option<String> {
     let primitive = primitive(stack);
+    // With no lines, inlining can leave nothing to tell the code's frames from the lab's own.
+    if stack.lacks_debug_info() {
+        return Some(
+            "an unknown line, as the build has no debug info; set `debug = \"line-tables-only\"`"
+                .into(),
+        );
+    }
     lines_of(
         stack,
         &primitive

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use lastorders_format::text::time;
 
-use super::shrink::{Shrunk, shrink};
-use super::{Suspect, Workers};
+use super::shrink::shrink;
+use super::{Budget, Suspect, Workers};
 use crate::exec::Options;
-use crate::trace::{CaveatKind, Fault, FaultId, Kind, Millis, Proven, Record, Step};
+use crate::trace::{CaveatKind, Ending, Fault, FaultId, Kind, Proven, Record, Step};
 
 const CONFIRMING_REPLAYS: u64 = 12;
 const CONFIRMING_STEPS: u64 = 50_000;
@@ -28,13 +28,13 @@ impl Case {
     }
 }
 
-/// One case, or two if the fault is real but its runs do not repeat.
+/// One case, or two if the fault is real but its runs do not repeat. With no `budget`, nothing is
+/// shrunk.
 pub(crate) fn investigate(
     workers: &Workers,
     id: &FaultId,
     suspect: &Suspect,
-    may_shrink: bool,
-    max_stall: Option<Millis>,
+    budget: Option<Budget>,
 ) -> Result<Vec<Case>, String> {
     let mut cases = Vec::new();
     for (number, witness) in &suspect.witnesses {
@@ -50,15 +50,22 @@ pub(crate) fn investigate(
         {
             return Ok(vec![unconfirmed(&fault, witness, Arc::new(shared))]);
         }
-        let replay = Arc::new(workers.replay(
-            &witness.plan,
-            Options {
-                is_patient: true,
-                ..Options::default()
-            },
-        )?);
+        // A ticker makes very long runs. The witness was one, and only the last replay is another.
+        let proven = Proven::by(witness, id.kind, &workers.setup.rules).unwrap_or_default();
+        let options = Options {
+            is_patient: true,
+            proven: proven.clone(),
+            ..Options::default()
+        };
+        let replay = Arc::new(workers.replay(&witness.plan, options)?);
         if replay.fault(id).is_some() {
-            return prove(workers, fault, replay, may_shrink, max_stall);
+            let inquiry = Inquiry {
+                workers,
+                fault,
+                proven,
+                budget,
+            };
+            return inquiry.prove(replay, suspect.unpaused.clone());
         }
         cases = vec![unconfirmed(&fault, witness, replay)];
         // In a shared process, the first run can differ innocently: it initialises lazy statics.
@@ -69,59 +76,78 @@ pub(crate) fn investigate(
     Ok(cases)
 }
 
-fn prove(
-    workers: &Workers,
+/// A fault that one replay has repeated.
+struct Inquiry<'a> {
+    workers: &'a Workers,
     fault: Fault,
-    failing: Arc<Record>,
-    may_shrink: bool,
-    max_stall: Option<Millis>,
-) -> Result<Vec<Case>, String> {
-    let (id, choices_before) = (&fault.id, failing.plan.choices.len());
-    let Shrunk {
-        record,
-        needs_entropy,
-    } = match may_shrink {
-        true => shrink(workers, id, failing, max_stall)?,
-        false => Shrunk {
-            record: failing,
-            needs_entropy: false,
-        },
-    };
-    let mut fault = record.fault(id).cloned().unwrap_or(fault.clone());
-    let detailed = Arc::new(workers.replay_in_detail(&record.plan)?);
-    let mut cases = Vec::new();
-    if let Some(same) = detailed.fault(id) {
-        fault = same.clone();
-        let mut case = Case {
+    proven: Proven,
+    budget: Option<Budget>,
+}
+
+impl Inquiry<'_> {
+    fn prove(
+        self,
+        failing: Arc<Record>,
+        unpaused: Option<Arc<Record>>,
+    ) -> Result<Vec<Case>, String> {
+        let (workers, id) = (self.workers, &self.fault.id);
+        let mut choices_before = failing.plan.choices.len();
+        let mut record = failing.clone();
+        if let Some(budget) = self.budget {
+            record = shrink(workers, budget, id, record, &self.proven)?;
+            if let Some(unpaused) = unpaused.filter(|_| record.paused > 0) {
+                choices_before = unpaused.plan.choices.len();
+                record = shrink(workers, budget, id, unpaused, &self.proven)?;
+            }
+        }
+        let detailed = Arc::new(workers.replay_in_detail(&record.plan)?);
+        let is_presumed = matches!(record.ending, Ending::KnownLeak | Ending::KnownHang);
+        let Some(fault) = detailed.fault(id).cloned() else {
+            if !is_presumed {
+                return Ok(vec![unconfirmed(&self.fault, &record, detailed)]);
+            }
+            // Shrinking has been misled by what it presumed.
+            let whole = Arc::new(workers.replay(&failing.plan, Options::default())?);
+            if whole.fault(id).is_none() {
+                return Ok(vec![unconfirmed(&self.fault, &failing, whole)]);
+            }
+            let proven = Proven::default();
+            return Self { proven, ..self }.prove(whole, None);
+        };
+        let case = Case {
             choices_before,
             ..Case::new(fault.clone(), detailed.clone())
         };
-        if needs_entropy {
-            let fact =
-                "It also depends on this seed's select! branches, hash order or random numbers.";
-            case.fault = case.fault.fact("chance", fact);
+        let is_the_same = match is_presumed {
+            true => (record.steps.iter().zip(&detailed.steps)).all(|(a, b)| a.turn() == b.turn()),
+            false => detailed.digest == record.digest,
+        };
+        if !is_the_same {
+            return Ok(vec![case, unconfirmed(&fault, &record, detailed)]);
         }
-        cases.push(case);
+        Ok(vec![match self.passing_replay(&record)? {
+            Some(replay) => unconfirmed(&fault, &record, Arc::new(replay)),
+            None => case,
+        }])
     }
-    if cases.is_empty() || detailed.digest != record.digest {
-        cases.push(unconfirmed(&fault, &record, detailed));
-    } else if may_shrink && record.ends_search.is_none() {
-        // A failure that comes and goes could have passed the shrinker and one replay by luck.
-        let affordable = CONFIRMING_STEPS / record.step_count.max(1);
+
+    /// A failure that comes and goes could have passed the shrinker and one replay by luck.
+    fn passing_replay(&self, record: &Record) -> Result<Option<Record>, String> {
+        if self.budget.is_none() || record.ends_search.is_some() {
+            return Ok(None);
+        }
         let options = Options {
-            proven: Proven::by(&record, id.kind, &workers.setup.rules).unwrap_or_default(),
+            proven: self.proven.clone(),
             ..Options::default()
         };
-        let again = (0..affordable.clamp(1, CONFIRMING_REPLAYS))
-            .map(|_| workers.replay(&record.plan, options.clone()));
-        for replay in again {
-            let replay = replay?;
-            if replay.fault(id).is_none() {
-                return Ok(vec![unconfirmed(&fault, &record, Arc::new(replay))]);
+        for _ in 0..(CONFIRMING_STEPS / record.step_count.max(1)).clamp(1, CONFIRMING_REPLAYS) {
+            let replay = self.workers.replay(&record.plan, options.clone())?;
+            if replay.fault(&self.fault.id).is_none() {
+                return Ok(Some(replay));
             }
         }
+        Ok(None)
     }
-    Ok(cases)
 }
 
 /// `replay` should have repeated `original`, and did not.
@@ -178,9 +204,10 @@ fn first_difference(original: &Record, replay: &Record) -> String {
         None => "had ended".into(),
     };
     let steps = |index| (original.steps.get(index), replay.steps.get(index));
-    let turn = |step: &Step| (step.position(), step.at);
     let longest = original.steps.len().max(replay.steps.len());
-    match (0..longest).find(|&index| steps(index).0.map(turn) != steps(index).1.map(turn)) {
+    match (0..longest)
+        .find(|&index| steps(index).0.map(Step::turn) != steps(index).1.map(Step::turn))
+    {
         Some(index) => format!(
             "at step {}, where the first run {}\nand the replay {}",
             index + 1,

@@ -5,18 +5,22 @@
 mod exhaustive;
 mod investigate;
 mod near;
+mod pause;
 mod sampled;
 mod shrink;
 mod tally;
+mod trials;
 mod worker;
 
 use std::time::{Duration, Instant};
 
 pub(crate) use self::investigate::{Case, investigate};
 pub(crate) use self::near::search_near;
-pub use self::sampled::Part;
+pub(crate) use self::pause::search_longer;
+pub use self::sampled::{Algorithm, Part};
 pub use self::tally::Summary;
 pub(crate) use self::tally::{Suspect, Tally};
+pub(crate) use self::trials::Trials;
 pub(crate) use self::worker::{Workers, failure, job};
 use crate::trace::{Millis, Mode, Plan, fold};
 

@@ -2,13 +2,11 @@
 
 use rustc_hash::FxHashMap;
 
-use super::sampled::Planner;
-use super::{Budget, Workers};
-use crate::exec::Options;
+use super::{Budget, Trials, Workers};
 use crate::trace::{Choice, Decision, Key, Plan, Position, Proven, Record, TaskId};
 
-const STEP_BUDGET: u64 = 400_000;
-const RUN_COST: u64 = 200;
+/// For the plans that are near, and again for the search afresh.
+const STEP_BUDGET: u64 = 200_000;
 const MAX_TASKS: usize = 64;
 /// An edit adds or takes away up to this many spawns or streams in one place.
 const SHIFTS: [i32; 7] = [1, -1, 2, -2, 3, -3, 4];
@@ -36,40 +34,17 @@ pub(crate) fn search_near(
         .cloned()
         .chain(renamed.iter().flat_map(reseeded))
         .chain(renamed.iter().flat_map(|plan| nudges(plan, passed)));
-    let mut spent = 0;
-    for plan in plans {
-        let record = workers.replay(&plan, Options::default())?;
-        spent += RUN_COST + record.step_count;
-        if is_it(&record) {
-            return Ok(Some(record));
-        } else if spent > STEP_BUDGET / 2 || record.ends_search.is_some() {
-            break;
-        }
+    let trials = || Trials::new(workers, Proven::default(), STEP_BUDGET);
+    if let Some(found) = trials().first_of(plans, &is_it)? {
+        return Ok(Some(found));
     }
     // The edit was a larger one. The inputs are kept, and the rest is searched afresh.
-    let plain = workers.replay(&old.with_choices(Vec::new()), Options::default())?;
     let budget = Budget {
         seed: old.entropy,
-        shard: None,
+        runs: SAMPLED_RUNS,
         ..*budget
     };
-    let (mut planner, mut record) = (Planner::new(workers, budget, &plain, 1), plain);
-    for _ in 0..SAMPLED_RUNS {
-        spent += RUN_COST + record.step_count;
-        if is_it(&record) || spent > STEP_BUDGET || record.ends_search.is_some() {
-            break;
-        }
-        let mut order = planner.next();
-        order.options.proven = Proven::default();
-        order.plan = Plan {
-            entropy: order.plan.entropy,
-            choices: order.plan.choices,
-            ..old.clone()
-        };
-        record = workers.run(&order)?;
-        planner.learn(&record);
-    }
-    Ok(is_it(&record).then_some(record))
+    trials().sample(old, budget, is_it)
 }
 
 /// The plan as it stands, and as it would read if one task had gained or lost a few children.

@@ -2,17 +2,13 @@
 
 use std::sync::Arc;
 
-use super::Workers;
+use super::{Budget, Trials, Workers, pause};
 use crate::exec::Options;
 use crate::trace::{
     Choice, Decision, FaultId, Key, Millis, Plan, Point, Position, Proven, Record, Step,
 };
 
-/// The budget is in steps, not seconds, so that one seed always gives one report.
 const STEP_BUDGET: u64 = 1_500_000;
-/// What a run costs besides its steps, and what a thread lost for good does.
-const RUN_COST: u64 = 200;
-const THREAD_COST: u64 = 50_000;
 /// A change of schedule can flip a `select!`, so small plans are tried under this many seeds.
 const ENTROPIES: u64 = 4;
 const SMALL_PLAN: usize = 6;
@@ -20,100 +16,62 @@ const SMALL_PLAN: usize = 6;
 const RELANDINGS: usize = 16;
 const MAX_INPUT_MOVES: usize = 512;
 
-pub(super) struct Shrunk {
-    pub(super) record: Arc<Record>,
-    /// Other seeds for `select!`, hash order and randomness make the failure go away.
-    pub(super) needs_entropy: bool,
-}
-
+/// Each run ends early once all that is left of it is `proven`, so the result may prove nothing.
 pub(super) fn shrink(
     workers: &Workers,
+    budget: Budget,
     id: &FaultId,
     failing: Arc<Record>,
-    max_stall: Option<Millis>,
-) -> Result<Shrunk, String> {
-    // A ticker makes very long runs. Their fault is presumed, and only the result is proven.
-    if let Some(proven) = Proven::by(&failing, id.kind, &workers.setup.rules) {
-        let shrunk = shrink_presuming(workers, id, failing.clone(), proven, max_stall)?;
-        let record = Arc::new(workers.replay(&shrunk.record.plan, Options::default())?);
-        if record.fault(id).is_some() {
-            return Ok(Shrunk { record, ..shrunk });
-        }
-    }
-    shrink_presuming(workers, id, failing, Proven::default(), max_stall)
-}
-
-fn shrink_presuming(
-    workers: &Workers,
-    id: &FaultId,
-    failing: Arc<Record>,
-    proven: Proven,
-    max_stall: Option<Millis>,
-) -> Result<Shrunk, String> {
+    proven: &Proven,
+) -> Result<Arc<Record>, String> {
     let mut shrinker = Shrinker {
-        workers,
+        trials: Trials::new(workers, proven.clone(), STEP_BUDGET),
+        budget,
         id,
-        options: Options {
-            proven,
-            ..Options::default()
-        },
-        best: failing,
-        max_stall: max_stall.unwrap_or(Millis::MAX),
-        spent: 0,
+        best: failing.clone(),
     };
-    shrinker.remove_choices()?;
-    if shrinker.move_landings()? {
-        shrinker.remove_choices()?;
-    }
-    if shrinker.shrink_inputs()? {
-        shrinker.remove_choices()?;
-    }
-    shrinker.remove_delays()?;
-    shrinker.remove_tie_breaks()?;
-    shrinker.soften_choices()?;
-    shrinker.remove_under_other_entropy()?;
-    let needs_entropy = shrinker.settle_entropy()?;
-    Ok(Shrunk {
-        record: shrinker.best,
-        needs_entropy,
-    })
+    shrinker.shrink_from(failing)?;
+    shrinker.lessen_pause(pause::trials(workers, proven))?;
+    Ok(shrinker.best)
 }
 
-struct Shrinker<'a> {
-    workers: &'a Workers,
-    id: &'a FaultId,
-    options: Options,
-    best: Arc<Record>,
-    max_stall: Millis,
-    spent: u64,
+pub(super) struct Shrinker<'a> {
+    trials: Trials<'a>,
+    pub(super) budget: Budget,
+    pub(super) id: &'a FaultId,
+    pub(super) best: Arc<Record>,
 }
 
 impl Shrinker<'_> {
+    pub(super) fn shrink_from(&mut self, failing: Arc<Record>) -> Result<(), String> {
+        self.best = failing;
+        self.remove_choices()?;
+        if self.move_landings()? {
+            self.remove_choices()?;
+        }
+        if self.shrink_inputs()? {
+            self.remove_choices()?;
+        }
+        self.remove_delays()?;
+        self.remove_tie_breaks()?;
+        self.soften_choices()?;
+        self.remove_under_other_entropy()?;
+        self.settle_entropy()
+    }
+
     fn choices(&self) -> &[Choice] {
         &self.best.plan.choices
     }
 
     /// Returns `None` once the budget is spent.
     fn run(&mut self, plan: &Plan) -> Result<Option<Arc<Record>>, String> {
-        if self.spent >= STEP_BUDGET {
-            return Ok(None);
-        }
-        let record = self.workers.replay(plan, self.options.clone())?;
-        let lost_threads = if plan.mode.isolated {
-            0
-        } else {
-            record.lost_threads
-        };
-        self.spent += RUN_COST + record.step_count + THREAD_COST * lost_threads;
-        if record.ends_search.is_some() {
-            self.spent += STEP_BUDGET;
-        }
-        Ok(Some(Arc::new(record)))
+        Ok(self.trials.replay(plan, Options::default())?.map(Arc::new))
     }
 
     /// Keeps the run if it has the same fault. Choices that it never came to are dropped with that.
     fn keep(&mut self, record: Option<Arc<Record>>) -> bool {
-        let is_allowed = |record: &Record| record.paused <= self.max_stall.max(self.best.paused);
+        let most = self.budget.max_stall.unwrap_or(Millis::MAX);
+        let is_allowed = |record: &Record| record.paused <= most.max(self.best.paused);
         let failing = record.filter(|record| record.fault(self.id).is_some() && is_allowed(record));
         failing.map(|record| self.best = record).is_some()
     }
@@ -150,9 +108,9 @@ impl Shrinker<'_> {
             )?;
         }
         let mut size = self.choices().len().div_ceil(2);
-        while size > 0 && self.spent < STEP_BUDGET {
+        while size > 0 && !self.trials.is_spent() {
             let (before, mut start) = (self.choices().len(), 0);
-            while start < self.choices().len() && self.spent < STEP_BUDGET {
+            while start < self.choices().len() && !self.trials.is_spent() {
                 if !self.attempt_without(|index, _| (start..start + size).contains(&index))? {
                     start += size;
                 }
@@ -302,14 +260,11 @@ impl Shrinker<'_> {
         Ok(self.attempt(choices)? || moved.map_or(Ok(false), |moved| self.attempt(moved))?)
     }
 
-    fn attempt_entropy(
-        &mut self,
-        entropy: u64,
-        choices: Vec<Choice>,
-    ) -> Result<Option<bool>, String> {
+    fn attempt_entropy(&mut self, entropy: u64, choices: Vec<Choice>) -> Result<bool, String> {
         let mut plan = self.best.plan.with_choices(choices);
         plan.entropy = entropy;
-        Ok(self.run(&plan)?.map(|record| self.keep(Some(record))))
+        let record = self.run(&plan)?;
+        Ok(self.keep(record))
     }
 
     fn remove_under_other_entropy(&mut self) -> Result<(), String> {
@@ -319,7 +274,7 @@ impl Shrinker<'_> {
         for unwanted in (0..self.choices().len()).rev() {
             let kept = self.without(|index, _| index == unwanted);
             for entropy in 0..ENTROPIES {
-                if self.attempt_entropy(entropy, kept.clone())? == Some(true) {
+                if self.attempt_entropy(entropy, kept.clone())? {
                     break;
                 }
             }
@@ -327,13 +282,14 @@ impl Shrinker<'_> {
         Ok(())
     }
 
-    /// Moves to the smallest entropy that still fails, for a short token. Returns whether any passed.
-    fn settle_entropy(&mut self) -> Result<bool, String> {
-        let mut matters = false;
-        for entropy in (0..ENTROPIES).rev() {
-            matters |= self.attempt_entropy(entropy, self.choices().to_vec())? == Some(false);
+    /// Moves to the smallest entropy that still fails, for a short token.
+    fn settle_entropy(&mut self) -> Result<(), String> {
+        for entropy in 0..ENTROPIES {
+            if self.attempt_entropy(entropy, self.choices().to_vec())? {
+                break;
+            }
         }
-        Ok(matters)
+        Ok(())
     }
 
     /// Follows proptest's own method: simplify while it fails, and complicate when it passes.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::Workers;
-use crate::trace::{Caveat, Counts, Ending, FaultId, Form, Kind, Record, fold};
+use crate::trace::{Caveat, Counts, Ending, FaultId, Kind, Record, fold};
 
 /// Past these, more are not kept. Each bounds memory when labels or faults carry a random id.
 const MAX_LABELS: usize = 4_096;
@@ -23,6 +23,8 @@ pub(crate) struct Suspect {
     pub(crate) failing_runs: u64,
     /// The two failing runs with the fewest choices, and their numbers.
     pub(crate) witnesses: Vec<(u64, Arc<Record>)>,
+    /// The first that had no pause.
+    pub(crate) unpaused: Option<Arc<Record>>,
 }
 
 /// What the lab's own tests and benchmarks ask of a search.
@@ -117,7 +119,7 @@ impl Tally {
         }
         self.failing_runs += u64::from(fails);
         self.plain_run_fails |= fails && number == 1;
-        self.has_guests |= record.tasks.iter().any(|task| task.form == Form::Guest);
+        self.has_guests |= record.has_guests();
         let mode = record.plan.mode;
         self.lost_threads += record.lost_threads * u64::from(!mode.isolated);
         let is_beyond_judging = mode.hunted
@@ -145,8 +147,12 @@ impl Tally {
             first_run: number,
             failing_runs: 0,
             witnesses: Vec::new(),
+            unpaused: None,
         });
         suspect.failing_runs += 1;
+        if record.paused == 0 {
+            suspect.unpaused.get_or_insert_with(|| record.clone());
+        }
         let witnesses = &mut suspect.witnesses;
         witnesses.extend((!is_presumed).then(|| (number, record.clone())));
         witnesses.sort_by_key(|(number, record)| (record.plan.choices.len(), *number));

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
@@ -12,7 +12,7 @@ use super::sampled::{Recipe, Sampler};
 use crate::exec::{Options, Pool, Setup};
 use crate::judge::judge;
 use crate::machine::{Script, Strategy};
-use crate::trace::{CaveatKind, Form, Meaning, Mode, Place, Plan, Record, Symbols, lock};
+use crate::trace::{CaveatKind, Meaning, Mode, Place, Plan, Record, Symbols, lock};
 
 /// What makes a run's choices.
 #[derive(Serialize, Deserialize)]
@@ -32,7 +32,7 @@ pub(super) struct Order {
 }
 
 impl Order {
-    fn replay(plan: &Plan, options: Options) -> Self {
+    pub(super) fn replay(plan: &Plan, options: Options) -> Self {
         Self {
             plan: plan.clone(),
             steering: Steering::Script,
@@ -42,7 +42,7 @@ impl Order {
 
     fn carry_out(&self, setup: &Setup, has_own_process: bool) -> Result<Record, String> {
         let strategy: Box<dyn Strategy> = match &self.steering {
-            Steering::Script => Script::of(&self.plan),
+            Steering::Script => Script::varied(&self.plan, self.options.variation),
             Steering::Sampled(recipe) => {
                 let policy = setup.rules.policy(self.plan.mode);
                 Box::new(Sampler::new(recipe, policy.within(self.options.max_stall)))
@@ -76,6 +76,7 @@ pub(crate) struct Workers {
     echoes: AtomicBool,
     /// Some run has met a real thread of this process, which no worker has.
     has_outsiders: AtomicBool,
+    made: AtomicU64,
 }
 
 impl Workers {
@@ -85,10 +86,16 @@ impl Workers {
             mode,
             echoes: (echoes && pool.is_some()).into(),
             has_outsiders: AtomicBool::new(false),
+            made: AtomicU64::new(0),
             pool,
             symbols: Symbols::default(),
             meanings: Mutex::default(),
         }
+    }
+
+    /// How many runs have been asked for, whatever for.
+    pub(crate) fn runs_made(&self) -> u64 {
+        self.made.load(Relaxed)
     }
 
     pub(crate) fn replay(&self, plan: &Plan, options: Options) -> Result<Record, String> {
@@ -97,14 +104,10 @@ impl Workers {
 
     /// As `replay`, with all that a report needs.
     pub(crate) fn replay_in_detail(&self, plan: &Plan) -> Result<Record, String> {
-        let mut options = Options {
+        let options = Options {
             is_detailed: true,
             ..Options::default()
         };
-        if plan.mode.instrumented && !plan.choices.is_empty() {
-            let record = self.replay(plan, Options::default())?;
-            options.telling = self.contested(&record).collect();
-        }
         self.replay(plan, options)
     }
 
@@ -117,6 +120,7 @@ impl Workers {
 
     /// Has one worker make each run, up to the first that ends the search.
     pub(super) fn run_all(&self, worker: usize, orders: &[Order]) -> Result<Vec<Record>, String> {
+        self.made.fetch_add(orders.len() as u64, Relaxed);
         let mut records = Vec::new();
         let mut keep = |mut record: Record| {
             judge(&mut record, &self.setup.rules, &self.symbols);
@@ -175,7 +179,10 @@ impl Workers {
     /// A forked worker has none of this process's other threads, so a run that waits for one hangs
     /// there. Returns the same run as made here, if it does depend on such a thread.
     pub(super) fn with_outsiders(&self, record: &Record) -> Result<Option<Record>, String> {
-        if !self.pool.as_ref().is_some_and(Pool::is_forked) || !can_share(record) {
+        // A hosted binary has no thread before its `main`, which every run starts afresh.
+        let may_have_any =
+            !record.plan.mode.hunted && self.pool.as_ref().is_some_and(Pool::is_forked);
+        if !may_have_any || !can_share(record) {
             return Ok(None);
         }
         Ok(Some(self.replay_here(record, true)?).filter(meets_an_outsider))
@@ -194,7 +201,7 @@ impl Workers {
 
     /// What the atomic operations of `record` are for.
     pub(super) fn meanings<'a>(&'a self, record: &'a Record) -> impl Fn(Place) -> Meaning + 'a {
-        let has_guests = record.tasks.iter().any(|task| task.form == Form::Guest);
+        let has_guests = record.has_guests();
         move |place| {
             let read = || {
                 let stack = self.symbols.stack(record, place);

@@ -20,6 +20,12 @@ pub(crate) struct Env {
     pub(crate) max_stall: Option<Millis>,
     pub(crate) shard: Option<Shard>,
     pub(crate) replay: Option<Vec<Token>>,
+    /// Each token to replay is verified: searched for near its run, and then widely.
+    pub(crate) verifies: bool,
+    /// The mark at which the replay stops for a debugger.
+    pub(crate) breakpoint: Option<u32>,
+    /// It is a replay, and some debugger is attached.
+    pub(crate) is_debugged: bool,
     pub(crate) report_folder: Option<PathBuf>,
     pub(crate) profile: Option<Profile>,
     pub(crate) parallel: Option<bool>,
@@ -39,6 +45,11 @@ impl Env {
         let package = std::env::var("CARGO_PKG_NAME").ok();
         let workspace = workspace_root(package.as_deref());
         let is_on = |name| variable(name, switch).map(Option::unwrap_or_default);
+        let replay = variable("LASTORDERS_REPLAY", |text| replay(text, &workspace))?;
+        let verifies = is_on("LASTORDERS_VERIFY")?;
+        if verifies && replay.is_none() {
+            return Err("LASTORDERS_VERIFY needs a token in LASTORDERS_REPLAY".into());
+        }
         Ok(Self {
             runs: variable("LASTORDERS_RUNS", runs)?,
             seed: variable("LASTORDERS_SEED", seed)?,
@@ -47,7 +58,10 @@ impl Env {
             watchdog: variable("LASTORDERS_WATCHDOG", duration)?,
             max_stall: variable("LASTORDERS_MAX_STALL", stall)?,
             shard: variable("LASTORDERS_SHARD", shard)?,
-            replay: variable("LASTORDERS_REPLAY", |text| replay(text, &workspace))?,
+            verifies,
+            breakpoint: variable("LASTORDERS_BREAK", breakpoint)?,
+            is_debugged: replay.is_some() && has_a_tracer(),
+            replay,
             report_folder: variable("LASTORDERS_REPORT", |text| Ok(text.into()))?,
             profile: variable("LASTORDERS_PROFILE", profile)?,
             parallel: variable("LASTORDERS_PARALLEL", switch)?,
@@ -60,6 +74,14 @@ impl Env {
             workspace,
         })
     }
+}
+
+fn has_a_tracer() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let tracer = status
+        .lines()
+        .find_map(|line| line.strip_prefix("TracerPid:"));
+    tracer.is_some_and(|process| process.trim() != "0")
 }
 
 /// Whether `lastorders hunt` has started this process, and so makes the only search in it.
@@ -151,6 +173,11 @@ fn seed(text: &str) -> Result<u64, String> {
         None => whole_number(text),
     }
     .ok_or_else(|| "expected a whole number below 2^64".into())
+}
+
+fn breakpoint(text: &str) -> Result<u32, String> {
+    text.parse()
+        .map_err(|_| "expected the number that a finding has as its `breakpoint`".into())
 }
 
 fn jobs(text: &str) -> Result<usize, String> {

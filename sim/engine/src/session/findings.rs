@@ -3,6 +3,7 @@
 use lastorders_format::text::counted;
 
 use super::Session;
+use crate::explain::explain;
 use crate::report::{Finding, Origin, Outcome};
 use crate::search::{Case, Suspect, Tally, investigate};
 use crate::trace::{Fault, FaultId, Kind};
@@ -41,8 +42,7 @@ impl Session<'_> {
                 &self.workers,
                 &id,
                 &suspect,
-                may_shrink,
-                self.budget.max_stall,
+                may_shrink.then_some(self.budget),
             )? {
                 suspects.retain(|(other, theirs)| {
                     (theirs.first_run, theirs.failing_runs) != (first_run, failing_runs)
@@ -60,9 +60,13 @@ impl Session<'_> {
                     *tally.allowed.entry(kind).or_default() += failing_runs;
                 } else if !(is_symptom && reported.contains(&kind)) {
                     reported.push(kind);
-                    outcome
-                        .findings
-                        .push(Finding::new(&case, &origin, &self.context()));
+                    let explanation = match self.makes_one_run || self.budget.is_hasty {
+                        true => None,
+                        false => explain(&self.workers, &mut case)?,
+                    };
+                    let finding =
+                        Finding::new(&case, explanation.as_ref(), &origin, &self.context());
+                    outcome.findings.push(finding);
                 }
             }
         }

@@ -1,5 +1,7 @@
 //! Chooses where a session's runs are made.
 
+use lastorders_format::token::Token;
+
 use super::env::Env;
 use super::{Session, Settings};
 use crate::exec::{Options, Pool, Setup};
@@ -18,15 +20,19 @@ pub(super) fn open_pool(
     setup: &Setup,
     jobs: usize,
 ) -> Result<(Option<Pool>, Option<String>), String> {
+    // Without isolation, only a token or a saved case that was made with it needs a worker.
+    let shares = settings.isolate == Some(false);
+    let is_own = |token: &&Token| token.scenario == identity.code;
     let count = match &env.replay {
-        None if settings.isolate == Some(false) && !settings.keeps_cases => {
-            return Ok((None, None));
-        }
+        None if shares && !settings.keeps_cases => return Ok((None, None)),
+        None if shares => 1,
         None => jobs,
-        // A debugger's breakpoints are in this process. A hosted `main` can run in it only once.
-        Some(_) if is_debugged() && !settings.is_hunted => return Ok((None, None)),
-        Some(tokens) if tokens.iter().any(|token| token.scenario == identity.code) => 1,
-        Some(_) => return Ok((None, None)),
+        Some(_) if settings.makes_one_run(env) => return Ok((None, None)),
+        Some(tokens) => match tokens.iter().find(is_own) {
+            Some(_) if env.verifies => jobs,
+            Some(_) => 1,
+            None => return Ok((None, None)),
+        },
     };
     let test = identity.test.as_deref().filter(|_| settings.is_whole_test);
     let note = match test.map(|test| Pool::restart(setup, test, count)) {
@@ -38,14 +44,6 @@ pub(super) fn open_pool(
         None => None,
     };
     Ok((Some(Pool::fork(setup, job, count).map_err(failure)?), note))
-}
-
-fn is_debugged() -> bool {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let tracer = status
-        .lines()
-        .find_map(|line| line.strip_prefix("TracerPid:"));
-    tracer.is_some_and(|process| process.trim() != "0")
 }
 
 impl Session<'_> {

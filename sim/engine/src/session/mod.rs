@@ -6,6 +6,7 @@ mod findings;
 mod isolation;
 mod saved;
 mod settings;
+mod verify;
 
 use std::io::Write;
 use std::sync::Arc;
@@ -61,6 +62,7 @@ pub fn conduct(
         identity,
         command,
         sight: settings.sight,
+        makes_one_run: settings.makes_one_run(&env),
         keeps_cases: settings.keeps_cases && !mode.hunted,
     };
     session.run(note).inspect(|outcome| {
@@ -97,6 +99,8 @@ struct Session<'a> {
     /// The command that runs the test.
     command: String,
     sight: Sight,
+    /// It is a replay for a debugger.
+    makes_one_run: bool,
     /// `check` reads and writes saved cases. `explore` does neither.
     keeps_cases: bool,
 }
@@ -120,7 +124,24 @@ impl Session<'_> {
         let mut outcome = Outcome::new(self.identity);
         outcome.notes.extend(note);
         if let Some(tokens) = &self.env.replay {
-            self.replay_tokens(tokens, &mut outcome)?;
+            let own = tokens
+                .iter()
+                .filter(|token| token.scenario == self.identity.code);
+            let own = Vec::from_iter(own);
+            outcome.skipped = own.is_empty();
+            for token in own {
+                if token.plan.mode.instrumented && !self.sight.atomics {
+                    return Err(
+                        "this token is from an instrumented build, and this build is not one. \
+                        `lastorders replay` makes it"
+                            .into(),
+                    );
+                }
+                match self.env.verifies {
+                    true => self.verify(token, live.as_ref(), &mut outcome)?,
+                    false => self.replay_token(token, &mut outcome)?,
+                }
+            }
         } else {
             if self.keeps_cases {
                 self.replay_saved(&mut outcome)?;
@@ -147,7 +168,7 @@ impl Session<'_> {
         Ok(outcome)
     }
 
-    fn search(&mut self, live: Option<&LiveReport>, outcome: &mut Outcome) -> Result<(), String> {
+    fn tally(&mut self, live: Option<&LiveReport>) -> Result<Tally, String> {
         // A failed write shows up again, as an error, when the outcome is written.
         let observer = |tally: &Tally| {
             live.is_none_or(|live| live.running(tally).is_ok() && !live.is_asked_to_stop())
@@ -161,6 +182,11 @@ impl Session<'_> {
         }
         // Whoever keeps the time must know that there is something to shrink.
         observer(&tally);
+        Ok(tally)
+    }
+
+    fn search(&mut self, live: Option<&LiveReport>, outcome: &mut Outcome) -> Result<(), String> {
+        let mut tally = self.tally(live)?;
         (outcome.seed, outcome.cut_short) = (Some(self.budget.seed), tally.cut_short.clone());
         outcome.is_isolated =
             self.workers.mode.isolated && self.workers.setup.rules.genre == Genre::Scenario;

@@ -50,11 +50,13 @@ impl Session<'_> {
         }
     }
 
-    fn rerun(&self, token: &Token, is_detailed: bool) -> Result<Record, String> {
-        let replay = || match is_detailed {
-            true => self.workers.replay_in_detail(&token.plan),
-            false => self.workers.replay(&token.plan, Options::default()),
+    pub(super) fn rerun(&self, token: &Token, is_detailed: bool) -> Result<Record, String> {
+        let options = Options {
+            is_detailed,
+            breakpoint: self.env.breakpoint,
+            ..Options::default()
         };
+        let replay = || self.workers.replay(&token.plan, options.clone());
         let record = self.workers.echo(replay()?)?;
         // A process's first run initialises lazy statics, which can shift its hash order.
         let may_be_a_first_run =
@@ -65,16 +67,33 @@ impl Session<'_> {
         }
     }
 
-    /// Returns whether the run had a finding.
-    fn report(
+    /// Reports a run that `token` has led to. Returns whether it had a finding.
+    pub(super) fn report(
         &self,
+        token: &Token,
         record: Record,
         origin: &Origin,
         outcome: &mut Outcome,
     ) -> Result<bool, String> {
         let (mut tally, before) = (Tally::default(), outcome.findings.len());
+        // Any but the token's own run was found by a search, and has yet to be shrunk.
+        let is_its_own = token.plan.entropy == record.plan.entropy
+            && token.plan.mode == record.plan.mode
+            && record
+                .plan
+                .choices
+                .iter()
+                .all(|choice| token.plan.choices.contains(choice));
         tally.add(1, record, &self.workers);
-        self.report_suspects(&mut tally, Some(origin), false, outcome)?;
+        self.report_suspects(
+            &mut tally,
+            Some(origin),
+            !is_its_own && !self.makes_one_run,
+            outcome,
+        )?;
+        outcome.findings[before..]
+            .iter_mut()
+            .for_each(|finding| finding.inherit(token));
         match origin {
             Origin::Replay => outcome.absorb(tally),
             _ => outcome.runs += 1,
@@ -100,74 +119,49 @@ impl Session<'_> {
             let mut faults = record.faults.iter();
             faults.any(|fault| is_alike(fault.id.kind) && !record.is_allowed(fault, rules))
         };
-        if self.change(token, record).is_none() || is_it(record) {
+        if self.makes_one_run || self.change(token, record).is_none() || is_it(record) {
             return Ok(false);
         }
         let found = search_near(&self.workers, &self.budget, &token.plan, record, is_it)?;
         let Some(found) = found else {
             return Ok(false);
         };
-        let mut tally = Tally::default();
-        tally.add(1, found, &self.workers);
-        self.report_suspects(&mut tally, Some(origin), true, outcome)?;
-        outcome.runs += 1;
+        self.report(token, found, origin, outcome)?;
         Ok(true)
     }
 
-    pub(super) fn replay_tokens(
-        &self,
-        tokens: &[Token],
-        outcome: &mut Outcome,
-    ) -> Result<(), String> {
-        outcome.skipped = true;
-        for token in tokens
-            .iter()
-            .filter(|token| token.scenario == self.identity.code)
-        {
-            outcome.skipped = false;
-            if token.plan.mode.instrumented && !self.sight.atomics {
-                return Err("this token is from an instrumented build, and this build is not one. `lastorders replay` makes it".into());
+    pub(super) fn replay_token(&self, token: &Token, outcome: &mut Outcome) -> Result<(), String> {
+        let record = self.rerun(token, true)?;
+        let change = self.change(token, &record);
+        if token.version < VERSION && self.report_near(token, &record, &Origin::Replay, outcome)? {
+            let note = "the token is from an earlier release. Its finding was found near it, and has a fresh token";
+            outcome.notes.push(note.into());
+            return Ok(());
+        }
+        let is_output = |kind| matches!(kind, LineKind::Print | LineKind::Log);
+        let output = record.timeline.iter().filter(|event| is_output(event.kind));
+        let output = Vec::from_iter(output.map(|event| printable(&event.text)));
+        let fails = self.report(token, record, &Origin::Replay, outcome)?;
+        // With no finding, there is no timeline to show it in.
+        if !fails {
+            output.iter().for_each(|line| println!("{line}"));
+        }
+        let advice = "`lastorders verify` says whether the fault is fixed";
+        match change {
+            Some(change) if fails => outcome
+                .notes
+                .push(format!("the replay {change}, but it still fails")),
+            Some(change @ Change::ChoicesMissed(_)) => {
+                outcome.error = Some(format!(
+                    "the replay {change}, so it proves nothing: {advice}"
+                ));
             }
-            let record = self.rerun(token, true)?;
-            let change = self.change(token, &record);
-            if token.version < VERSION
-                && self.report_near(token, &record, &Origin::Replay, outcome)?
-            {
-                outcome.notes.push(
-                    "the token is from an earlier release. Its finding was found near it, and has a fresh token".into(),
-                );
-                continue;
-            }
-            let is_output = |kind| matches!(kind, LineKind::Print | LineKind::Log);
-            let output: Vec<_> = record
-                .timeline
-                .iter()
-                .filter(|event| is_output(event.kind))
-                .map(|event| printable(&event.text))
-                .collect();
-            let fails = self.report(record, &Origin::Replay, outcome)?;
-            // With no finding, there is no timeline to show it in.
-            output
-                .iter()
-                .filter(|_| !fails)
-                .for_each(|line| println!("{line}"));
-            let advice = "search again without LASTORDERS_REPLAY";
-            match change {
-                Some(change) if fails => outcome
-                    .notes
-                    .push(format!("the replay {change}, but it still fails")),
-                Some(change @ Change::ChoicesMissed(_)) => {
-                    outcome.error = Some(format!(
-                        "the replay {change}, so it proves nothing: {advice}"
-                    ))
-                }
-                Some(change) => outcome.notes.push(format!(
-                    "the replay {change}. It passes; to be sure, {advice}"
-                )),
-                None => outcome
-                    .notes
-                    .extend((!fails).then(|| "the replay passes".into())),
-            }
+            Some(change) => outcome
+                .notes
+                .push(format!("the replay {change}. It passes; {advice}")),
+            None => outcome
+                .notes
+                .extend((!fails).then(|| "the replay passes".into())),
         }
         Ok(())
     }
@@ -210,7 +204,8 @@ impl Session<'_> {
                 saved::remove(&self.env.workspace.join(file), &token.to_string())
                     .map_err(|error| format!("cannot refresh {place}: {error}"))?;
             }
-        } else if !self.report(record, &origin, outcome)?
+        } else if !self.report(token, record, &origin, outcome)?
+            && !saved::is_fixed(&self.env.workspace.join(file), line)
             && let Some(change @ (Change::LeadUp | Change::ChoicesMissed(_))) = change
         {
             outcome.notes.push(format!("the saved case at {place} has lapsed. It {change}, and its finding is not near it; you can delete it"));

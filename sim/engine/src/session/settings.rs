@@ -9,6 +9,9 @@ use crate::exec::MAX_WORKERS;
 use crate::search::{Budget, Exhaustive, Part, UNLIMITED};
 use crate::trace::{Genre, Mode, Profile, Rules};
 
+/// Longer than anyone sits at a breakpoint.
+const NO_WATCHDOG: Duration = Duration::from_secs(365 * 86_400);
+
 /// What this build lets the engine see, as a front end's self-test has found.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Sight {
@@ -88,7 +91,10 @@ impl Settings {
             workspace: env.workspace.clone(),
             ..self.rules.clone()
         };
-        rules.watchdog = env.watchdog.unwrap_or(rules.watchdog);
+        rules.watchdog = match self.makes_one_run(env) {
+            true => NO_WATCHDOG,
+            false => env.watchdog.unwrap_or(rules.watchdog),
+        };
         rules.profile = env
             .profile
             .filter(|_| env.replay.is_none())
@@ -97,6 +103,13 @@ impl Settings {
             return Err("`watchdog` must be above zero".into());
         }
         Ok(rules)
+    }
+
+    /// A debugger's breakpoints are in this process, and must fire once. A hosted `main` can run in
+    /// it only once, so there it takes more than some tracer to ask for that.
+    pub(super) fn makes_one_run(&self, env: &Env) -> bool {
+        let is_asked = env.breakpoint.is_some() || env.is_debugged && !self.is_hunted;
+        is_asked && env.replay.is_some() && !env.verifies
     }
 
     pub(super) fn mode(&self, env: &Env) -> Mode {

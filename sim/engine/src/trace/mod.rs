@@ -3,6 +3,7 @@
 mod event;
 mod fault;
 mod kind;
+mod mark;
 mod policy;
 mod proven;
 mod races;
@@ -13,6 +14,7 @@ mod site;
 mod stack;
 mod sync;
 mod timeline;
+mod variation;
 
 pub(crate) use lastorders_format::plan::{Choice, Decision, Key, Mode, Plan, Point, Position};
 
@@ -20,6 +22,7 @@ pub(crate) use self::event::{Access, Event, Object, Place, Rival, Who};
 pub use self::event::{Meaning, Operation};
 pub(crate) use self::fault::{Caveat, CaveatKind, Fault, FaultId, Mishap, Panicked};
 pub use self::kind::Kind;
+pub(crate) use self::mark::{Mark, MarkKind, Marks};
 pub(crate) use self::policy::{Delays, Network, Panics, Policy, Switching};
 pub use self::policy::{Executor, Genre, Lifespan};
 pub(crate) use self::proven::Proven;
@@ -37,6 +40,8 @@ pub(crate) use self::site::{dependency_path, tidy};
 pub use self::stack::Frame;
 pub(crate) use self::stack::{Calls, Stack, StackId, Symbols};
 pub use self::sync::lock;
+pub use self::variation::Start;
+pub(crate) use self::variation::Variation;
 
 /// Tasks and threads are numbered together, in spawn order. The scenario is task 0, on node 0.
 pub type TaskId = usize;

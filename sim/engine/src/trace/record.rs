@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Calls, Caveat, CaveatKind, Event, Fault, FaultId, Key, Line, Millis, Mishap, NodeId, Place,
-    Plan, Policy, Position, Proven, Rules, Site, StackId, TaskId,
+    Calls, Caveat, CaveatKind, Event, Fault, FaultId, Key, Line, Marks, Millis, Mishap, NodeId,
+    Place, Plan, Policy, Position, Proven, Rules, Site, StackId, TaskId,
 };
 
 #[derive(Default, Serialize, Deserialize)]
@@ -59,6 +59,8 @@ pub(crate) struct Record {
     pub(crate) pauses_clock: bool,
     /// Tasks spun for as long as they may, and only waited for the clock.
     pub(crate) outspun_limit: bool,
+    /// How often the front end has chosen to depart from its runtime's order.
+    pub(crate) reorderings: u32,
     pub(crate) was_rewound: bool,
     pub(crate) counts: Counts,
     pub(crate) contention: Contention,
@@ -75,6 +77,7 @@ pub(crate) struct Record {
     /// The rest is kept only in a detailed run.
     pub(crate) is_detailed: bool,
     pub(crate) timeline: Vec<Line>,
+    pub(crate) marks: Marks,
     pub(crate) waits: BTreeMap<TaskId, Waits>,
 }
 
@@ -89,6 +92,11 @@ impl Record {
         let spawned_at = fault.tasks.first().map(|&task| self.tasks[task].site);
         let mut sites = [Some(fault.id.site), spawned_at].into_iter();
         sites.any(|site| rules.allows(fault.id.kind, site))
+    }
+
+    /// Whether a runtime of the code's own has polled any task.
+    pub(crate) fn has_guests(&self) -> bool {
+        self.tasks.iter().any(|task| task.form == Form::Guest)
     }
 
     pub(crate) fn caveat(&mut self, kind: CaveatKind, task: TaskId, about: &str) {
@@ -278,6 +286,11 @@ impl Step {
     pub(crate) fn position(&self) -> Position {
         let Self { key, nth, .. } = *self;
         Position::Before { key, nth }
+    }
+
+    /// Whose turn it was, and when.
+    pub(crate) fn turn(&self) -> (Position, Millis) {
+        (self.position(), self.at)
     }
 }
 

@@ -243,6 +243,31 @@ impl Stack {
         self.0.iter().find(|frame| !frame.is_plumbing())
     }
 
+    /// Whether the code's own frames have no lines. Those of std and of the lab may have them still.
+    pub(crate) fn lacks_debug_info(&self) -> bool {
+        let is_rusts = |frame: &&Frame| frame.function.contains("::");
+        match self.cause() {
+            Some(cause) => cause.site.is_none(),
+            None => self
+                .0
+                .iter()
+                .filter(is_rusts)
+                .any(|frame| frame.site.is_none()),
+        }
+    }
+
+    /// The plumbing that the cause has called, innermost first.
+    pub(crate) fn plumbing(&self) -> &[Frame] {
+        let cause = self.0.iter().position(|frame| !frame.is_plumbing());
+        &self.0[..cause.unwrap_or(self.0.len())]
+    }
+
+    /// The innermost line that is the user's own, or else that of the cause.
+    pub(crate) fn line(&self) -> Option<Site> {
+        let users = self.0.iter().find(|frame| frame.is_users());
+        users.or(self.cause())?.site
+    }
+
     /// Whether a panic here is caught before it reaches the top of its thread, which has one catch.
     pub(crate) fn catches_panics(&self) -> bool {
         let catches = |frame: &&Frame| {

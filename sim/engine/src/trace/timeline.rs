@@ -17,6 +17,10 @@ pub(crate) struct Line {
     pub(crate) text: String,
     /// It is a departure from the plain run.
     pub(crate) choice: bool,
+    /// The cause of a finding names it.
+    pub(crate) decides: bool,
+    /// How many of the run's marks came before it.
+    pub(crate) marks: usize,
     pub(crate) lasts: Option<Millis>,
     /// The task that was spawned, or the node that a message goes to.
     pub(crate) target: Option<usize>,
@@ -26,7 +30,7 @@ pub(crate) struct Line {
     pub(crate) stream: Option<u32>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum LineKind {
     Spawn,
@@ -55,10 +59,43 @@ pub(crate) enum LineKind {
     Loss,
     /// A connection that nobody accepted.
     Backlog,
-    /// An atomic operation on either side of a preemption.
+    /// This and the next three are added for the sake of a cause: a use of something shared,
     Access,
+    /// a wait or its end,
+    Wait,
+    /// a timer that is set or runs out,
+    Timer,
+    /// and a `select!`, a random value or a reading of the clock.
+    Value,
     /// A wake of fewer threads than wait.
     Wake,
+}
+
+impl Line {
+    pub(crate) fn new(
+        at: Millis,
+        step: u64,
+        record: &Record,
+        task: TaskId,
+        kind: LineKind,
+        text: String,
+    ) -> Self {
+        Self {
+            at,
+            step,
+            node: record.tasks[task].node,
+            task,
+            kind,
+            text,
+            choice: false,
+            decides: false,
+            marks: record.marks.kept.len(),
+            lasts: None,
+            target: None,
+            stack: None,
+            stream: None,
+        }
+    }
 }
 
 impl LineKind {
@@ -69,7 +106,7 @@ impl LineKind {
         is_output
             || matches!(
                 self,
-                Spawn | End | Send | Link | Reached | Promise | Broken | Access | Wake
+                Spawn | End | Send | Link | Reached | Promise | Broken | Wake
             )
     }
 }
@@ -86,19 +123,7 @@ impl Record {
         if !self.is_detailed {
             return None;
         }
-        let event = Line {
-            at,
-            step: self.step_count,
-            node: self.tasks[task].node,
-            task,
-            kind,
-            text: text(self),
-            choice: false,
-            lasts: None,
-            target: None,
-            stack: None,
-            stream: None,
-        };
+        let event = Line::new(at, self.step_count, self, task, kind, text(self));
         if self.timeline.len() == MAX_EVENTS {
             let (middle, mut index) = (MAX_EVENTS / 4..MAX_EVENTS * 3 / 4, 0..);
             self.timeline.retain(|event| {

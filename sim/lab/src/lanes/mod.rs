@@ -12,6 +12,7 @@ mod observer;
 mod paused;
 mod program;
 mod select;
+mod select_watch;
 mod self_test;
 mod spans;
 mod subscriber;

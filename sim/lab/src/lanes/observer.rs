@@ -15,6 +15,7 @@ use super::budget::{awaits_made, preempt_at};
 use super::entered::Entered;
 use super::event_loops::LaneFactory;
 use super::select::Draws;
+use super::select_watch::Selects;
 use super::self_test::context;
 use super::subscriber::UserSpans;
 
@@ -48,6 +49,7 @@ pub(super) struct Local {
     /// This poll has called `block_on`, which tokio allows only within `block_in_place`.
     has_left_its_worker: Cell<bool>,
     draws: Cell<Option<Draws>>,
+    pub(super) selects: Selects,
 }
 
 impl Local {
@@ -201,7 +203,13 @@ impl<'a> Observer<'a> {
         }
     }
 
+    pub(super) fn entered(self, task: TaskId) {
+        self.thread.task_entered(task);
+        self.watch_selects();
+    }
+
     pub(super) fn exited(self, task: TaskId) {
+        self.stop_watching_selects();
         if self.thread.task_exited(task) {
             self.look_for_a_pause();
         }

@@ -62,6 +62,7 @@ impl Program for Tokio {
 
     fn before_call(&self, thread: &Thread) {
         Observer::of(thread).end_redirect();
+        Observer::of(thread).notice_selects();
     }
 
     fn within_runtime(&self, thread: &Thread, work: &mut dyn FnMut()) {

@@ -104,7 +104,9 @@ impl Visit for Fields {
         match (field.name(), value) {
             ("loc.file", _) => self.file = Some(Site::interned(value, 0)),
             ("op", "waker.clone") => self.waker = Some(WakerUse::Cloned),
-            ("op", "waker.wake" | "waker.drop") => self.waker = Some(WakerUse::Spent),
+            ("op", "waker.wake") => self.waker = Some(WakerUse::Woken),
+            ("op", "waker.wake_by_ref") => self.waker = Some(WakerUse::WokenByRef),
+            ("op", "waker.drop") => self.waker = Some(WakerUse::Dropped),
             _ => {}
         }
     }
@@ -152,12 +154,16 @@ pub(super) fn waker_used(event: &Event<'_>) {
     let mut fields = Fields::default();
     event.record(&mut fields);
     if let (Some(span), Some(how)) = (OwnSpan::from_id(fields.task_id), fields.waker) {
-        span.tell(|own, task| own.thread.waker_used(task, how));
+        span.tell(|own, task| {
+            own.notice_selects();
+            own.thread.waker_used(task, how);
+        });
     }
 }
 
 pub(super) fn timer_set(own: Observer<'_>, event: &Event<'_>) {
     let mut fields = Fields::default();
     event.record(&mut fields);
+    own.notice_selects();
     own.timer_set(fields.duration);
 }

@@ -179,7 +179,10 @@ impl Subscriber for LabSubscriber {
             Source::Waker => detailed().is_some(),
             // The question is the hook, so no span need be made.
             Source::Acquire => {
-                observe(|own| own.thread.acquiring());
+                observe(|own| {
+                    own.notice_selects();
+                    own.thread.acquiring();
+                });
                 false
             }
             Source::OtherTokio => false,
@@ -211,8 +214,7 @@ impl Subscriber for LabSubscriber {
 
     fn enter(&self, span: &Id) {
         self.follow(span, true);
-        OwnSpan::from_id(span.into_u64())
-            .inspect(|span| span.tell(|own, task| own.thread.task_entered(task)));
+        OwnSpan::from_id(span.into_u64()).inspect(|span| span.tell(|own, task| own.entered(task)));
         self.owner(span).inspect(|user| user.enter(span));
     }
 

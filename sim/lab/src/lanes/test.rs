@@ -14,7 +14,7 @@ use lastorders_os::watching_clones;
 use tokio::runtime::Builder;
 
 use super::event_loops::seed_runtime;
-use super::observer::Observer;
+use super::observer::{Observer, observe};
 
 /// How many turns of its runtime a test's tasks get to end, before they count as leaks.
 const SETTLING_TURNS: u32 = 1_000;
@@ -117,7 +117,7 @@ impl Observer<'_> {
         test.block_on(
             builder,
             poll_fn(|cx| {
-                let polled = poll(cx);
+                let polled = self.watching_selects(|| poll(cx));
                 self.look_for_a_pause();
                 polled
             }),
@@ -138,5 +138,8 @@ impl Observer<'_> {
 }
 
 fn note_clone() {
-    Thread::current().inspect(|thread| thread.root_waker_cloned());
+    observe(|own| {
+        own.notice_selects();
+        own.thread.root_waker_cloned();
+    });
 }

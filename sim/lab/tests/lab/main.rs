@@ -2,6 +2,7 @@
 
 mod asserts;
 mod blocking;
+mod causes;
 mod defaults;
 mod drop_in;
 mod edits;

@@ -1,4 +1,4 @@
-//! tokio's sources with four hooks added, for what its spans do not tell. Outside a run the hooks do
+//! tokio's sources with five hooks added, for what its spans do not tell. Outside a run the hooks do
 //! nothing, and no line moves. Every other file is a link to the original.
 
 use std::fs::{self, File};
@@ -31,7 +31,14 @@ struct Edit {
     new: &'static str,
 }
 
-const EDITS: [Edit; 4] = [
+const EDITS: [Edit; 5] = [
+    Edit {
+        files: &["macros/support.rs", "util/rand.rs"],
+        anchor: "pub fn thread_rng_n(n: u32)",
+        old: "{",
+        new: "{ if let start @ 1.. = tracing::tell(&tracing::Event::Select(n)) \
+              { return start as u32 - 1; }",
+    },
     Edit {
         files: SCHEDULER,
         anchor: ".tasks.pop_front()",
@@ -139,6 +146,8 @@ mod tests {
         let scheduler = "a.tasks.pop_front();\nif b.reset_woken() {\nc.tasks.pop_front()";
         files::update(&original.join(SCHEDULER[0]), scheduler).unwrap();
         files::update(&original.join("time/clock.rs"), "fn pause(&self) -> R {").unwrap();
+        let select = "pub fn thread_rng_n(n: u32) -> u32 {";
+        files::update(&original.join("macros/support.rs"), select).unwrap();
         assert!(!write(&original, &copy).unwrap());
 
         let runtime = "impl Drop for Runtime {\nfn drop(&mut self) {";

@@ -1,7 +1,7 @@
 //! The usual search: the plain run, a sweep of the stop over its steps, and then random runs.
 //!
 //! Each random run is ordered by one published strategy. A new one is a file here that implements
-//! [`Scheduler`], and a line in [`Part`] and [`scheduler`].
+//! [`Scheduler`], and a line in [`Algorithm`] and [`scheduler`].
 
 mod guide;
 mod lessons;
@@ -21,9 +21,9 @@ pub(super) use self::sampler::{Recipe, Sampler};
 pub(super) use self::share::search;
 use crate::trace::{Key, Rng};
 
-/// A part of the search that can be left out, to measure what it is worth.
+/// What orders a random run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Part {
+pub enum Algorithm {
     /// Partial order sampling.
     Pos,
     /// The uniform random walk.
@@ -32,18 +32,25 @@ pub enum Part {
     Abreast,
     /// Probabilistic concurrency testing.
     Pct,
+}
+
+/// A part of the search that can be left out, to measure what it is worth.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Part {
+    /// The runs that this orders.
+    Scheduler(Algorithm),
     /// An actor that sleeps is a candidate too, if those that are ready can stall until it wakes.
     Sleepers,
 }
 
-const SCHEDULERS: [Part; 3] = [Part::Pos, Part::Urw, Part::Pct];
+const SCHEDULERS: [Algorithm; 3] = [Algorithm::Pos, Algorithm::Urw, Algorithm::Pct];
 
-fn scheduler(part: Part, outline: &Outline, rng: &mut Rng) -> Box<dyn Scheduler> {
-    match part {
-        Part::Urw => Box::new(urw::Urw::new(outline, 1)),
-        Part::Abreast => Box::new(urw::Urw::new(outline, 3)),
-        Part::Pct => Box::new(pct::Pct::new(outline, rng)),
-        _ => Box::new(pos::Pos::new(rng)),
+fn scheduler(algorithm: Algorithm, outline: &Outline, rng: &mut Rng) -> Box<dyn Scheduler> {
+    match algorithm {
+        Algorithm::Pos => Box::new(pos::Pos::new(rng)),
+        Algorithm::Urw => Box::new(urw::Urw::new(outline, 1)),
+        Algorithm::Abreast => Box::new(urw::Urw::new(outline, 3)),
+        Algorithm::Pct => Box::new(pct::Pct::new(outline, rng)),
     }
 }
 

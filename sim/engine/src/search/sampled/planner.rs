@@ -3,7 +3,7 @@
 use super::guide::Guide;
 use super::lessons::Lessons;
 use super::sampler::{Cue, Recipe};
-use super::{Part, SCHEDULERS};
+use super::{Algorithm, Part, SCHEDULERS};
 use crate::exec::Options;
 use crate::search::worker::{Order, Steering};
 use crate::search::{Budget, Workers};
@@ -94,12 +94,13 @@ impl<'a> Planner<'a> {
         let races_sleepers =
             rng.chance(0.8) && !self.lessons.pauses_clock && without != Some(Part::Sleepers);
         // Among sleepers, a fixed priority lets one ticker spend all the time that may be stalled.
-        let favourites = [[Part::Urw; 5], [Part::Abreast; 5]]
+        let favourites = [[Algorithm::Urw; 5], [Algorithm::Abreast; 5]]
             .into_iter()
             .flatten()
             .filter(|_| races_sleepers);
         let schedulers = SCHEDULERS.into_iter().chain(favourites);
-        let schedulers = Vec::from_iter(schedulers.filter(|&part| Some(part) != without));
+        let schedulers =
+            Vec::from_iter(schedulers.filter(|&one| Some(Part::Scheduler(one)) != without));
         let cues = self
             .guide
             .moments()

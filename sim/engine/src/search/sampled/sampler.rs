@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::guide::Outline;
 use super::noise::Noise;
-use super::{Candidate, Part, Scheduler, scheduler};
+use super::{Algorithm, Candidate, Scheduler, scheduler};
 use crate::machine::{Checkpoint, Offer, Pick, Strategy};
 use crate::trace::{Decision, Delays, Key, Millis, Place, Point, Policy, Rng};
 
@@ -28,7 +28,7 @@ pub(super) enum Cue {
 #[derive(Clone, Serialize, Deserialize)]
 pub(in crate::search) struct Recipe {
     pub(super) seed: u64,
-    pub(super) scheduler: Part,
+    pub(super) scheduler: Algorithm,
     pub(super) outline: Outline,
     pub(super) cues: Vec<(Key, Cue)>,
     /// The checkpoints to switch at, each with its chance at every visit.

@@ -1,0 +1,319 @@
+//! Compares a failing run with the nearest that passes, for the two events whose order decides it.
+//!
+//! Where both touch one object, they are the first such pair that the runs order differently. A
+//! build that is not instrumented shows few objects, and then they stand for the two turns that an
+//! experiment has found to change places.
+
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+
+use super::{Act, Cause, Event, Trace};
+use crate::trace::{Fault, Key, LineKind, MarkKind, Object, Operation, Position, TaskId};
+
+/// An access is compared with this many earlier ones of its object.
+const RECENT_ACCESSES: usize = 16;
+
+/// What the experiment has shown of where to look.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Hint {
+    /// It fails if this turn overtakes the actor that is held back.
+    Overtaking(Position),
+    /// It fails if the moment on this line of the timeline comes before this turn.
+    Moment {
+        line: usize,
+        turn: Option<Position>,
+    },
+    /// It passes if a delay is just a little shorter.
+    Pause,
+    /// What differs is a value, and not an order.
+    Value,
+    None,
+}
+
+impl Trace {
+    /// The index of its first event that shows a task to take another course than in `other`. More
+    /// waits and polls only show that it came sooner.
+    pub(super) fn first_novelty(&self, other: &Self) -> Option<usize> {
+        let is_new = |event: &Event| other.find(event).is_none();
+        let is_telling = |event: &Event| {
+            use MarkKind::{Resume, Select, Switch, Wait, Wake};
+            !matches!(
+                event.act,
+                Act::Mark(Resume | Wait | Wake(_) | Switch | Select { .. })
+            ) && !event.is_a_detail()
+        };
+        let telling = self
+            .events
+            .iter()
+            .position(|event| is_new(event) && is_telling(event));
+        telling.or_else(|| {
+            self.events
+                .iter()
+                .position(|event| is_new(event) && !event.is(MarkKind::Switch))
+        })
+    }
+
+    /// Pairs of indexes, earlier first, of events by two tasks that do not commute.
+    fn conflicts(&self) -> Vec<(usize, usize)> {
+        let mut histories = FxHashMap::<Object, Vec<(TaskId, Operation, usize)>>::default();
+        let mut pairs = Vec::new();
+        for (index, event) in self.events.iter().enumerate() {
+            for touch in &event.touches {
+                let history = histories.entry(touch.object).or_default();
+                let rivals = history.iter().filter(|(task, operation, _)| {
+                    *task != event.task && operation.conflicts_with(touch.operation)
+                });
+                pairs.extend(rivals.map(|&(.., earlier)| (earlier, index)));
+                history.retain(|&(task, operation, _)| {
+                    (task, operation) != (event.task, touch.operation)
+                });
+                history.drain(..history.len().saturating_sub(RECENT_ACCESSES));
+                history.push((event.task, touch.operation, index));
+            }
+        }
+        pairs
+    }
+}
+
+pub(super) fn decisive_order(
+    failing: &Trace,
+    passing: &Trace,
+    hint: Hint,
+    fault: &Fault,
+) -> Option<Cause> {
+    let culprits = Vec::from_iter(
+        fault
+            .tasks
+            .iter()
+            .take(3)
+            .map(|&task| failing.record.tasks[task].key),
+    );
+    let comparison = Comparison {
+        failing,
+        passing,
+        hint,
+        culprits,
+    };
+    let focus = comparison.focus().unwrap_or(0..0);
+    let conflict = comparison.conflict(&focus);
+    let turns = comparison.turns(&focus);
+    let timer_of = |first: &Event| timer_before(failing, first).filter(|_| hint == Hint::Pause);
+    let ((first, second), conflict) = match (conflict, turns) {
+        (Some((pair, true)), _) | (Some((pair, _)), None) => (pair, true),
+        // A pair that lies elsewhere may have changed places to no effect.
+        (Some((pair, false)), Some(turns)) if timer_of(&turns.0).is_none() => (pair, true),
+        (_, turns) => (turns?, false),
+    };
+    let (first, then) = match timer_of(&first) {
+        Some(timer) if conflict && timer.site != first.site => (timer, Some(first)),
+        Some(timer) => (timer, None),
+        None => (first, None),
+    };
+    Some(Cause::Order {
+        first,
+        then,
+        second,
+        conflict,
+    })
+}
+
+struct Comparison<'a> {
+    failing: &'a Trace,
+    passing: &'a Trace,
+    hint: Hint,
+    /// The tasks that the fault is about.
+    culprits: Vec<Key>,
+}
+
+impl Comparison<'_> {
+    /// The events of the failing run among which is the one that comes too soon.
+    fn focus(&self) -> Option<Range<usize>> {
+        let (failing, events) = (self.failing, &self.failing.events);
+        let around = |index: usize, belongs: &dyn Fn(&Event) -> bool| {
+            let start = events[..index].iter().rposition(|event| !belongs(event));
+            let length = events[index..]
+                .iter()
+                .take_while(|event| belongs(event))
+                .count();
+            start.map_or(0, |start| start + 1)..index + length
+        };
+        let parting = || {
+            let ids = |trace: &'_ Trace| {
+                let events = trace
+                    .events
+                    .iter()
+                    .filter(|event| !event.is(MarkKind::Switch));
+                Vec::from_iter(events.map(|event| event.id))
+            };
+            let mut pairs = ids(failing).into_iter().zip(ids(self.passing));
+            let (id, _) = pairs.find(|(own, other)| own != other)?;
+            let index = events.iter().position(|event| event.id == id)?;
+            let (task, step) = (events[index].task, events[index].step);
+            Some(index..around(index, &|event| (event.task, event.step) == (task, step)).end)
+        };
+        let hinted = match self.hint {
+            Hint::Overtaking(turn) => {
+                let is_in_it = |event: &Event| failing.turn_of(event) == Some(turn);
+                events
+                    .iter()
+                    .position(is_in_it)
+                    .map(|index| around(index, &is_in_it))
+            }
+            Hint::Moment { line, .. } => {
+                let index = events.iter().position(|event| event.line == Some(line));
+                index.map(|index| index..index + 1)
+            }
+            Hint::Pause => failing.first_novelty(self.passing).map(|index| {
+                let (task, at) = (events[index].task, events[index].at);
+                around(index, &|event| (event.task, event.at) == (task, at))
+            }),
+            Hint::Value | Hint::None => None,
+        };
+        hinted.or_else(parting)
+    }
+
+    /// The best pair that conflicts and has changed places, and whether the hint points at it.
+    fn conflict(&self, focus: &Range<usize>) -> Option<((Event, Event), bool)> {
+        let (failing, passing) = (self.failing, self.passing);
+        // Each is the index of the first in the failing run, the second, and the run that that is of.
+        let here = failing
+            .conflicts()
+            .into_iter()
+            .filter_map(|(first, second)| {
+                let there = passing.find(&failing.events[second])?;
+                let is_flipped = passing
+                    .find(&failing.events[first])
+                    .is_none_or(|own| own > there);
+                is_flipped.then_some((first, &passing.events[there]))
+            });
+        let there = passing
+            .conflicts()
+            .into_iter()
+            .filter_map(|(second, first)| {
+                let (first, second) = (
+                    failing.find(&passing.events[first])?,
+                    &passing.events[second],
+                );
+                failing
+                    .find(second)
+                    .is_none_or(|own| own > first)
+                    .then_some((first, second))
+            });
+        let is_hinted = |&(first, second): &(usize, &Event)| match self.hint {
+            Hint::Moment { turn, .. } => passing.turn_of(second) == turn,
+            _ => focus.contains(&first),
+        };
+        let best = here.chain(there).min_by_key(|pair| {
+            let events = [&failing.events[pair.0], pair.1];
+            let count =
+                |is_it: fn(&Event) -> bool| events.into_iter().filter(|event| is_it(event)).count();
+            (
+                count(|event| !event.is_users() || event.is_a_count()),
+                !is_hinted(pair),
+                count(Event::is_a_detail),
+                pair.0,
+                passing.find(pair.1),
+            )
+        })?;
+        let pair = (failing.events[best.0].clone(), best.1.clone());
+        // Two tasks that drop one `Arc` are in every run, and decide next to none.
+        let is_idle =
+            pair.0.is_a_count() && pair.1.is_a_count() || !pair.0.is_users() && !pair.1.is_users();
+        (!is_idle).then(|| (pair, is_hinted(&best)))
+    }
+
+    /// An event of the focus, and one of the turn that the passing run puts just before it.
+    fn turns(&self, focus: &Range<usize>) -> Option<(Event, Event)> {
+        let (failing, passing) = (self.failing, self.passing);
+        let first = self.most_telling(failing, &failing.events[focus.clone()])?;
+        let is_late = |event: &Event| failing.find(event).is_none_or(|own| own >= focus.start);
+        let is_a_moment = matches!(self.hint, Hint::Moment { .. });
+        let end = match is_a_moment {
+            true => passing.find(first),
+            false => passing
+                .events
+                .iter()
+                .position(|event| event.key() == first.key() && is_late(event)),
+        };
+        let late = passing.events[..end.unwrap_or(passing.events.len())].iter();
+        let late = Vec::from_iter(
+            late.filter(|event| is_late(event) && !event.is(MarkKind::Switch))
+                .cloned(),
+        );
+        let mut turns = late.chunk_by(|a, b| (a.task, a.step) == (b.task, b.step));
+        let turn = if end.is_some() {
+            turns.next_back()
+        } else {
+            turns.next()
+        }?;
+        let second = self.most_telling(passing, turn)?;
+        if is_a_moment {
+            let mut later = failing.events[focus.end..].iter();
+            let is_the_stop = first.act == Act::Line(LineKind::Stop);
+            let seen = later.find(|event| event.is(MarkKind::Moment { is_the_stop }));
+            return Some((seen.unwrap_or(first).clone(), second.clone()));
+        }
+        // A wake that finds nobody waiting leaves no mark, but it does in the run that passes.
+        let wakes = |event: &&Event, task| event.is(MarkKind::Wake(Some(task)));
+        let rest = passing.events[end.unwrap_or(0)..].iter();
+        let mut same_turn = rest.take_while(|event| event.key() == first.key());
+        let lost =
+            same_turn.find(|event| wakes(event, second.task) && failing.find(event).is_none());
+        if let Some((wake, wait)) = lost.zip(turn.iter().rfind(|event| event.is(MarkKind::Wait))) {
+            let act = Act::Mark(MarkKind::Wake(None));
+            return Some((wake.inferred(act, first), wait.clone()));
+        }
+        let waiter = end.map(|end| passing.events[end].task);
+        let awaited = waiter.and_then(|task| turn.iter().rfind(|event| wakes(event, task)));
+        let ending = turn
+            .iter()
+            .find(|event| event.act == Act::Line(LineKind::End));
+        let ending = ending.filter(|_| self.hint == Hint::Pause && second.is(MarkKind::Resume));
+        let awaited = awaited.filter(|wake| wake.stack.cause().is_some());
+        Some((first.clone(), awaited.or(ending).unwrap_or(second).clone()))
+    }
+
+    /// The event that best stands for some of one turn's.
+    fn most_telling<'e>(&self, trace: &Trace, events: &'e [Event]) -> Option<&'e Event> {
+        let is_at_fault = |task: TaskId| self.culprits.contains(&trace.record.tasks[task].key);
+        let spawns_a_culprit = |event: &Event| {
+            let line = event.line.map(|line| &trace.record.timeline[line]);
+            line.is_some_and(|line| {
+                line.kind == LineKind::Spawn && line.target.is_some_and(is_at_fault)
+            })
+        };
+        events.iter().min_by_key(|event| match event.act {
+            _ if spawns_a_culprit(event) => 0,
+            Act::Line(LineKind::End) if event.task > 0 && is_at_fault(event.task) => 1,
+            _ if event.is_a_detail() => 5,
+            Act::Line(LineKind::End | LineKind::Panic) => 6,
+            Act::Mark(MarkKind::Resume | MarkKind::TimeUp) if event.line.is_none() => 3,
+            Act::Mark(MarkKind::Wait | MarkKind::Timer(_) | MarkKind::Moment { .. }) => 4,
+            Act::Mark(MarkKind::Select { .. } | MarkKind::Random(_) | MarkKind::Switch) => 7,
+            _ => 2,
+        })
+    }
+}
+
+/// The end of the timer that woke the task of `event` for it, if one did.
+fn timer_before(failing: &Trace, event: &Event) -> Option<Event> {
+    let earlier = failing.events[..=failing.find(event)?].iter().rev();
+    let mut own = earlier.filter(|other| other.task == event.task).peekable();
+    let mut woken = event;
+    while let Some(other) = own.next_if(|other| other.at == event.at) {
+        if other.is(MarkKind::TimeUp) {
+            return Some(other.clone());
+        }
+        woken = other;
+    }
+    let slept_at = own.peek()?.at;
+    let due = |timer: &Event| match timer.act {
+        Act::Mark(MarkKind::Timer(length)) => Some(timer.at.saturating_add(length)),
+        _ => None,
+    };
+    let timers =
+        own.filter(|timer| due(timer).is_some_and(|due| slept_at < due && due <= event.at));
+    let timer = timers.max_by_key(|timer| due(timer))?;
+    Some(timer.inferred(Act::Mark(MarkKind::TimeUp), woken))
+}
