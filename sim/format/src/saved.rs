@@ -2,7 +2,7 @@
 
 use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use encoding_rs::{Encoding, UTF_8};
 
@@ -10,10 +10,37 @@ use crate::decode::decode;
 use crate::text::{clipped, printable};
 use crate::token::Token;
 
+/// In the workspace root. It has a folder for each package.
+pub const FOLDER: &str = "proptest-regressions";
 const HEADER: &str = "\
 # Failures that lastorders found, one replay token a line. They run before every search.
 # Commit this file, so that they stay found.
 ";
+
+/// How the comment starts on a case whose fault had been repaired when it was saved.
+pub const FIXED: &str = "fixed";
+
+/// A test's file of saved cases, from the workspace root.
+pub fn file_of(package: Option<&str>, binary: &str, title: &str) -> PathBuf {
+    let mut file = PathBuf::from(FOLDER);
+    file.extend(package.map(file_name));
+    file.join(file_name(&format!("{binary}.{title}")) + ".txt")
+}
+
+/// Safe on every file system. Titles that collide share a file, and their tokens differ.
+fn file_name(title: &str) -> String {
+    let safe = |c: char| match c {
+        '-' | '_' | '.' => c,
+        _ if c.is_ascii_alphanumeric() => c,
+        _ => '-',
+    };
+    title
+        .replace("::", ".")
+        .chars()
+        .map(safe)
+        .take(200)
+        .collect()
+}
 
 /// The cases in `path`, each with its line number.
 pub fn read(path: &Path) -> Result<Vec<(usize, Token)>, String> {
@@ -71,6 +98,16 @@ pub fn holds(path: &Path, token: &str) -> bool {
     fs::read(path).is_ok_and(|bytes| lists(&decode(&bytes), token))
 }
 
+/// Whether the case on this line of `path` was saved as [`FIXED`].
+pub fn is_fixed(path: &Path, line: usize) -> bool {
+    let text = fs::read(path)
+        .map(|bytes| decode(&bytes))
+        .unwrap_or_default();
+    let entry = text.lines().zip(1..).find(|(_, number)| *number == line);
+    let comment = entry.and_then(|(entry, _)| entry.split_once('#'));
+    comment.is_some_and(|(_, comment)| comment.trim_start().starts_with(FIXED))
+}
+
 fn lists(text: &str, token: &str) -> bool {
     text.lines()
         .any(|line| case(line).eq_ignore_ascii_case(token))
@@ -87,6 +124,7 @@ mod tests {
     fn token(scenario: u32) -> Token {
         Token {
             company: Default::default(),
+            history: Default::default(),
             scenario,
             version: crate::token::VERSION,
             digest: 0,

@@ -17,6 +17,7 @@
 ))]
 mod agent;
 mod call;
+mod debugger;
 mod file_call;
 mod host;
 mod lend;
@@ -50,6 +51,7 @@ pub use call::{
     Address, Call, Control, EpollChange, Errno, Expiry, Family, Fd, Polled, Readiness, Reply, Sink,
     SocketKind, SocketOption,
 };
+pub use debugger::lastorders_choice;
 pub use file_call::{
     Entry, FileCall, Lock, LockFamily, Opening, Renaming, Stamp, Status, Target, Whence,
 };

@@ -11,7 +11,7 @@ use super::loops::CALL_WEIGHT;
 use super::run::{Run, State};
 use super::thread::Thread;
 use crate::machine::{Pause, Spot};
-use crate::trace::{LineKind, NodeId, Object, Operation, StackId, fold};
+use crate::trace::{LineKind, MarkKind, NodeId, Object, Operation, StackId, fold};
 
 /// Where the clock drifts, a call on a file takes this long, so that two are seldom at one instant.
 const CALL_NANOS: u64 = 1_000;
@@ -26,8 +26,10 @@ impl Thread {
             || self.run.locked(|state| state.machine.awaits_a_fault()) == Some(true);
         if !(changes && self.may_switch.get() && awaits_a_fault()) {
             self.checkpoint(Spot::File);
-        } else if self.pause(|_, _| Pause::Switched(Spot::File)).is_none() {
-            self.park_for_ever();
+        } else {
+            self.pause(|_, _| Pause::Switched(Spot::File))
+                .unwrap_or_else(|| self.park_for_ever());
+            self.mark(MarkKind::Call);
         }
         if let Some(result) = self.call_when_dead(&call, changes) {
             return result;

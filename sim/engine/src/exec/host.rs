@@ -13,7 +13,7 @@ use lastorders_os::{
 use super::run::State;
 use super::thread::{Starting, Thread};
 use crate::machine::{Pause, Spin, Spot};
-use crate::trace::{Form, LineKind, Object, Operation, fold, millis};
+use crate::trace::{Form, LineKind, Object, Operation, millis};
 
 const OUTPUT_BYTES: usize = 1 << 20;
 const DRIFT_NANOS: u64 = 100;
@@ -116,7 +116,7 @@ impl Host for Thread {
         if clock == Clock::Wall {
             run.has_read_the_date.store(true, Relaxed);
         }
-        run.clocks()[clock as usize]
+        run.clocks()[clock as usize] + self.reads_clock(clock)
     }
 
     fn cycles(&self) -> u64 {
@@ -130,13 +130,7 @@ impl Host for Thread {
     }
 
     fn fill_random(&self, bytes: &mut [u8]) {
-        for chunk in bytes.chunks_mut(8) {
-            let word = fold(
-                self.run.entropy,
-                self.run.random_words.fetch_add(1, Relaxed),
-            );
-            chunk.copy_from_slice(&word.to_le_bytes()[..chunk.len()]);
-        }
+        self.draw_random(bytes);
     }
 
     fn sleep(&self, time: Duration) {

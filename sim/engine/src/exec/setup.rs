@@ -15,8 +15,8 @@ use super::{Latch, Program, Thread, panics};
 use crate::kernel::Kernel;
 use crate::machine::{Machine, Script, Strategy, Tracing, Tracking};
 use crate::trace::{
-    Conversation, Mishap, Network, Place, Plan, Proven, Record, Role, Rules, STOP, Site, lock,
-    millis,
+    Conversation, Millis, Mishap, Network, Plan, Proven, Record, Role, Rules, STOP, Site,
+    Variation, lock, millis,
 };
 
 const WATCHDOG_TICK: Duration = Duration::from_millis(100);
@@ -45,10 +45,15 @@ pub(crate) struct Options {
     /// What real services said in an earlier run, which stands in for them.
     pub(crate) recording: Option<Vec<Conversation>>,
     pub(crate) tracing: Tracing,
-    /// The atomic operations that are worth a line in its timeline.
-    pub(crate) telling: Vec<Place>,
+    /// The first step whose marks a detailed run keeps.
+    pub(crate) marks_from: u64,
+    /// The mark at which it stops for a debugger.
+    pub(crate) breakpoint: Option<u32>,
+    pub(crate) variation: Variation,
     /// It ends early if one of these is all that is left.
     pub(crate) proven: Proven,
+    /// The most that it is delayed in all. A replay has no such limit, so a token needs none.
+    pub(crate) max_stall: Option<Millis>,
 }
 
 impl Setup {
@@ -71,6 +76,7 @@ impl Setup {
             timeline: options.is_detailed,
             tracing: options.tracing,
             proven: options.proven.clone(),
+            max_stall: options.max_stall,
         };
         let policy = self.rules.policy(plan.mode);
         let mut state = State {
@@ -94,7 +100,8 @@ impl Setup {
             state.kernel.play_back(recording.clone());
         }
         state.evidence.is_patient = options.is_patient;
-        state.evidence.telling = options.telling.clone();
+        state.evidence.breakpoint = options.breakpoint;
+        state.machine.record_mut().marks.from = options.marks_from;
         self.add_first_node(&mut state.machine);
         let run = Arc::new(Run {
             state: Mutex::new(Some(state)),
@@ -102,6 +109,7 @@ impl Setup {
             serial,
             is_instrumented: plan.mode.instrumented,
             entropy: plan.entropy,
+            variation: options.variation,
             is_detailed: options.is_detailed,
             policy,
             is_tracing: options.tracing != Tracing::Summary,

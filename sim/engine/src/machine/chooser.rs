@@ -55,11 +55,6 @@ impl Chooser {
         switches
     }
 
-    /// Whether a replay will take this turn away somewhere.
-    pub(super) fn will_switch(&mut self, point: Point) -> bool {
-        self.strategy.amount(point, 0) > 0
-    }
-
     /// `size` is that of a transfer, the number of waiters, or what is left of the stall budget.
     pub(super) fn decide(
         &mut self,
@@ -73,7 +68,7 @@ impl Chooser {
             Decision::Hold | Decision::Preempt | Decision::Select => u32::MAX,
             Decision::Freeze if !self.delays.freezes => 0,
             Decision::Stall | Decision::Freeze => self.delays.stall.min(size),
-            Decision::Latency => self.delays.latency,
+            Decision::Latency => self.delays.latency.min(size),
             Decision::Loss => self.delays.latency.min(2),
             Decision::Short | Decision::Wake | Decision::Strand | Decision::Signal => {
                 size.saturating_sub(1)

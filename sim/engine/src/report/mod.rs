@@ -1,5 +1,7 @@
 //! Findings and outcomes, as text and as JSON.
 
+mod acts;
+mod cause;
 mod finding;
 mod identity;
 mod json;
@@ -7,6 +9,7 @@ mod live;
 mod losses;
 mod notes;
 mod outcome;
+mod story;
 mod tasks;
 mod text;
 mod timeline;

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
@@ -12,9 +12,7 @@ use super::sampled::{Recipe, Sampler};
 use crate::exec::{Options, Pool, Setup};
 use crate::judge::judge;
 use crate::machine::{Script, Strategy};
-use crate::trace::{
-    CaveatKind, Conversation, Form, Meaning, Mode, Place, Plan, Record, Symbols, lock,
-};
+use crate::trace::{CaveatKind, Conversation, Meaning, Mode, Place, Plan, Record, Symbols, lock};
 
 /// What makes a run's choices.
 #[derive(Serialize, Deserialize)]
@@ -34,7 +32,7 @@ pub(super) struct Order {
 }
 
 impl Order {
-    fn replay(plan: &Plan, options: Options) -> Self {
+    pub(super) fn replay(plan: &Plan, options: Options) -> Self {
         Self {
             plan: plan.clone(),
             steering: Steering::Script,
@@ -44,9 +42,10 @@ impl Order {
 
     fn carry_out(&self, setup: &Setup, has_own_process: bool) -> Result<Record, String> {
         let strategy: Box<dyn Strategy> = match &self.steering {
-            Steering::Script => Script::of(&self.plan),
+            Steering::Script => Script::varied(&self.plan, self.options.variation),
             Steering::Sampled(recipe) => {
-                Box::new(Sampler::new(recipe, setup.rules.policy(self.plan.mode)))
+                let policy = setup.rules.policy(self.plan.mode);
+                Box::new(Sampler::new(recipe, policy.within(self.options.max_stall)))
             }
             Steering::Explored(route) => Box::new(Explorer::new(route, &self.plan)),
         };
@@ -56,8 +55,11 @@ impl Order {
 
 /// What a worker of the pool does with each request.
 pub(crate) fn job(setup: &Setup, request: &[u8]) -> Vec<u8> {
-    let order = postcard::from_bytes::<Order>(request).map_err(|error| error.to_string());
-    let record = order.and_then(|order| order.carry_out(setup, true));
+    let order = postcard::from_bytes::<(Order, _)>(request).map_err(|error| error.to_string());
+    let record = order.and_then(|(mut order, recording)| {
+        order.options.recording = recording;
+        order.carry_out(setup, true)
+    });
     postcard::to_stdvec(&record).unwrap_or_default()
 }
 
@@ -79,6 +81,7 @@ pub(crate) struct Workers {
     has_outsiders: AtomicBool,
     /// What real services said in the run that is being investigated.
     recording: Mutex<Option<Vec<Conversation>>>,
+    made: AtomicU64,
 }
 
 impl Workers {
@@ -89,36 +92,35 @@ impl Workers {
             echoes: (echoes && pool.is_some()).into(),
             has_outsiders: AtomicBool::new(false),
             recording: Mutex::default(),
+            made: AtomicU64::new(0),
             pool,
             symbols: Symbols::default(),
             meanings: Mutex::default(),
         }
     }
 
-    pub(crate) fn replay(&self, plan: &Plan, mut options: Options) -> Result<Record, String> {
-        options.recording = lock(&self.recording).clone();
+    /// How many runs have been asked for, whatever for.
+    pub(crate) fn runs_made(&self) -> u64 {
+        self.made.load(Relaxed)
+    }
+
+    pub(crate) fn replay(&self, plan: &Plan, options: Options) -> Result<Record, String> {
         self.run(&Order::replay(plan, options))
     }
 
-    /// No replay in `work` reaches a real service. Each hears what they said in `record`.
-    pub(crate) fn playing_back<R>(&self, record: &Record, work: impl FnOnce() -> R) -> R {
-        let has_services = !self.setup.rules.services.is_empty();
-        *lock(&self.recording) = has_services.then(|| record.conversations.clone());
-        let result = work();
-        *lock(&self.recording) = None;
-        result
+    /// Until it is called with `None`, no run reaches a real service. Each hears what they said in
+    /// `record`.
+    pub(crate) fn play_back(&self, record: Option<&Record>) {
+        let record = record.filter(|_| !self.setup.rules.services.is_empty());
+        *lock(&self.recording) = record.map(|record| record.conversations.clone());
     }
 
     /// As `replay`, with all that a report needs.
     pub(crate) fn replay_in_detail(&self, plan: &Plan) -> Result<Record, String> {
-        let mut options = Options {
+        let options = Options {
             is_detailed: true,
             ..Options::default()
         };
-        if plan.mode.instrumented && !plan.choices.is_empty() {
-            let record = self.replay(plan, Options::default())?;
-            options.telling = self.contested(&record).collect();
-        }
         self.replay(plan, options)
     }
 
@@ -131,6 +133,7 @@ impl Workers {
 
     /// Has one worker make each run, up to the first that ends the search.
     pub(super) fn run_all(&self, worker: usize, orders: &[Order]) -> Result<Vec<Record>, String> {
+        self.made.fetch_add(orders.len() as u64, Relaxed);
         let mut records = Vec::new();
         let mut keep = |mut record: Record| {
             judge(&mut record, &self.setup.rules, &self.symbols);
@@ -148,7 +151,10 @@ impl Workers {
             }
             return Ok(records);
         };
-        let requests = orders.iter().map(postcard::to_stdvec);
+        let recording = lock(&self.recording).clone();
+        let requests = orders
+            .iter()
+            .map(|order| postcard::to_stdvec(&(order, &recording)));
         let requests = requests.collect::<Result<Vec<_>, _>>().map_err(failure)?;
         for (order, reply) in orders
             .iter()
@@ -189,7 +195,10 @@ impl Workers {
     /// A forked worker has none of this process's other threads, so a run that waits for one hangs
     /// there. Returns the same run as made here, if it does depend on such a thread.
     pub(super) fn with_outsiders(&self, record: &Record) -> Result<Option<Record>, String> {
-        if !self.pool.as_ref().is_some_and(Pool::is_forked) || !can_share(record) {
+        // A hosted binary has no thread before its `main`, which every run starts afresh.
+        let may_have_any =
+            !record.plan.mode.hunted && self.pool.as_ref().is_some_and(Pool::is_forked);
+        if !may_have_any || !can_share(record) {
             return Ok(None);
         }
         Ok(Some(self.replay_here(record, true)?).filter(meets_an_outsider))
@@ -208,7 +217,7 @@ impl Workers {
 
     /// What the atomic operations of `record` are for.
     pub(super) fn meanings<'a>(&'a self, record: &'a Record) -> impl Fn(Place) -> Meaning + 'a {
-        let has_guests = record.tasks.iter().any(|task| task.form == Form::Guest);
+        let has_guests = record.has_guests();
         move |place| {
             let read = || {
                 let stack = self.symbols.stack(record, place);

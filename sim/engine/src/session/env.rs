@@ -9,7 +9,7 @@ use lastorders_format::{pasted, saved};
 
 use crate::exec::SERVER_VARIABLE;
 use crate::search::{Shard, UNLIMITED};
-use crate::trace::Profile;
+use crate::trace::{Millis, Profile};
 
 pub(crate) struct Env {
     pub(crate) runs: Option<u64>,
@@ -17,8 +17,15 @@ pub(crate) struct Env {
     pub(crate) jobs: Option<usize>,
     pub(crate) time: Option<Duration>,
     pub(crate) watchdog: Option<Duration>,
+    pub(crate) max_stall: Option<Millis>,
     pub(crate) shard: Option<Shard>,
     pub(crate) replay: Option<Vec<Token>>,
+    /// Each token to replay is verified: searched for near its run, and then widely.
+    pub(crate) verifies: bool,
+    /// The mark at which the replay stops for a debugger.
+    pub(crate) breakpoint: Option<u32>,
+    /// It is a replay, and some debugger is attached.
+    pub(crate) is_debugged: bool,
     pub(crate) report_folder: Option<PathBuf>,
     /// Where a replay puts a copy of the files that its run has changed.
     pub(crate) files_folder: Option<PathBuf>,
@@ -42,14 +49,23 @@ impl Env {
         let package = std::env::var("CARGO_PKG_NAME").ok();
         let workspace = workspace_root(package.as_deref());
         let is_on = |name| variable(name, switch).map(Option::unwrap_or_default);
+        let replay = variable("LASTORDERS_REPLAY", |text| replay(text, &workspace))?;
+        let verifies = is_on("LASTORDERS_VERIFY")?;
+        if verifies && replay.is_none() {
+            return Err("LASTORDERS_VERIFY needs a token in LASTORDERS_REPLAY".into());
+        }
         Ok(Self {
             runs: variable("LASTORDERS_RUNS", runs)?,
             seed: variable("LASTORDERS_SEED", seed)?,
             jobs: variable("LASTORDERS_JOBS", jobs)?,
             time: variable("LASTORDERS_TIME", duration)?,
             watchdog: variable("LASTORDERS_WATCHDOG", duration)?,
+            max_stall: variable("LASTORDERS_MAX_STALL", stall)?,
             shard: variable("LASTORDERS_SHARD", shard)?,
-            replay: variable("LASTORDERS_REPLAY", |text| replay(text, &workspace))?,
+            verifies,
+            breakpoint: variable("LASTORDERS_BREAK", breakpoint)?,
+            is_debugged: replay.is_some() && has_a_tracer(),
+            replay,
             report_folder: variable("LASTORDERS_REPORT", |text| Ok(text.into()))?,
             files_folder: variable("LASTORDERS_FILES", |text| Ok(text.into()))?,
             services: variable("LASTORDERS_ALLOW_SERVICE", |text| Ok(text.into()))?,
@@ -64,6 +80,14 @@ impl Env {
             workspace,
         })
     }
+}
+
+fn has_a_tracer() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let tracer = status
+        .lines()
+        .find_map(|line| line.strip_prefix("TracerPid:"));
+    tracer.is_some_and(|process| process.trim() != "0")
 }
 
 /// Whether `lastorders hunt` has started this process, and so makes the only search in it.
@@ -157,6 +181,11 @@ fn seed(text: &str) -> Result<u64, String> {
     .ok_or_else(|| "expected a whole number below 2^64".into())
 }
 
+fn breakpoint(text: &str) -> Result<u32, String> {
+    text.parse()
+        .map_err(|_| "expected the number that a finding has as its `breakpoint`".into())
+}
+
 fn jobs(text: &str) -> Result<usize, String> {
     whole_number(text)
         .filter(|jobs| (1..=1024).contains(jobs))
@@ -171,6 +200,14 @@ fn duration(text: &str) -> Result<Duration, String> {
         .or_else(|| humantime::parse_duration(text).ok())
         .filter(|time| !time.is_zero())
         .ok_or_else(|| "expected a time above zero, such as 500ms, 30s or 10m".into())
+}
+
+/// In whole milliseconds, rounded down. Only zero needs no unit, as `10` would be meant as 10 ms.
+fn stall(text: &str) -> Result<Millis, String> {
+    let time = (text == "0").then_some(Duration::ZERO);
+    time.or_else(|| humantime::parse_duration(text).ok())
+        .map(|time| Millis::try_from(time.as_millis()).unwrap_or(Millis::MAX))
+        .ok_or_else(|| "expected 0, or a time with its unit, such as 10ms or 1s".into())
 }
 
 fn shard(text: &str) -> Result<Shard, String> {
@@ -217,6 +254,7 @@ mod tests {
         assert_eq!(seed("0xFF"), Ok(255));
         assert_eq!(duration("1m 30s"), Ok(Duration::from_secs(90)));
         assert_eq!(duration("90"), Ok(Duration::from_secs(90)));
+        assert_eq!(["0", "0s", "10 ms"].map(stall), [Ok(0), Ok(0), Ok(10)]);
         assert_eq!(shard("2 / 8"), Ok(Shard { index: 1, count: 8 }));
     }
 
@@ -228,6 +266,7 @@ mod tests {
         for text in ["0/8", "9/8", "1/0", "3"] {
             assert!(shard(text).is_err(), "{text}");
         }
+        assert!(stall("10").is_err() && stall("-1ms").is_err());
         assert!(jobs("0").is_err() && duration("0s").is_err() && seed("-1").is_err());
     }
 }

@@ -9,6 +9,9 @@ use crate::exec::MAX_WORKERS;
 use crate::search::{Budget, Exhaustive, Part, UNLIMITED};
 use crate::trace::{Genre, Mode, Profile, Rules, Service};
 
+/// Longer than anyone sits at a breakpoint.
+const NO_WATCHDOG: Duration = Duration::from_secs(365 * 86_400);
+
 /// What this build lets the engine see, as a front end's self-test has found.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Sight {
@@ -90,7 +93,10 @@ impl Settings {
             workspace: env.workspace.clone(),
             ..self.rules.clone()
         };
-        rules.watchdog = env.watchdog.unwrap_or(rules.watchdog);
+        rules.watchdog = match self.makes_one_run(env) {
+            true => NO_WATCHDOG,
+            false => env.watchdog.unwrap_or(rules.watchdog),
+        };
         rules.profile = env
             .profile
             .filter(|_| env.replay.is_none())
@@ -108,6 +114,13 @@ impl Settings {
         let listed = env.services.iter().flat_map(|list| list.split(','));
         let all = self.services.iter().map(String::as_str).chain(listed);
         all.map(str::trim)
+    }
+
+    /// A debugger's breakpoints are in this process, and must fire once. A hosted `main` can run in
+    /// it only once, so there it takes more than some tracer to ask for that.
+    pub(super) fn makes_one_run(&self, env: &Env) -> bool {
+        let is_asked = env.breakpoint.is_some() || env.is_debugged && !self.is_hunted;
+        is_asked && env.replay.is_some() && !env.verifies
     }
 
     pub(super) fn mode(&self, env: &Env) -> Mode {
@@ -155,6 +168,7 @@ impl Settings {
             without: self.without,
             is_hasty: self.is_hasty,
             time: env.time.or(self.time),
+            max_stall: env.max_stall,
             shard: env.shard.filter(|_| self.exhaustive.is_none()),
             exhaustive: self.exhaustive,
         };

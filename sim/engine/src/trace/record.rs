@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Calls, Caveat, CaveatKind, Conversation, Event, Fault, FaultId, Key, Line, Millis, Mishap,
-    NodeId, Place, Plan, Policy, Position, ProcessId, Proven, Rules, Site, StackId, TaskId,
+    Calls, Caveat, CaveatKind, Conversation, Event, Fault, FaultId, Key, Line, Marks, Millis,
+    Mishap, NodeId, Place, Plan, Policy, Position, ProcessId, Proven, Rules, Site, StackId, TaskId,
 };
 
 #[derive(Default, Serialize, Deserialize)]
@@ -33,6 +33,8 @@ pub(crate) struct Record {
     pub(crate) owed: Vec<Owed>,
     pub(crate) ending: Ending,
     pub(crate) ended_at: Millis,
+    /// For how long, in all, stalls, freezes and a test's latency held it up.
+    pub(crate) paused: Millis,
     /// The step before which the stop came.
     pub(crate) stop_step: Option<u64>,
     /// When timers had kept the run going for so long that the stop came anyway.
@@ -57,6 +59,8 @@ pub(crate) struct Record {
     pub(crate) pauses_clock: bool,
     /// Tasks spun for as long as they may, and only waited for the clock.
     pub(crate) outspun_limit: bool,
+    /// How often the front end has chosen to depart from its runtime's order.
+    pub(crate) reorderings: u32,
     pub(crate) was_rewound: bool,
     pub(crate) counts: Counts,
     pub(crate) contention: Contention,
@@ -78,6 +82,7 @@ pub(crate) struct Record {
     pub(crate) is_detailed: bool,
     pub(crate) timeline: Vec<Line>,
     pub(crate) losses: Vec<Loss>,
+    pub(crate) marks: Marks,
     pub(crate) waits: BTreeMap<TaskId, Waits>,
 }
 
@@ -92,6 +97,11 @@ impl Record {
         let spawned_at = fault.tasks.first().map(|&task| self.tasks[task].site);
         let mut sites = [Some(fault.id.site), spawned_at].into_iter();
         sites.any(|site| rules.allows(fault.id.kind, site))
+    }
+
+    /// Whether a runtime of the code's own has polled any task.
+    pub(crate) fn has_guests(&self) -> bool {
+        self.tasks.iter().any(|task| task.form == Form::Guest)
     }
 
     pub(crate) fn caveat(&mut self, kind: CaveatKind, task: TaskId, about: &str) {
@@ -299,6 +309,11 @@ impl Step {
     pub(crate) fn position(&self) -> Position {
         let Self { key, nth, .. } = *self;
         Position::Before { key, nth }
+    }
+
+    /// Whose turn it was, and when.
+    pub(crate) fn turn(&self) -> (Position, Millis) {
+        (self.position(), self.at)
     }
 }
 

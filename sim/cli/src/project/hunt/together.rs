@@ -32,7 +32,6 @@ pub(super) struct Group {
     /// Why it could not be searched, if it could not.
     pub(super) obstacle: Option<String>,
     statics: Arc<Statics>,
-    needs_the_files: bool,
 }
 
 impl Group {
@@ -42,7 +41,6 @@ impl Group {
             runs: 0,
             obstacle: None,
             statics,
-            needs_the_files: false,
         }
     }
 }
@@ -97,9 +95,10 @@ impl Pack<'_> {
         }
         let request = Request {
             time: visit.time,
+            patience: visit.patience,
             ..self.together(&group.tests, visit.runs, visit.seed)
         };
-        let progress = match self.search(&request, &mut group.needs_the_files)? {
+        let progress = match self.launcher.search(&request)? {
             Outcome::Searched(searched) => {
                 // Tests that offer no choice and touch nothing have no order but the harness's.
                 let is_inert = !has_choices && searched.observed.touches.is_empty();
@@ -184,8 +183,7 @@ impl Inquiry<'_> {
     }
 
     fn search(&self, request: &Request<'_>) -> Result<Option<Box<Searched>>, Error> {
-        let mut needs_the_files = self.group.needs_the_files;
-        Ok(match self.pack.search(request, &mut needs_the_files)? {
+        Ok(match self.pack.launcher.search(request)? {
             Outcome::Searched(searched) => Some(searched),
             _ => None,
         })
@@ -237,7 +235,7 @@ impl Inquiry<'_> {
             standing.with = others;
             standing.shared = shared;
             standing.threads = threads;
-            pack.announce(&pack.tests[self.victim]);
+            pack.announce(self.victim);
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use super::guide::Guide;
 use super::lessons::Lessons;
 use super::sampler::{Cue, Recipe};
-use super::{Part, SCHEDULERS};
+use super::{Algorithm, Part, SCHEDULERS};
 use crate::exec::Options;
 use crate::search::worker::{Order, Steering};
 use crate::search::{Budget, Workers};
@@ -47,7 +47,7 @@ impl<'a> Planner<'a> {
     }
 
     pub(in crate::search) fn learn(&mut self, record: &Record) {
-        self.lessons.learn(record, self.workers);
+        self.lessons.learn(record, self.workers, self.budget.runs);
     }
 
     /// After the opening, every other run is the sweep's, until it has been everywhere.
@@ -78,6 +78,7 @@ impl<'a> Planner<'a> {
         };
         let options = Options {
             proven: self.lessons.proven.clone(),
+            max_stall: self.budget.max_stall,
             ..Options::default()
         };
         Order {
@@ -93,12 +94,13 @@ impl<'a> Planner<'a> {
         let races_sleepers =
             rng.chance(0.8) && !self.lessons.pauses_clock && without != Some(Part::Sleepers);
         // Among sleepers, a fixed priority lets one ticker spend all the time that may be stalled.
-        let favourites = [[Part::Urw; 5], [Part::Abreast; 5]]
+        let favourites = [[Algorithm::Urw; 5], [Algorithm::Abreast; 5]]
             .into_iter()
             .flatten()
             .filter(|_| races_sleepers);
         let schedulers = SCHEDULERS.into_iter().chain(favourites);
-        let schedulers = Vec::from_iter(schedulers.filter(|&part| Some(part) != without));
+        let schedulers =
+            Vec::from_iter(schedulers.filter(|&one| Some(Part::Scheduler(one)) != without));
         let cues = self
             .guide
             .moments()
@@ -117,7 +119,8 @@ impl<'a> Planner<'a> {
 
     fn longest_stall(&self) -> Millis {
         let rules = &self.workers.setup.rules;
-        rules.policy(self.workers.mode).delays.stall.into()
+        let policy = rules.policy(self.workers.mode);
+        policy.within(self.budget.max_stall).delays.stall.into()
     }
 
     /// Another order may add steps, and a delay adds time, so not every cue is one of the plain run's.

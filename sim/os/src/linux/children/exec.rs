@@ -142,7 +142,8 @@ fn with_the_library(family: &Family, mut variables: Words) -> Words {
     let theirs = theirs
         .unwrap_or_default()
         .split(|byte| b": ".contains(byte));
-    let theirs = theirs.filter(|path| !path.is_empty() && !contains(path, b"lastorders_preload"));
+    // A hunt's own library has no name but its descriptor's.
+    let theirs = theirs.filter(|path| !path.is_empty() && !path.starts_with(b"/proc/"));
     let libraries = Vec::from_iter(
         [family.library.as_os_str().as_bytes()]
             .into_iter()
