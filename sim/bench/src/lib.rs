@@ -74,6 +74,16 @@ pub enum Work {
     Bulk {
         megabytes: u64,
     },
+    /// So many small files, each written, listed and read.
+    Files {
+        count: u64,
+    },
+    /// A real file of 1 GB, read to its end.
+    Fixture,
+    /// A small Rust program that prints a line, started and waited for.
+    Child,
+    /// The same, outside any run.
+    RealChild,
     /// A server that leaves one task behind, asleep for ever or ticking.
     Leak {
         ticks: bool,
@@ -92,6 +102,8 @@ pub enum Job {
     Count,
     /// Answered by the CPU seconds of a search of one empty run.
     StartUp,
+    /// Answered at once. It is what [`Work::Child`] asks of its child.
+    Nothing,
     /// Answered by a [`Hunt`] for each race.
     Hunt(Races),
     /// The same for the held-out races, with one part of the lab's search left out.

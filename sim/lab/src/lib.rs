@@ -59,5 +59,7 @@ pub use lastorders_macros::test;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/testing.md")]
+#[doc = include_str!("../../../docs/files.md")]
+#[doc = include_str!("../../../docs/processes.md")]
 #[doc = include_str!("../../../docs/reproducing.md")]
 struct Manual;

@@ -10,6 +10,7 @@ use syn::{Error, LitStr, Meta, Token};
 const SETTINGS: &[&str] = &[
     "allow",
     "allow_at",
+    "allow_service",
     "exhaustive",
     "grace",
     "horizon",

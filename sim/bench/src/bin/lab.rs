@@ -58,6 +58,14 @@ fn main() {
             real_echo(runs).expect("loopback works");
             answer_with_peak_memory();
         }
+        Job::Repeat {
+            work: Work::RealChild,
+            runs,
+        } => {
+            (0..runs).for_each(|_| child().expect("the child runs"));
+            answer_with_peak_memory();
+        }
+        Job::Nothing => answer(()),
         Job::Repeat { work, runs } => {
             let outcome = repeat(lab().runs(runs), work);
             let is_as_planned =
@@ -139,6 +147,10 @@ fn main() {
     }
 }
 
+fn child() -> std::io::Result<()> {
+    loads::child(&serde_json::to_string(&(order().0, Job::Nothing))?)
+}
+
 fn prove(name: &str, search: impl FnOnce() -> Outcome) -> Proof {
     Proof::timed(name, || {
         let outcome = search();
@@ -204,7 +216,16 @@ fn repeat(lab: Lab, work: Work) -> Outcome {
         Work::Connections { count } => lab.explore(move |_| loads::connections(count)),
         Work::Bulk { megabytes } => lab.explore(move |_| loads::bulk(megabytes)),
         Work::Leak { ticks } => lab.explore(move |sim| loads::leak(sim, ticks)),
-        Work::RealEcho | Work::Http => unreachable!("{work:?} is done elsewhere"),
+        Work::Files { count } => lab.explore(move |_| loads::files(count)),
+        Work::Fixture => {
+            let fixture = tempfile::NamedTempFile::new().expect("there is a temporary folder");
+            fixture.as_file().set_len(1 << 30).expect("it has room");
+            let path = fixture.path().to_owned();
+            lab.isolate(true)
+                .explore(move |_| loads::read_through(path.clone()))
+        }
+        Work::Child => lab.explore(|_| async { child() }),
+        Work::RealEcho | Work::RealChild | Work::Http => unreachable!("{work:?} is done elsewhere"),
         Work::Tiny => lab.explore(|sim| async move {
             sim.server("server", |_| races::tiny());
         }),

@@ -12,7 +12,7 @@ use crate::report::Report;
 
 type Measure = fn(&mut Programs, &mut Report) -> Result<()>;
 
-pub const ROWS: [(&str, Measure); 17] = [
+pub const ROWS: [(&str, Measure); 19] = [
     ("tcp-long", speed::tcp_long),
     ("tcp-short", speed::tcp_short),
     ("tiny", speed::tiny),
@@ -26,6 +26,8 @@ pub const ROWS: [(&str, Measure); 17] = [
     ("shrink", search::shrink),
     ("windows", search::windows),
     ("costs", scale::costs),
+    ("files", scale::files),
+    ("child", scale::child),
     ("debug", scale::debug),
     ("pass-through", scale::pass_through),
     ("threads", scale::threads),

@@ -42,6 +42,26 @@ pub fn costs(programs: &mut Programs, report: &mut Report) -> Result<()> {
     )
 }
 
+pub fn files(programs: &mut Programs, report: &mut Report) -> Result<()> {
+    let sizes = [100, 10_000].map(|count| (LAB, Work::Files { count }));
+    ratio(programs, report, "10,000 files, against 100", sizes)?;
+    let peak_kib = programs.repeat(LAB, Work::Fixture, 3)?.answer;
+    report.result(
+        "Peak memory of runs that read a 1 GB fixture",
+        format!("{} MiB", figure(peak_kib as f64 / 1024.0)),
+    );
+    Ok(())
+}
+
+pub fn child(programs: &mut Programs, report: &mut Report) -> Result<()> {
+    ratio(
+        programs,
+        report,
+        "A run with one small Rust child, against the same code natively",
+        [Work::RealChild, Work::Child].map(|work| (LAB, work)),
+    )
+}
+
 pub fn debug(programs: &mut Programs, report: &mut Report) -> Result<()> {
     const RUNS: u64 = 1_000;
     let mut seconds = |ticks, runs| {

@@ -1,6 +1,8 @@
 //! Work that only the lab does, to see how its cost grows and how well it aims.
 
-use std::io;
+use std::path::PathBuf;
+use std::process::Command;
+use std::{fs, io};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
@@ -43,6 +45,25 @@ pub async fn bulk(megabytes: u64) -> io::Result<()> {
     copy(&mut listener.accept().await?.0, &mut sink())
         .await
         .map(drop)
+}
+
+pub async fn files(count: u64) -> io::Result<()> {
+    fs::create_dir("files")?;
+    for nth in 0..count {
+        fs::write(format!("files/{nth}"), [0; 100])?;
+    }
+    fs::read_dir("files")?.try_for_each(|entry| fs::read(entry?.path()).map(drop))
+}
+
+pub async fn read_through(path: PathBuf) -> io::Result<()> {
+    let mut file = io::BufReader::with_capacity(1 << 20, fs::File::open(path)?);
+    io::copy(&mut file, &mut io::sink()).map(drop)
+}
+
+pub fn child(order: &str) -> io::Result<()> {
+    let output = Command::new(std::env::current_exe()?).arg(order).output()?;
+    assert_eq!(output.stdout, b"null\n");
+    Ok(())
 }
 
 pub async fn leak(sim: Sim, ticks: bool) {

@@ -20,6 +20,7 @@ const ISOLATED_TEARDOWN_TURNS: u32 = 50;
 
 fn conclude(state: &mut State) -> Result<Record, String> {
     state.in_kernel(|kernel, machine| kernel.log_backlogs(machine));
+    state.kernel.hang_up_on_services();
     state.copy_files();
     let mut record = state.machine.take_record();
     record.has_waiters = state.machine.has_waiters();

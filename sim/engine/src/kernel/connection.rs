@@ -150,8 +150,10 @@ impl Kernel {
             self.is_tcp(from),
             matches!(self.transport(from), Transport::Pipe(_)),
         );
-        let may_be_late =
-            !matches!(packet, Packet::Ack) && (is_tcp || !self.network.is_one_machine);
+        // Half of a request has no reply, which a service would be given real time to make.
+        let may_be_late = !matches!(packet, Packet::Ack)
+            && (is_tcp || !self.network.is_one_machine)
+            && !self.services.has(from.peer());
         let side = self.side_mut(from);
         let arrival = side.wire.arrival(machine, may_be_late);
         side.in_flight.push_back((arrival, packet));

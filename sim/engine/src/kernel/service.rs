@@ -57,6 +57,12 @@ pub(super) struct Services {
     recording: Option<Vec<Conversation>>,
 }
 
+impl Services {
+    pub(super) fn has(&self, end: End) -> bool {
+        self.lines.iter().any(|line| line.end == end)
+    }
+}
+
 impl Live {
     /// Sends and takes whatever can go now. Returns whether the service said anything.
     fn exchange(&mut self, sent: &[u8], is_finishing: bool) -> bool {
@@ -94,6 +100,11 @@ impl Kernel {
     /// The services are not reached, and say what they said in this earlier run.
     pub(crate) fn play_back(&mut self, recording: Vec<Conversation>) {
         self.services.recording = Some(recording);
+    }
+
+    /// The run is over, and what its teardown sends is for no service.
+    pub(crate) fn hang_up_on_services(&mut self) {
+        self.services.lines.clear();
     }
 
     /// Answers the SYN that has come to `end`, for the service at `address`.

@@ -152,6 +152,7 @@ mod tests {
                 let shard = Some(Shard { index, count });
                 let budget = Budget {
                     seed: 0,
+                    minute: 0,
                     runs,
                     jobs: 1,
                     time: None,

@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use libc::{REG_RAX, REG_RCX, REG_RDX, REG_RIP, REG_RSP, siginfo_t, ucontext_t};
+use libc::{REG_R11, REG_RAX, REG_RCX, REG_RDX, REG_RIP, REG_RSP, siginfo_t, ucontext_t};
 
 use super::futex::futex;
 use super::image::segment_of;
@@ -25,6 +25,26 @@ const CONTENDED: c_long = 2;
 
 thread_local! {
     static IS_ON: Cell<bool> = const { Cell::new(false) };
+}
+
+// The kernel's frame for the trap holds whatever the host left in vector registers, which would turn
+// up in the fingerprint of a loop. This clears 16 KB below the red zone, and goes on at `r11`. Any
+// system call may change that and `rcx`.
+std::arch::global_asm!(
+    ".pushsection .text.lastorders_scrub, \"ax\", @progbits",
+    ".globl lastorders_scrub",
+    ".hidden lastorders_scrub",
+    "lastorders_scrub:",
+    "mov ecx, 2048",
+    "2:",
+    "mov qword ptr [rsp + rcx * 8 - 16520], 0",
+    "loop 2b",
+    "jmp r11",
+    ".popsection",
+);
+
+unsafe extern "C" {
+    fn lastorders_scrub();
 }
 
 pub(super) fn traps_calls() -> bool {
@@ -66,6 +86,13 @@ pub(super) extern "C" fn trapped(_: c_int, _: *mut siginfo_t, context: *mut c_vo
         fail::<c_int>(before);
         if let Some(result) = result {
             context.registers[REG_RAX as usize] = result;
+            if crate::loops::is_watched() {
+                let back = std::mem::replace(
+                    &mut context.registers[REG_RIP as usize],
+                    lastorders_scrub as *const () as i64,
+                );
+                context.registers[REG_R11 as usize] = back;
+            }
         }
     }
 }
