@@ -5,6 +5,7 @@ mod axum_main;
 mod drain_backlog;
 mod grpc;
 mod mcp_example;
+mod mcp_executable;
 mod repeat;
 mod stalled_reader;
 mod tls;
