@@ -11,7 +11,7 @@ use lastorders_format::hunt::{OBSERVED_FILE, ORDER_VARIABLE, Observed, Order};
 
 use super::library::Library;
 use super::listing::Test;
-use super::process::{Process, Reaper, last_words};
+use super::process::{Process, Reaper, is_starved, last_words};
 use super::settings::{self, ALLOW_SERVICE, MAX_STALL};
 use crate::project::cargo::Project;
 use crate::project::error::Error;
@@ -244,8 +244,10 @@ impl<'a> Launcher<'a> {
     pub(super) fn natively(&self, test: &Test, limit: Duration) -> Result<Native, Error> {
         let process = Process::start(command(&[test], 1), "/dev/null".as_ref(), &self.reaper)?;
         let must_stop = || self.halt.is_asked() || self.is_past_the_deadline();
+        let id = process.id();
+        let overruns = |elapsed| elapsed > limit && !is_starved(id, limit);
         Ok(
-            match process.wait(|elapsed| Ok(must_stop() || elapsed > limit))? {
+            match process.wait(|elapsed| Ok(must_stop() || overruns(elapsed)))? {
                 Some(status) if status.success() => Native::Passes,
                 Some(_) => Native::Fails,
                 None if must_stop() => Native::Stopped,
@@ -278,7 +280,7 @@ impl<'a> Launcher<'a> {
 pub(super) enum Native {
     Passes,
     Fails,
-    /// It was still running at its own limit.
+    /// At its own limit it was still waiting, or it has had the processor for that long.
     Overruns,
     /// By Ctrl-C, or by the end of the hunt's time.
     Stopped,

@@ -1,7 +1,7 @@
 //! The processes that a hunt starts, none of which may outlive it.
 
 use std::collections::BTreeSet;
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, BufRead, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
@@ -78,6 +78,10 @@ impl<'a> Process<'a> {
         Ok(Self { child, reaper })
     }
 
+    pub(super) fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     /// None if `gives_up` said so first.
     pub(super) fn wait(
         mut self,
@@ -107,6 +111,31 @@ impl Drop for Process<'_> {
     }
 }
 
+/// Whether a process wants the processor, and has had it for less than `limit` in all. On a busy
+/// machine, such a one is only slow.
+pub(super) fn is_starved(process: u32, limit: Duration) -> bool {
+    /// Linux counts processor time in these.
+    const TICK: Duration = Duration::from_millis(10);
+    let fields = |folder: &Path| {
+        let text = fs::read_to_string(folder.join("stat")).unwrap_or_default();
+        let after_the_name = text.rsplit_once(')').unwrap_or_default().1;
+        Vec::from_iter(after_the_name.split_whitespace().map(String::from))
+    };
+    let folder = Path::new("/proc").join(process.to_string());
+    let times = fields(&folder).into_iter().skip(11).take(2);
+    let ticks: u32 = times.flat_map(|ticks| ticks.parse::<u32>()).sum();
+    let mut threads = fs::read_dir(folder.join("task"))
+        .into_iter()
+        .flatten()
+        .flatten();
+    TICK * ticks < limit
+        && threads.any(|thread| {
+            fields(&thread.path())
+                .first()
+                .is_some_and(|state| state == "R")
+        })
+}
+
 /// What a process that failed has said of it, in one line.
 pub(super) fn last_words(log: &Path) -> String {
     let mut bytes = Vec::new();
@@ -120,4 +149,23 @@ pub(super) fn last_words(log: &Path) -> String {
     let after_panic = lines.clone().skip_while(|l| !l.contains(" panicked at "));
     let words = { after_panic }.nth(1).or(lines.next_back());
     words.unwrap_or("it printed nothing").trim().into()
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_process_is_starved_only_while_it_runs_and_has_had_little_time() {
+        let hour = Duration::from_secs(3_600);
+        assert!(is_starved(std::process::id(), hour));
+        assert!(!is_starved(std::process::id(), Duration::ZERO));
+        let mut waits = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
+        let began = Instant::now();
+        while is_starved(waits.id(), hour) {
+            assert!(began.elapsed() < hour / 10);
+            std::thread::yield_now();
+        }
+        assert!(waits.wait().unwrap().success());
+    }
 }

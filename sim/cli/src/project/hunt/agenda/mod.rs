@@ -104,6 +104,11 @@ struct Entry {
 }
 
 impl Entry {
+    /// In seconds, at its pace so far.
+    fn cost_to_finish(&self) -> f64 {
+        self.spent.as_secs_f64() / self.runs.max(1) as f64 * (self.owed - self.runs) as f64
+    }
+
     /// Time is shared in proportion to variety.
     fn claim(&self) -> f64 {
         (self.variety + 0.05) / self.spent.as_secs_f64().max(1e-3)
@@ -115,7 +120,7 @@ pub(super) struct Agenda {
     entries: Vec<Entry>,
     /// Entries that are owed runs. The slow go last, so that they cannot starve the rest.
     quick: VecDeque<usize>,
-    slow: VecDeque<usize>,
+    slow: Vec<usize>,
     spent_on_slow: Duration,
     open: usize,
     busy: usize,
@@ -127,7 +132,7 @@ impl Agenda {
             budget,
             entries: Vec::new(),
             quick: VecDeque::new(),
-            slow: VecDeque::new(),
+            slow: Vec::new(),
             spent_on_slow: Duration::ZERO,
             open: 0,
             busy: 0,
@@ -170,7 +175,7 @@ impl Agenda {
             best.is_none() || self.spent_on_slow <= elapsed.mul_f64(self.budget.jobs as f64 / 2.0);
         let mut owed = self.quick.pop_front();
         if owed.is_none() && is_slows_turn {
-            owed = self.slow.pop_front();
+            owed = self.take_cheapest();
         }
         let Some(number) = owed.or(best) else {
             return if self.busy > 0 {
@@ -207,6 +212,16 @@ impl Agenda {
         })
     }
 
+    /// If the time is too short for all the slow entries, this order finishes the most.
+    fn take_cheapest(&mut self) -> Option<usize> {
+        let costs = self
+            .slow
+            .iter()
+            .map(|&entry| self.entries[entry].cost_to_finish());
+        let (place, _) = costs.enumerate().min_by(|(_, a), (_, b)| a.total_cmp(b))?;
+        Some(self.slow.remove(place))
+    }
+
     fn best(&self) -> Option<usize> {
         let ready = self
             .entries
@@ -233,9 +248,10 @@ impl Agenda {
             }
             Progress::Stalled => {
                 entry.runs = 0;
+                entry.spent = Duration::ZERO;
                 entry.owed = self.budget.runs.unwrap_or(SUSPECT_RUNS);
                 entry.is_judged = true;
-                self.slow.push_back(visit.entry);
+                self.slow.push(visit.entry);
                 return true;
             }
             Progress::TooSlow => (0, true),
@@ -270,7 +286,7 @@ impl Agenda {
             self.open -= usize::from(!wants_more);
         } else if entry.delays > 0 || matches!(progress, Progress::Failing { .. }) {
             self.spent_on_slow += spent;
-            self.slow.push_back(visit.entry);
+            self.slow.push(visit.entry);
         } else {
             self.quick.push_front(visit.entry);
             return false;

@@ -1,4 +1,3 @@
-
 use super::*;
 
 const RUN: Duration = Duration::from_millis(1);
@@ -113,4 +112,24 @@ fn a_run_that_was_ended_is_made_again_with_more_time() {
 #[test]
 fn a_number_of_runs_is_made_exactly() {
     assert_eq!(hunt(Some(99_000), None, &[1, u64::MAX]).0, [99_000; 2]);
+}
+
+#[test]
+fn of_the_slow_entries_the_one_that_is_nearest_its_verdict_goes_first() {
+    let mut agenda = agenda(Some(20), Some(DEFAULT_TIME));
+    (0..3).for_each(|_| agenda.add(0));
+    let mut order = Vec::new();
+    while let Next::Visit(visit) = agenda.next(DEFAULT_TIME / 2) {
+        let progress = match [1, 18, 9].get(order.len()) {
+            Some(&runs) => Progress::Passing {
+                runs,
+                schedules: 1,
+                is_still_finding: false,
+            },
+            None => Progress::Settled,
+        };
+        order.push(visit.entry);
+        agenda.record(&visit, progress, RUN);
+    }
+    assert_eq!(order, [0, 1, 2, 1, 2, 0]);
 }
