@@ -46,10 +46,10 @@ SUITES = {
     "bb8": Suite("0.9.1", 26),
     "tower": Suite("0.5.3", 55, ["full"]),
     "actix-server": Suite("2.10.1", 21),
-    "crossbeam-channel": Suite("0.5.17", 350, unused=["signal-hook"]),
-    "rayon-core": Suite("1.13.0", 90),
-    "flume": Suite("0.12.0", 200, unused=["criterion"]),
-    "async-channel": Suite("2.5.0", 40),
+    "crossbeam-channel": Suite("0.5.17", 391, unused=["signal-hook"]),
+    "rayon-core": Suite("1.13.0", 110),
+    "flume": Suite("0.12.0", 236, unused=["criterion"]),
+    "async-channel": Suite("2.5.0", 41),
 }
 # These would look up a public name, or use an interface other than loopback.
 NOT_ON_LOOPBACK = ["locally_resolved", "connect::http::tests"]
