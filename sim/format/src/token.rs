@@ -21,6 +21,7 @@ const LAND_AFTER: u64 = 19;
 const LAND_AT: u64 = 20;
 const COMPANION: u64 = 32;
 const TEST_THREADS: u64 = 33;
+const MINUTE: u64 = 34;
 const SYMPTOM: u64 = 40;
 const ODDS: u64 = 41;
 const DAMAGED: &str = "it is cut short or mistyped";
@@ -112,6 +113,9 @@ impl fmt::Display for Token {
         for (key, path) in &plan.shrunk_inputs {
             numbers.extend([SHRUNK_INPUT, key.0.into(), path.len() as u64]);
             numbers.extend(path.chunks(7).map(pack));
+        }
+        if plan.minute > 0 {
+            numbers.extend([MINUTE, plan.minute.into()]);
         }
         for &test in &self.company.tests {
             numbers.extend([COMPANION, test.into()]);
@@ -228,6 +232,7 @@ impl Numbers<'_> {
             let (tag, key): (u64, _) = (self.next()?, Key(self.next()?));
             match tag {
                 SHRUNK_INPUT => plan.shrunk_inputs.push((key, self.path()?)),
+                MINUTE => plan.minute = key.0,
                 COMPANION => company.tests.push(key.0),
                 TEST_THREADS => company.threads = key.0,
                 SYMPTOM => history.symptom = Some(key.0.try_into().ok()?),

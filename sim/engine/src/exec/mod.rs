@@ -8,6 +8,8 @@ mod calls;
 mod carrier;
 mod census;
 mod chance;
+mod date;
+mod disk;
 mod evidence;
 mod finish;
 mod host;

@@ -70,7 +70,10 @@ impl Chooser {
             Decision::Stall | Decision::Freeze => self.delays.stall.min(size),
             Decision::Latency => self.delays.latency.min(size),
             Decision::Loss => self.delays.latency.min(2),
-            Decision::Short | Decision::Wake | Decision::Strand => size.saturating_sub(1),
+            Decision::Short | Decision::Wake | Decision::Strand | Decision::Signal => {
+                size.saturating_sub(1)
+            }
+            Decision::Power => size + 1,
             Decision::Switch | Decision::Pick => 0,
         };
         if limit == 0 {
@@ -120,6 +123,9 @@ fn describe(
         ),
         Decision::Loss if amount == 1 => (LineKind::Loss, "the datagram is lost".into()),
         Decision::Loss => (LineKind::Loss, "the datagram arrives twice".into()),
+        // The kernel says what was lost.
+        Decision::Power => return,
+        Decision::Signal => (LineKind::Moment, "the stop comes as SIGINT".into()),
         Decision::Strand => (
             LineKind::Hold,
             format!("{who} waits in the LIFO slot of a blocked worker, where no other can take it"),

@@ -131,6 +131,7 @@ impl Finding {
         let (table, named) = timeline::render(&events, record, fault, involved, is_full);
         let described = tasks::write_culprits(&mut text, fault, record, &sites);
         write_facts(&mut text, fault);
+        super::losses::write(&mut text, record, context);
         let stall = Some(record.paused).filter(|&stall| stall > 0);
         if record.nodes[0].role == Role::Test && explanation.is_some() || stall.is_some() {
             let needs = stall.map_or("It needs no pause.".into(), |stall| {

@@ -6,6 +6,7 @@ mod finding;
 mod identity;
 mod json;
 mod live;
+mod losses;
 mod notes;
 mod outcome;
 mod story;

@@ -12,7 +12,7 @@ use super::sampled::{Recipe, Sampler};
 use crate::exec::{Options, Pool, Setup};
 use crate::judge::judge;
 use crate::machine::{Script, Strategy};
-use crate::trace::{CaveatKind, Meaning, Mode, Place, Plan, Record, Symbols, lock};
+use crate::trace::{CaveatKind, Conversation, Meaning, Mode, Place, Plan, Record, Symbols, lock};
 
 /// What makes a run's choices.
 #[derive(Serialize, Deserialize)]
@@ -55,8 +55,11 @@ impl Order {
 
 /// What a worker of the pool does with each request.
 pub(crate) fn job(setup: &Setup, request: &[u8]) -> Vec<u8> {
-    let order = postcard::from_bytes::<Order>(request).map_err(|error| error.to_string());
-    let record = order.and_then(|order| order.carry_out(setup, true));
+    let order = postcard::from_bytes::<(Order, _)>(request).map_err(|error| error.to_string());
+    let record = order.and_then(|(mut order, recording)| {
+        order.options.recording = recording;
+        order.carry_out(setup, true)
+    });
     postcard::to_stdvec(&record).unwrap_or_default()
 }
 
@@ -76,6 +79,8 @@ pub(crate) struct Workers {
     echoes: AtomicBool,
     /// Some run has met a real thread of this process, which no worker has.
     has_outsiders: AtomicBool,
+    /// What real services said in the run that is being investigated.
+    recording: Mutex<Option<Vec<Conversation>>>,
     made: AtomicU64,
 }
 
@@ -86,6 +91,7 @@ impl Workers {
             mode,
             echoes: (echoes && pool.is_some()).into(),
             has_outsiders: AtomicBool::new(false),
+            recording: Mutex::default(),
             made: AtomicU64::new(0),
             pool,
             symbols: Symbols::default(),
@@ -100,6 +106,13 @@ impl Workers {
 
     pub(crate) fn replay(&self, plan: &Plan, options: Options) -> Result<Record, String> {
         self.run(&Order::replay(plan, options))
+    }
+
+    /// Until it is called with `None`, no run reaches a real service. Each hears what they said in
+    /// `record`.
+    pub(crate) fn play_back(&self, record: Option<&Record>) {
+        let record = record.filter(|_| !self.setup.rules.services.is_empty());
+        *lock(&self.recording) = record.map(|record| record.conversations.clone());
     }
 
     /// As `replay`, with all that a report needs.
@@ -138,7 +151,10 @@ impl Workers {
             }
             return Ok(records);
         };
-        let requests = orders.iter().map(postcard::to_stdvec);
+        let recording = lock(&self.recording).clone();
+        let requests = orders
+            .iter()
+            .map(|order| postcard::to_stdvec(&(order, &recording)));
         let requests = requests.collect::<Result<Vec<_>, _>>().map_err(failure)?;
         for (order, reply) in orders
             .iter()

@@ -27,6 +27,10 @@ pub(crate) struct Env {
     /// It is a replay, and some debugger is attached.
     pub(crate) is_debugged: bool,
     pub(crate) report_folder: Option<PathBuf>,
+    /// Where a replay puts a copy of the files that its run has changed.
+    pub(crate) files_folder: Option<PathBuf>,
+    /// With commas between them.
+    pub(crate) services: Option<String>,
     pub(crate) profile: Option<Profile>,
     pub(crate) parallel: Option<bool>,
     pub(crate) is_strict: bool,
@@ -63,6 +67,8 @@ impl Env {
             is_debugged: replay.is_some() && has_a_tracer(),
             replay,
             report_folder: variable("LASTORDERS_REPORT", |text| Ok(text.into()))?,
+            files_folder: variable("LASTORDERS_FILES", |text| Ok(text.into()))?,
+            services: variable("LASTORDERS_ALLOW_SERVICE", |text| Ok(text.into()))?,
             profile: variable("LASTORDERS_PROFILE", profile)?,
             parallel: variable("LASTORDERS_PARALLEL", switch)?,
             is_strict: is_on("LASTORDERS_STRICT")?,

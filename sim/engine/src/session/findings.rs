@@ -38,6 +38,7 @@ impl Session<'_> {
                 failing_runs,
                 runs: tally.runs,
             });
+            self.workers.play_back(Some(&suspect.witnesses[0].1));
             for mut case in investigate(
                 &self.workers,
                 &id,
@@ -70,6 +71,7 @@ impl Session<'_> {
                 }
             }
         }
+        self.workers.play_back(None);
         Ok(())
     }
 

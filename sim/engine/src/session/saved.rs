@@ -131,6 +131,7 @@ impl Session<'_> {
     }
 
     pub(super) fn replay_token(&self, token: &Token, outcome: &mut Outcome) -> Result<(), String> {
+        outcome.notes.extend(self.copy_files(&token.plan)?);
         let record = self.rerun(token, true)?;
         let change = self.change(token, &record);
         if token.version < VERSION && self.report_near(token, &record, &Origin::Replay, outcome)? {

@@ -116,4 +116,5 @@ pub(crate) enum CaveatKind {
     UnknownHost,
     NoRoute,
     NothingListens,
+    RealService,
 }

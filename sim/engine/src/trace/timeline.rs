@@ -69,6 +69,10 @@ pub(crate) enum LineKind {
     Value,
     /// A wake of fewer threads than wait.
     Wake,
+    /// A call on a file, or what a power failure has made of one.
+    File,
+    /// A child runs a program, handles a signal or ends.
+    Process,
 }
 
 impl Line {
@@ -106,7 +110,7 @@ impl LineKind {
         is_output
             || matches!(
                 self,
-                Spawn | End | Send | Link | Reached | Promise | Broken | Wake
+                Spawn | End | Send | Link | Reached | Promise | Broken | Wake | File | Process
             )
     }
 }
