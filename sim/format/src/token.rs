@@ -323,6 +323,7 @@ mod tests {
             plan: Plan {
                 mode: Mode::default(),
                 entropy: u64::MAX,
+                minute: 0,
                 input_seed: 5,
                 shrunk_inputs: vec![(key, (0..9).map(|n| n % 3 == 0).collect())],
                 choices,

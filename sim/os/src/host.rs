@@ -100,6 +100,9 @@ pub struct Access {
 /// Runs first on a new thread. It gives the thread its host, and returns when the thread may run.
 pub type ThreadStart = Box<dyn FnOnce() + Send>;
 
+/// What a thread does that stands for one of a child process.
+pub type ProxyMain = Box<dyn FnOnce(&dyn Host) + Send>;
+
 /// Answers one thread's calls. Whatever it calls itself goes straight to libc.
 pub trait Host: Any {
     /// Reads a clock.
@@ -142,7 +145,7 @@ pub trait Host: Any {
     /// only if `may_switch`.
     fn uses_lock(&self, _address: usize, _may_switch: bool) {}
     /// Starts a thread that stands for one of the child `process`, and runs `main` unhosted.
-    fn start_proxy(&self, _process: Pid, _main: Box<dyn FnOnce(&dyn Host) + Send>) {}
+    fn start_proxy(&self, _process: Pid, _main: ProxyMain) {}
     /// The processor's count of cycles. The thread is in a signal's handler, and must keep its turn.
     fn cycles(&self) -> u64 {
         0

@@ -56,7 +56,7 @@ pub use file_call::{
     Entry, FileCall, Lock, LockFamily, Opening, Renaming, Stamp, Status, Target, Whence,
 };
 pub use host::{
-    Access, Clock, Death, Host, Signal, ThreadStart, host, hosted, set_host, unhosted,
+    Access, Clock, Death, Host, ProxyMain, Signal, ThreadStart, host, hosted, set_host, unhosted,
     watch_atomics, with_host,
 };
 pub use lend::{Lend, Lent};

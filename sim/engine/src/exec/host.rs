@@ -394,7 +394,7 @@ impl Host for Thread {
         self.touch(Object::Memory(address, 0), Operation::Write);
     }
 
-    fn start_proxy(&self, pid: Pid, main: Box<dyn FnOnce(&dyn Host) + Send>) {
+    fn start_proxy(&self, pid: Pid, main: lastorders_os::ProxyMain) {
         let Some(Some(process)) = self.run.locked(|state| state.kernel.process_of(pid)) else {
             return;
         };

@@ -221,9 +221,8 @@ fn a_program_that_cannot_be_hosted_is_never_started() {
         fs::write(&path, bytes).unwrap();
         fs::set_permissions(&path, fs::Permissions::from_mode(mode)).unwrap();
         let outcome = lab().runs(1).explore(server(move |_| {
-            std::future::ready(drop(
-                Command::new(&path).arg(path.with_extension("ran")).status(),
-            ))
+            let _ = Command::new(&path).arg(path.with_extension("ran")).status();
+            async {}
         }));
         let report = assert_only(&outcome, Kind::Uncontrolled);
         assert_says(&report, "special");
@@ -239,7 +238,7 @@ fn a_child_needs_an_isolated_run() {
         .isolate(false)
         .explore(server(|_| async { drop(sh("true").status()) }));
     assert_says(
-        &assert_only(&outcome, Kind::Uncontrolled),
+        assert_only(&outcome, Kind::Uncontrolled),
         "the code starts a process",
     );
 }

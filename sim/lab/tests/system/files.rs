@@ -97,7 +97,7 @@ fn a_write_past_the_limit_is_refused() {
         let _ = fs::write(folder().join("huge"), vec![0; (2 << 30) + 1]);
     }));
     assert_says(
-        &assert_only(&outcome, Kind::Uncontrolled),
+        assert_only(&outcome, Kind::Uncontrolled),
         "over 2 GiB of files",
     );
 }
@@ -135,7 +135,7 @@ fn a_listing_comes_in_any_order() {
         }))
     };
     let outcome = first_is_a(false);
-    assert_says(&assert_only(&outcome, Kind::Panic), "lists ");
+    assert_says(assert_only(&outcome, Kind::Panic), "lists ");
     assert!(outcome.findings()[0].failing_runs() < outcome.runs());
     assert_clean(&first_is_a(true));
 }
@@ -208,7 +208,7 @@ fn a_tokio_file_that_is_not_flushed() {
     };
     let lab = || lab().grace(secs(1));
     assert_says(
-        &assert_only(&lab().explore(write_then_read(false)), Kind::Panic),
+        assert_only(&lab().explore(write_then_read(false)), Kind::Panic),
         "reads 0 bytes from data/journal",
     );
     assert_clean(&lab().runs(REPAIR_RUNS).explore(write_then_read(true)));
@@ -287,12 +287,38 @@ fn a_replay_gives_a_copy_of_the_files_as_they_were_at_the_panic() {
         ("LASTORDERS_REPLAY", token),
         ("LASTORDERS_FILES", copy.path().to_str().unwrap()),
     ];
-    assert_says(&test(&asked), "has the 1 file that the run changed");
+    assert_says(test(&asked), "has the 1 file that the run changed");
     let inner = fs::read_dir(copy.path().join("tmp"))
         .unwrap()
         .next()
         .unwrap()
         .unwrap();
     assert_eq!(listing(&inner.path()), [("evidence".into(), "half".into())]);
-    assert_says(&test(&asked), "it is not empty");
+    assert_says(test(&asked), "it is not empty");
+}
+
+/// The reader's busy wait must give way at the same points in every replay.
+#[test]
+fn a_poll_of_a_file_that_is_written_in_two_parts() {
+    let search = |at_least: usize| {
+        lab()
+            .runs(200)
+            .parallel(true)
+            .explore(move |_: Sim| async move {
+                let path = folder().join("note");
+                let mut file = fs::File::create(&path).unwrap();
+                let reader = tokio::spawn(async move {
+                    loop {
+                        let note = fs::read_to_string(&path).unwrap();
+                        if note.len() >= at_least {
+                            break note;
+                        }
+                    }
+                });
+                tokio::spawn(async move { ["a", "b"].map(|part| file.write_all(part.as_bytes())) });
+                assert_eq!(reader.await.unwrap(), "ab");
+            })
+    };
+    assert_only(&search(1), Kind::Panic);
+    assert_clean(&search(2));
 }

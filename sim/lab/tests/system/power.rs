@@ -87,7 +87,7 @@ fn a_crash_loses_no_data_but_can_fall_between_two_calls() {
     let in_place = |folder: &Path, _: &AtomicUsize| fs::write(folder.join("state"), "new");
     let is_whole = |folder: &Path, _| assert_eq!(fs::read(folder.join("state")).unwrap().len(), 3);
     assert_says(
-        &assert_only(
+        assert_only(
             &search(lab(), Node::crash_sometime, in_place, is_whole),
             Kind::Panic,
         ),
@@ -214,6 +214,7 @@ impl PidFile {
         let file = File::options()
             .write(true)
             .create(true)
+            .truncate(false)
             .create_new(!locks)
             .open(&path)?;
         if locks {
@@ -249,7 +250,7 @@ fn a_pid_file_that_a_crash_leaves() {
         }
     };
     assert_says(
-        &assert_only(&lab().explore(restart(false)), Kind::Panic),
+        assert_only(&lab().explore(restart(false)), Kind::Panic),
         "File exists",
     );
     assert_clean(&lab().runs(REPAIR_RUNS).explore(restart(true)));

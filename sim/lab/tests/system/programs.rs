@@ -24,22 +24,22 @@ fn a_program_may_die_of_its_stop_or_exit_cleanly() {
 #[test]
 fn one_that_fails_ignores_a_signal_or_leaves_a_child_is_caught() {
     assert_says(
-        &assert_only(&script("exit 3"), Kind::Panic),
+        assert_only(&script("exit 3"), Kind::Panic),
         "exit status: 3",
     );
     assert_says(
-        &assert_only(&script("trap '' INT; exec sleep 1000"), Kind::Hang),
+        assert_only(&script("trap '' INT; exec sleep 1000"), Kind::Hang),
         "SIGINT",
     );
     assert_says(
-        &assert_only(&script("sleep 1000 & exec sleep 2000"), Kind::Leak),
+        assert_only(&script("sleep 1000 & exec sleep 2000"), Kind::Leak),
         "sleep 1000",
     );
     let missing = lab().runs(1).explore(|sim: Sim| async move {
         drop(sim.program("app", std::process::Command::new("no-such-program")))
     });
     assert_says(
-        &assert_only(&missing, Kind::Panic),
+        assert_only(&missing, Kind::Panic),
         "cannot run no-such-program",
     );
 }
@@ -126,7 +126,7 @@ fn one_order(lab: Lab, drains: bool) -> Outcome {
 #[test]
 fn a_tokio_server_that_does_not_drain_loses_an_order() {
     assert_says(
-        &assert_only(&one_order(lab(), false), Kind::Panic),
+        assert_only(&one_order(lab(), false), Kind::Panic),
         "accepted and lost",
     );
     assert_clean(&one_order(lab(), true));

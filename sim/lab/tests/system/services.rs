@@ -54,7 +54,7 @@ fn ask_within(lab: Lab, service: SocketAddr, limit: Duration) -> Outcome {
 fn nothing_real_is_reached_without_consent() {
     let ((service, connections), (other, _)) = (echo_service(ms(0)), echo_service(ms(0)));
     let outcome = ask_within(lab().runs(3).allow_service(other), service, secs(5));
-    assert_says(&assert_only(&outcome, Kind::Panic), "Connection refused");
+    assert_says(assert_only(&outcome, Kind::Panic), "Connection refused");
     assert_eq!(connections.load(SeqCst), 0);
 }
 
@@ -67,7 +67,7 @@ fn the_clock_waits_for_a_reply() {
         ms(1),
     );
     assert!(outcome.findings().is_empty(), "{outcome}");
-    assert_says(&outcome.to_string(), "its own state was outside the lab");
+    assert_says(outcome.to_string(), "its own state was outside the lab");
     assert_eq!(connections.load(SeqCst), 10);
 }
 
@@ -96,7 +96,7 @@ fn a_service_that_is_down_gives_no_verdict() {
     let service = holder.local_addr().unwrap().as_socket().unwrap();
     let outcome = ask_within(lab().runs(1).allow_service(service), service, secs(5));
     assert_says(
-        &assert_only(&outcome, Kind::Uncontrolled),
+        assert_only(&outcome, Kind::Uncontrolled),
         "cannot be reached",
     );
 }
