@@ -136,14 +136,43 @@ fn concerns_only_memory(number: c_long, [_, _, _, flags, ..]: Arguments) -> bool
     }
 }
 
+/// The overridden calls whose first argument is a descriptor. That of another, such as a process's
+/// id, can have the same number as one of a run's.
+const ON_A_DESCRIPTOR: &[c_long] = &[
+    libc::SYS_read,
+    libc::SYS_readv,
+    libc::SYS_write,
+    libc::SYS_writev,
+    libc::SYS_recvfrom,
+    libc::SYS_recvmsg,
+    libc::SYS_recvmmsg,
+    libc::SYS_sendto,
+    libc::SYS_sendmsg,
+    libc::SYS_sendmmsg,
+    libc::SYS_close,
+    libc::SYS_dup,
+    libc::SYS_fcntl,
+    libc::SYS_ioctl,
+    libc::SYS_bind,
+    libc::SYS_listen,
+    libc::SYS_connect,
+    libc::SYS_accept,
+    libc::SYS_accept4,
+    libc::SYS_getsockname,
+    libc::SYS_getpeername,
+    libc::SYS_shutdown,
+    libc::SYS_setsockopt,
+    libc::SYS_getsockopt,
+    libc::SYS_epoll_ctl,
+    libc::SYS_epoll_pwait,
+    libc::SYS_timerfd_settime,
+    libc::SYS_timerfd_gettime,
+];
+
 /// A descriptor that has left its run is like a network that is down.
 fn without_a_host(number: c_long, [fd, second, length, ..]: Arguments) -> Option<Answer> {
-    let takes_a_descriptor = !matches!(
-        number,
-        libc::SYS_ppoll | libc::SYS_socket | libc::SYS_eventfd2
-    );
     if i32::try_from(fd).ok().is_none_or(|fd| Fd(fd).is_real())
-        || !takes_a_descriptor
+        || !ON_A_DESCRIPTOR.contains(&number)
         || super::children::is_a_child()
     {
         return None;
@@ -156,4 +185,16 @@ fn without_a_host(number: c_long, [fd, second, length, ..]: Arguments) -> Option
         libc::SYS_write if length == 8 => Ok(8),
         _ => Err(Errno::NetworkDown.into()),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_process_id_is_not_taken_for_a_descriptor() {
+        let arguments = [Fd::FIRST.into(), 0, 0, 0, 0, 0];
+        assert!(without_a_host(libc::SYS_read, arguments).is_some());
+        assert!(without_a_host(libc::SYS_kill, arguments).is_none());
+    }
 }
