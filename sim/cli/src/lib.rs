@@ -23,6 +23,8 @@ enum Command {
     Test(project::TestOptions),
     /// Rerun one failing run, from a token, a saved file or a CI log
     Replay(project::ReplayOptions),
+    /// Say whether an edit has fixed the fault that a token was made for
+    Verify(project::VerifyOptions),
     /// Check how an MCP server stops, in any language
     Check(lastorders_check::Options),
     /// Print the shell variables that make plain `cargo test` act as `test --parallel`
@@ -50,6 +52,7 @@ pub fn main(args: impl IntoIterator<Item = OsString>) -> ExitCode {
         Command::Hunt(options) => project::hunt(&options),
         Command::Test(options) => project::test(&options),
         Command::Replay(options) => project::replay(&options),
+        Command::Verify(options) => project::verify(&options),
         Command::Check(options) => lastorders_check::run(options),
         Command::Env(options) => project::env(&options),
         Command::RecordBinary { command } => project::record_binary(&command),

@@ -1,4 +1,4 @@
-//! `lastorders hunt`, `test` and `replay`: a Rust project's tests, built through cargo.
+//! `lastorders hunt`, `test`, `replay` and `verify`: a Rust project's tests, built through cargo.
 //!
 //! The lab is never linked, so one command serves every release of it. The two talk through the
 //! `LASTORDERS_*` variables and the files of `LASTORDERS_REPORT`.
@@ -7,6 +7,7 @@ mod build;
 mod cargo;
 mod cargo_args;
 mod cargo_config;
+mod debugger;
 mod error;
 mod files;
 mod flags;
@@ -25,6 +26,7 @@ mod sweep;
 mod text;
 mod transcript;
 mod values;
+mod verify;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -32,6 +34,7 @@ use std::process::ExitCode;
 pub(crate) use self::options::{
     EnvOptions, HuntOptions, ReplayOptions, TestOptions, own_arguments_first,
 };
+pub(crate) use self::verify::VerifyOptions;
 
 pub(crate) fn hunt(options: &HuntOptions) -> ExitCode {
     error::exit_code(hunt::run(options))
@@ -61,4 +64,8 @@ pub(crate) fn test(options: &TestOptions) -> ExitCode {
 
 pub(crate) fn replay(options: &ReplayOptions) -> ExitCode {
     error::exit_code(replay::run(options))
+}
+
+pub(crate) fn verify(options: &VerifyOptions) -> ExitCode {
+    error::exit_code(verify::run(options))
 }

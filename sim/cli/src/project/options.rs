@@ -115,6 +115,9 @@ pub(crate) struct ReplayOptions {
     pub(super) uninstrumented: bool,
 
     #[command(flatten)]
+    pub(super) inspection: super::replay::Inspection,
+
+    #[command(flatten)]
     pub(super) outputs: Outputs,
 
     #[arg(last = true, hide = true)]
@@ -191,7 +194,7 @@ fn with_hunts_help(option: Arg) -> Arg {
 /// Moves cargo's arguments behind a `--`, so that ours may stand anywhere among them.
 pub(crate) fn own_arguments_first(cli: &clap::Command, args: Vec<OsString>) -> Vec<OsString> {
     let name = args.get(1).and_then(|name| name.to_str());
-    let name = name.filter(|name| ["hunt", "test", "replay", "env"].contains(name));
+    let name = name.filter(|name| ["hunt", "test", "replay", "verify", "env"].contains(name));
     let Some(command) = name.and_then(|name| cli.find_subcommand(name)) else {
         return args;
     };
@@ -202,7 +205,7 @@ pub(crate) fn own_arguments_first(cli: &clap::Command, args: Vec<OsString>) -> V
         let word = arg.to_string_lossy().into_owned();
         let long = word.strip_prefix("--").and_then(|w| w.split('=').next());
         let option = (command.get_arguments()).find(|o| long.is_some() && o.get_long() == long);
-        let is_source = command.get_name() == "replay"
+        let is_source = matches!(command.get_name(), "replay" | "verify")
             && (word == "-" || !word.starts_with('-') || word.contains('\n'));
         let (list, values) = match option {
             Some(option) => {

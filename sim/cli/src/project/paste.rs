@@ -10,7 +10,7 @@ use lastorders_format::hash::scenario_codes;
 use lastorders_format::pasted::{self, Mention};
 use lastorders_format::plan::Mode;
 use lastorders_format::text::clipped;
-use lastorders_format::token::{Company, Token};
+use lastorders_format::token::{Company, Odds, Token};
 
 use super::error::Error;
 use super::text::uncoloured;
@@ -30,6 +30,8 @@ pub(super) struct Case {
     pub(super) mode: Mode,
     /// The tests beside which a hunt ran it.
     pub(super) company: Company,
+    /// How often its search met its fault.
+    pub(super) odds: Option<Odds>,
     /// The test that the rest of a replay line names.
     pub(super) test: Option<String>,
     /// The name of the file that it came from, without the extension.
@@ -144,6 +146,7 @@ impl Found {
                 scenario: parsed.scenario,
                 mode: parsed.plan.mode,
                 company: parsed.company.clone(),
+                odds: parsed.history.odds,
                 test,
                 file,
             });

@@ -117,7 +117,7 @@ impl Row {
 }
 
 pub(super) struct Summary {
-    /// `hunt`, `test` or `replay`.
+    /// `hunt`, `test`, `replay` or `verify`.
     pub(super) command: &'static str,
     pub(super) status: u8,
     pub(super) is_interrupted: bool,

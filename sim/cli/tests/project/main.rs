@@ -11,6 +11,7 @@ mod hunt_plain;
 mod interrupts;
 mod outputs;
 mod parallel;
+mod planted;
 mod refusals;
 mod released;
 mod replay;

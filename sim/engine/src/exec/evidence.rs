@@ -130,7 +130,6 @@ impl Thread {
 
     /// Gives the line of a wake that the kernel has just logged, if it has.
     pub(super) fn locate_wake(&self) {
-        self.mark(MarkKind::Wake(None));
         let is_wanted = |event: &Line| event.kind == LineKind::Wake && event.stack.is_none();
         let was_logged = |state: &mut State| {
             state
@@ -173,7 +172,7 @@ impl Thread {
     pub fn waker_used(&self, task: TaskId, how: WakerUse) {
         match how {
             WakerUse::Cloned if self.is_acting_as(task) => self.mark(MarkKind::Wait),
-            WakerUse::Woken | WakerUse::WokenByRef => self.mark(MarkKind::Wake(Some(task))),
+            WakerUse::Woken | WakerUse::WokenByRef => self.mark(MarkKind::Wake(task)),
             WakerUse::Cloned | WakerUse::Dropped => {}
         }
         self.watch(Some(task), |watch, machine| {

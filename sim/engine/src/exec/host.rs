@@ -13,7 +13,7 @@ use lastorders_os::{
 use super::loops::CALL_WEIGHT;
 use super::thread::{Starting, Thread};
 use crate::machine::{Pause, Spin, Spot};
-use crate::trace::{Form, LineKind, Object, Operation, millis};
+use crate::trace::{Form, LineKind, MarkKind, Object, Operation, millis};
 
 /// Far from zero, so that code can subtract from an `Instant`.
 const BOOT_TIME: Duration = Duration::from_secs(1 << 28);
@@ -176,6 +176,7 @@ impl Host for Thread {
     }
 
     fn wake(&self, address: usize, count: u32) -> u32 {
+        self.mark(MarkKind::Call);
         let woken = self
             .run
             .locked(|state| {

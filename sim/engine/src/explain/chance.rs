@@ -1,7 +1,7 @@
 //! Keeps a failing run's choices and changes one thing that it has drawn, to see if it then passes.
 
 use super::experiments::{Experiment, Experiments};
-use super::order::{Hint, decisive_order};
+use super::order::Hint;
 use super::{Act, Cause, Event, Reason, Trace, source};
 use crate::trace::{Frame, MarkKind, Millis, Plan, Variation, fold};
 
@@ -81,18 +81,8 @@ impl Experiments<'_> {
         } else if !self.passes(&nearest)? {
             return Ok(None);
         }
-        Ok(self.trace(&nearest)?.and_then(|passing| {
-            let cause = decisive_order(&self.failing, &passing, Hint::None, &self.fault)?;
-            let parting = match &cause {
-                Cause::Order { first, .. } => Some(first.clone()),
-                _ => None,
-            };
-            Some(Reason {
-                cause,
-                passing,
-                parting,
-            })
-        }))
+        let passing = self.trace(&nearest)?;
+        Ok(passing.and_then(|passing| self.by_order(passing, Hint::None)))
     }
 
     fn vary_random(&mut self, seed: u64) -> Result<Option<Reason>, String> {

@@ -59,6 +59,36 @@ impl Experiments<'_> {
         Ok(reasons.into_iter().next())
     }
 
+    /// For a failure that needs no choice, the question is which choices would have saved it.
+    pub(super) fn add_choices(&mut self) -> Result<Option<Reason>, String> {
+        let Some(plan) = self.fewest_choices_that_pass()? else {
+            return Ok(None);
+        };
+        let Some(passing) = self.trace(&Experiment(plan, Variation::None))? else {
+            return Ok(None);
+        };
+        let hint = if passing.record.paused > 0 {
+            Hint::Pause
+        } else {
+            Hint::None
+        };
+        Ok(self.by_order(passing, hint))
+    }
+
+    /// For two runs that differ in no one choice of the failing run's.
+    pub(super) fn by_order(&self, passing: Trace, hint: Hint) -> Option<Reason> {
+        let cause = decisive_order(&self.failing, &passing, hint, &self.fault)?;
+        let parting = match &cause {
+            Cause::Order { first, .. } => Some(first.clone()),
+            _ => None,
+        };
+        Some(Reason {
+            cause,
+            passing,
+            parting,
+        })
+    }
+
     fn compare(&self, passing: Trace, hint: Hint, line: usize) -> Reason {
         let failing = &self.failing;
         let task = failing.record.timeline[line].task;

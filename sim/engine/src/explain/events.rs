@@ -74,6 +74,16 @@ impl Event {
         self.touches.iter().any(is_shared)
     }
 
+    pub(super) fn conflicts_with(&self, other: &Self) -> bool {
+        let conflicts = |own: &Access| other.touches.iter().any(|&other| own.conflicts_with(other));
+        self.touches.iter().any(conflicts)
+    }
+
+    /// It is named in a cause only for want of a better.
+    pub(super) fn is_weak(&self) -> bool {
+        !self.is_users() || self.is_a_count() || self.is_an_unlock()
+    }
+
     pub(crate) fn is_users(&self) -> bool {
         dependency_path(self.site.file).is_none()
     }
@@ -83,6 +93,12 @@ impl Event {
         self.touches
             .iter()
             .any(|touch| touch.operation == Operation::Update)
+    }
+
+    /// Who lets go of a lock first seldom matters apart from who takes it first.
+    pub(super) fn is_an_unlock(&self) -> bool {
+        let unlocks = |frame: &Frame| frame.function.ends_with("unlock");
+        self.stack.plumbing().iter().any(unlocks)
     }
 
     /// An atomic operation inside a channel or the like, of which one call makes many.
@@ -337,7 +353,11 @@ fn is_the_codes(kind: MarkKind, stack: &Stack) -> bool {
     let in_runtime =
         |frame: &Frame, path: &[&str]| frame.is_in("tokio", &[&["runtime"], path].concat());
     let has = |path: &[&str]| plumbing.iter().any(|frame| in_runtime(frame, path));
-    if stack.cause().is_none()
+    let panics = plumbing
+        .iter()
+        .any(|frame| frame.is_in("std", &["panicking"]) && frame.name().contains("panic"));
+    if panics
+        || stack.cause().is_none()
         || ["runtime", "builder", "mod"]
             .iter()
             .any(|file| has(&[file]))
@@ -360,9 +380,7 @@ fn is_the_codes(kind: MarkKind, stack: &Stack) -> bool {
                         .any(|module| frame.is_in("std", &[module]))
                     || frame.is_the_labs()
             };
-            !keeps_books
-                && stack.meaning() != Some(Meaning::Unlock)
-                && !plumbing.iter().any(is_incidental)
+            !keeps_books && !plumbing.iter().any(is_incidental)
         }
         MarkKind::Call => !keeps_books,
         MarkKind::Clock => plumbing

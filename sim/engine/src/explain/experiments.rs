@@ -5,10 +5,12 @@ use std::sync::Arc;
 
 use super::Trace;
 use crate::exec::Options;
-use crate::search::{Case, Trials, Workers};
-use crate::trace::{Choice, Fault, Kind, Plan, Proven, Record, Variation};
+use crate::search::{Budget, Case, Trials, Workers, fewest_choices};
+use crate::trace::{Choice, Fault, FaultId, Kind, Plan, Proven, Record, Rules, Variation};
 
 const STEP_BUDGET: u64 = 250_000;
+/// How many are searched for one that passes, with no pause and again with any.
+const SAMPLED_RUNS: u64 = 64;
 /// A run that is too long to mark whole is marked from this many steps before its last choice.
 const LEAD_UP_STEPS: u64 = 200;
 
@@ -90,15 +92,37 @@ impl<'a> Experiments<'a> {
         Ok(self.passing(experiment)?.is_some())
     }
 
-    /// Another finding of the same search may be in it, if that cannot stand in for this one.
     fn is_a_pass(&self, record: &Record) -> bool {
-        let own = &self.fault.id;
-        record.faults.iter().all(|fault| {
-            let is_old = self.failing.record.fault(&fault.id).is_some();
-            let is_allowed = record.is_allowed(fault, &self.workers.setup.rules);
-            let hides_it = matches!(fault.id.kind, Kind::Hang | Kind::Panic | Kind::Uncontrolled);
-            fault.id != *own && (is_allowed || is_old || !hides_it && fault.id.site != own.site)
-        })
+        is_a_pass(
+            record,
+            &self.failing.record,
+            &self.fault.id,
+            &self.workers.setup.rules,
+        )
+    }
+
+    /// A plan that passes with the failing one's seed. A stop that comes before the code can go
+    /// wrong would explain nothing, so it lands no moment, and it has no pause if it can do without.
+    pub(super) fn fewest_choices_that_pass(&mut self) -> Result<Option<Plan>, String> {
+        let (failing, rules) = (&self.failing.record, &self.workers.setup.rules);
+        let is_wanted = |record: &Record| {
+            let lands = |choice: &Choice| matches!(choice, Choice::Land { .. });
+            record.plan.entropy == failing.plan.entropy
+                && !record.plan.choices.iter().any(lands)
+                && is_a_pass(record, failing, &self.fault.id, rules)
+        };
+        for max_stall in [Some(0), None] {
+            let budget = Budget::of_runs(SAMPLED_RUNS, max_stall);
+            if let Some(record) = self.trials.sample(&failing.plan, budget, is_wanted)? {
+                let trials = Trials::new(self.workers, self.proven.clone(), STEP_BUDGET);
+                return Ok(Some(
+                    fewest_choices(trials, budget, record, &is_wanted)?
+                        .plan
+                        .clone(),
+                ));
+            }
+        }
+        Ok(None)
     }
 
     /// Closes in on where a family of experiments turns from failing to passing. `fails` and
@@ -143,4 +167,14 @@ impl<'a> Experiments<'a> {
         let record = record.filter(|record| self.is_a_pass(record));
         Ok(record.map(|record| Trace::of(Arc::new(record), self.workers)))
     }
+}
+
+/// Another finding of the same search may be in it, if that cannot stand in for the fault `own`.
+fn is_a_pass(record: &Record, failing: &Record, own: &FaultId, rules: &Rules) -> bool {
+    record.faults.iter().all(|fault| {
+        let hides_it = matches!(fault.id.kind, Kind::Hang | Kind::Panic | Kind::Uncontrolled);
+        let is_apart = !hides_it && fault.id.site != own.site;
+        fault.id != *own
+            && (is_apart || failing.fault(&fault.id).is_some() || record.is_allowed(fault, rules))
+    })
 }

@@ -1,6 +1,6 @@
 //! Why a run fails: what decides between it and the nearest run that passes.
 //!
-//! `choices` takes one of the run's choices away by degrees until it passes, and `order` compares
+//! `choices` takes one of the run's choices away by degrees until it passes, or adds a few, and `order` compares
 //! the two runs for the pair of events that has changed places. `select` and `chance` keep every
 //! choice, and change one draw.
 
@@ -26,6 +26,8 @@ pub(crate) enum Cause {
     Order {
         first: Event,
         second: Event,
+        /// Where the task of `second` had last used the same object, if `first` falls between.
+        since: Option<Site>,
         /// They are known to touch one object.
         conflict: bool,
         /// If `first` is the end of a timer, what its task then does that `second` conflicts with.
@@ -94,9 +96,15 @@ pub(crate) fn explain(workers: &Workers, case: &mut Case) -> Result<Option<Expla
     // to choose, so beside an order they only say that not every seed will do.
     let (main, other) = match (order, chance) {
         (order, Some(select)) if matches!(select.cause, Cause::Select { .. }) => (select, order),
-        (Some(order), chance) => (order, chance),
+        (Some(order), chance) => (
+            order,
+            chance.filter(|chance| !matches!(chance.cause, Cause::Order { .. })),
+        ),
         (None, Some(chance)) => (chance, None),
-        (None, None) => return Ok(None),
+        (None, None) => match experiments.add_choices()? {
+            Some(order) => (order, None),
+            None => return Ok(None),
+        },
     };
     Ok(Some(Explanation {
         failing: experiments.failing,

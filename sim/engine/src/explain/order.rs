@@ -9,7 +9,7 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 
 use super::{Act, Cause, Event, Trace};
-use crate::trace::{Fault, Key, LineKind, MarkKind, Object, Operation, Position, TaskId};
+use crate::trace::{Fault, Key, LineKind, MarkKind, Object, Operation, Position, Site, TaskId};
 
 /// An access is compared with this many earlier ones of its object.
 const RECENT_ACCESSES: usize = 16;
@@ -52,6 +52,31 @@ impl Trace {
                 .iter()
                 .position(|event| is_new(event) && !event.is(MarkKind::Switch))
         })
+    }
+
+    /// The end of the task of `event`, if it does no more. That may be seen only some turns later.
+    fn end_after(&self, event: &Event) -> Option<&Event> {
+        let mut later = self.events[self.find(event)?..].iter();
+        let is_its_next = |other: &&Event| {
+            let is_done = other.id == event.id && other.act != Act::Line(LineKind::End);
+            other.task == event.task && !is_done && !other.is(MarkKind::Resume)
+        };
+        later
+            .find(is_its_next)
+            .filter(|next| next.act == Act::Line(LineKind::End))
+    }
+
+    /// The index of the first atomic operation of the call that has made the one at `index`.
+    fn start_of_call(&self, index: usize) -> usize {
+        let own = &self.events[index];
+        let is_of_it =
+            |event: &&Event| own.is_a_detail() && (event.task, event.site) == (own.task, own.site);
+        index
+            - self.events[..index]
+                .iter()
+                .rev()
+                .take_while(is_of_it)
+                .count()
     }
 
     /// Pairs of indexes, earlier first, of events by two tasks that do not commute.
@@ -105,6 +130,7 @@ pub(super) fn decisive_order(
         (Some((pair, false)), Some(turns)) if timer_of(&turns.0).is_none() => (pair, true),
         (_, turns) => (turns?, false),
     };
+    let since = window_opening(failing, &first, &second);
     let (first, then) = match timer_of(&first) {
         Some(timer) if conflict && timer.site != first.site => (timer, Some(first)),
         Some(timer) => (timer, None),
@@ -114,6 +140,7 @@ pub(super) fn decisive_order(
         first,
         then,
         second,
+        since,
         conflict,
     })
 }
@@ -202,6 +229,8 @@ impl Comparison<'_> {
             });
         let is_hinted = |&(first, second): &(usize, &Event)| match self.hint {
             Hint::Moment { turn, .. } => passing.turn_of(second) == turn,
+            // A pause can put two calls out of order some time before that shows.
+            Hint::Pause => first < focus.end,
             _ => focus.contains(&first),
         };
         let best = here.chain(there).min_by_key(|pair| {
@@ -209,18 +238,36 @@ impl Comparison<'_> {
             let count =
                 |is_it: fn(&Event) -> bool| events.into_iter().filter(|event| is_it(event)).count();
             (
-                count(|event| !event.is_users() || event.is_a_count()),
+                count(Event::is_weak),
                 !is_hinted(pair),
+                events[0].at,
                 count(Event::is_a_detail),
-                pair.0,
+                failing.start_of_call(pair.0),
                 passing.find(pair.1),
             )
         })?;
-        let pair = (failing.events[best.0].clone(), best.1.clone());
+        let pair = (
+            failing.events[best.0].clone(),
+            self.first_late(best).clone(),
+        );
         // Two tasks that drop one `Arc` are in every run, and decide next to none.
         let is_idle =
             pair.0.is_a_count() && pair.1.is_a_count() || !pair.0.is_users() && !pair.1.is_users();
         (!is_idle).then(|| (pair, is_hinted(&best)))
+    }
+
+    /// The first of the events like `second`, by its task, that the failing run puts after `first`.
+    fn first_late<'e>(&'e self, (first, second): (usize, &'e Event)) -> &'e Event {
+        let (failing, events) = (self.failing, &self.passing.events);
+        let rival = self.passing.find(&failing.events[first]);
+        let is_like_it = |event: &&Event| {
+            event.task == second.task
+                && event.is_weak() == second.is_weak()
+                && failing.find(event).is_none_or(|own| own > first)
+                && rival.is_some_and(|rival| event.conflicts_with(&events[rival]))
+        };
+        let earlier = &events[..self.passing.find(second).unwrap_or(0)];
+        earlier.iter().find(is_like_it).unwrap_or(second)
     }
 
     /// An event of the focus, and one of the turn that the passing run puts just before it.
@@ -255,21 +302,21 @@ impl Comparison<'_> {
             return Some((seen.unwrap_or(first).clone(), second.clone()));
         }
         // A wake that finds nobody waiting leaves no mark, but it does in the run that passes.
-        let wakes = |event: &&Event, task| event.is(MarkKind::Wake(Some(task)));
+        let wakes = |event: &&Event, task| event.is(MarkKind::Wake(task));
         let rest = passing.events[end.unwrap_or(0)..].iter();
         let mut same_turn = rest.take_while(|event| event.key() == first.key());
         let lost =
             same_turn.find(|event| wakes(event, second.task) && failing.find(event).is_none());
         if let Some((wake, wait)) = lost.zip(turn.iter().rfind(|event| event.is(MarkKind::Wait))) {
-            let act = Act::Mark(MarkKind::Wake(None));
+            let act = Act::Mark(MarkKind::Call);
             return Some((wake.inferred(act, first), wait.clone()));
         }
         let waiter = end.map(|end| passing.events[end].task);
         let awaited = waiter.and_then(|task| turn.iter().rfind(|event| wakes(event, task)));
-        let ending = turn
-            .iter()
-            .find(|event| event.act == Act::Line(LineKind::End));
-        let ending = ending.filter(|_| self.hint == Hint::Pause && second.is(MarkKind::Resume));
+        let ending = passing.end_after(&turn[turn.len() - 1]);
+        let ending = ending.filter(|_| {
+            self.hint == Hint::Pause && (second.is(MarkKind::Resume) || second.is_a_detail())
+        });
         let awaited = awaited.filter(|wake| wake.stack.cause().is_some());
         Some((first.clone(), awaited.or(ending).unwrap_or(second).clone()))
     }
@@ -286,14 +333,25 @@ impl Comparison<'_> {
         events.iter().min_by_key(|event| match event.act {
             _ if spawns_a_culprit(event) => 0,
             Act::Line(LineKind::End) if event.task > 0 && is_at_fault(event.task) => 1,
-            _ if event.is_a_detail() => 5,
+            _ if event.is_a_count() || event.is_an_unlock() => 7,
+            _ if event.is_a_detail() => 3,
+            Act::Mark(MarkKind::Resume | MarkKind::TimeUp) if event.line.is_none() => 4,
+            Act::Mark(MarkKind::Wait | MarkKind::Timer(_) | MarkKind::Moment { .. }) => 5,
             Act::Line(LineKind::End | LineKind::Panic) => 6,
-            Act::Mark(MarkKind::Resume | MarkKind::TimeUp) if event.line.is_none() => 3,
-            Act::Mark(MarkKind::Wait | MarkKind::Timer(_) | MarkKind::Moment { .. }) => 4,
             Act::Mark(MarkKind::Select { .. } | MarkKind::Random(_) | MarkKind::Switch) => 7,
             _ => 2,
         })
     }
+}
+
+/// The last use that the task of `second` had made of the object before `first` came between.
+fn window_opening(failing: &Trace, first: &Event, second: &Event) -> Option<Site> {
+    let mut earlier = failing.events[..failing.find(first)?].iter().rev();
+    let is_a_use =
+        |event: &&Event| event.shares_with(first) && !event.is_an_unlock() && !event.is_a_detail();
+    let last = earlier.find(is_a_use)?;
+    let is_apart = last.site != second.site && last.site != first.site;
+    (last.key() == second.key() && is_apart).then_some(last.site)
 }
 
 /// The end of the timer that woke the task of `event` for it, if one did.

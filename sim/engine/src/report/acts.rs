@@ -8,7 +8,7 @@ use crate::explain::{Act, Event, Trace};
 use crate::trace::{Frame, LineKind, MarkKind, Record, Site};
 
 /// What fits after a label and a conjunction.
-const CLAUSE_WIDTH: usize = 82;
+pub(super) const CLAUSE_WIDTH: usize = 82;
 const SHORTEST_PREDICATE: usize = 16;
 
 /// What its task is called in `record`. Tasks are numbered as they come, so runs may differ.
@@ -114,7 +114,7 @@ fn call(event: &Event) -> String {
         .unwrap_or_default();
     match (&*name, primitive(&event.stack)) {
         ("drop_in_place" | "drop", what) => format!("drops {}", what.unwrap_or("a value")),
-        ("" | "poll", what) => format!("uses {}", what.unwrap_or("a future")),
+        ("" | "poll", what) => format!("awaits {}", what.unwrap_or("a future")),
         (_, Some(what)) => format!("calls {name} on {what}"),
         (_, None) => format!("calls {name}"),
     }

@@ -2,7 +2,7 @@
 
 use lastorders_format::text::{clipped, time};
 
-use super::acts::{actor, beside, clause, predicate};
+use super::acts::{CLAUSE_WIDTH, actor, beside, clause, predicate};
 use super::text::{FACT_WIDTH, width, write_fact};
 use crate::explain::{Act, Branch, Cause, Event, Explanation, Trace};
 use crate::trace::{LineKind, MarkKind};
@@ -107,9 +107,15 @@ impl Wording<'_> {
                 first,
                 then,
                 second,
+                since,
                 conflict,
             } => {
-                let second = clause(second, self.passing, record, *conflict);
+                let since =
+                    since.map(|site| format!(", but after its {}", beside(site, second.site)));
+                let mut second = clause(second, self.passing, record, *conflict);
+                second += &since
+                    .filter(|since| width(&second) + width(since) <= CLAUSE_WIDTH)
+                    .unwrap_or_default();
                 format!("{}\nbefore {second}", self.first(first, then.as_ref()))
             }
             Cause::Choice {

@@ -11,7 +11,7 @@ use super::text::{WIDTH, width, wrapped, write_fact};
 use super::{Identity, cause, json, tasks, timeline, wait_sites};
 use crate::explain::Explanation;
 use crate::search::Case;
-use crate::trace::{Fault, Kind, Record, Role, Symbols};
+use crate::trace::{Fault, Form, Kind, Record, Role, Symbols, TaskId};
 
 /// A passing run's timeline goes on for this many events after the last that the cause names.
 const PASSING_AFTERMATH: usize = 200;
@@ -113,7 +113,7 @@ impl Finding {
         origin: &Origin,
         context: &Context<'_>,
     ) -> Self {
-        let Case { fault, record, .. } = case;
+        let (fault, record) = (&without_idle_workers(case, context), &case.record);
         let mut text = heading(case, explanation, origin);
         let waits = record
             .waits
@@ -187,6 +187,23 @@ impl Finding {
         }
         Self(data, fault.id.kind)
     }
+}
+
+/// A hang is about all that is alive, but a runtime's own threads only wait for work.
+fn without_idle_workers(case: &Case, context: &Context<'_>) -> Fault {
+    let (mut fault, record) = (case.fault.clone(), &case.record);
+    let is_idle = |task: &TaskId| {
+        let stack = record.waits.get(task).and_then(|waits| waits.stacks.last());
+        let is_a_thread = *task > 0 && matches!(record.tasks[*task].form, Form::Thread(_));
+        is_a_thread
+            && stack.is_some_and(|&id| {
+                wait_sites::is_a_runtimes_own(&context.symbols.stack(record, id))
+            })
+    };
+    if fault.id.kind == Kind::Hang {
+        fault.tasks.retain(|task| !is_idle(task));
+    }
+    fault
 }
 
 fn add_explanation(data: &mut report::Finding, explanation: &Explanation, context: &Context<'_>) {

@@ -153,7 +153,8 @@ impl Story<'_> {
                 .filter(&mut is_another_use)
                 .take(USES_BEFORE),
         );
-        uses.extend(after.iter().filter(is_another_use).take(USES_AFTER));
+        let later = after.iter().filter(|other| other.task != own.task);
+        uses.extend(later.filter(is_another_use).take(USES_AFTER));
         uses.into_iter()
             .for_each(|other| self.add(other, false, None));
     }
@@ -166,8 +167,7 @@ impl Story<'_> {
             .iter()
             .rev()
             .filter(|event| event.marks < draw.marks);
-        let wakes =
-            earlier.filter(|event| event.is(MarkKind::Wake(Some(draw.task))) && event.is_users());
+        let wakes = earlier.filter(|event| event.is(MarkKind::Wake(draw.task)) && event.is_users());
         wakes
             .take(USES_BEFORE + 1)
             .for_each(|wake| self.add(wake, false, None));
@@ -195,7 +195,7 @@ impl Story<'_> {
         });
         let text = text.unwrap_or_else(|| {
             let woken = match event.act {
-                Act::Mark(MarkKind::Wake(Some(task))) => {
+                Act::Mark(MarkKind::Wake(task)) => {
                     format!(", which wakes {}", record.task_name(task))
                 }
                 _ => String::new(),

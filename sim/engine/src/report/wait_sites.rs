@@ -137,6 +137,17 @@ fn is_in_a_runtime(stack: &Stack) -> bool {
     stack.cause().is_none() || plumbing.any(is_a_runtimes)
 }
 
+/// Whether it is the stack of a runtime's thread that has none of the code's work in hand.
+pub(super) fn is_a_runtimes_own(stack: &Stack) -> bool {
+    let is_in = |module| {
+        stack
+            .0
+            .iter()
+            .any(|frame| frame.is_in("tokio", &["runtime", module]))
+    };
+    stack.cause().is_none() && is_in("blocking")
+}
+
 /// Where the task waits, newest first: as many distinct places as it has wakers out, or else the
 /// last place at which it did wait.
 pub(super) fn of(waits: &Waits, record: &Record, context: &Context<'_>) -> Vec<String> {

@@ -18,6 +18,7 @@ pub(crate) use self::investigate::{Case, investigate};
 pub(crate) use self::near::search_near;
 pub(crate) use self::pause::search_longer;
 pub use self::sampled::{Algorithm, Part};
+pub(crate) use self::shrink::fewest_choices;
 pub use self::tally::Summary;
 pub(crate) use self::tally::{Suspect, Tally};
 pub(crate) use self::trials::Trials;
@@ -61,6 +62,21 @@ pub(crate) struct Budget {
 }
 
 impl Budget {
+    /// For a search that is part of a report, and so is the same whatever led to that.
+    pub(crate) fn of_runs(runs: u64, max_stall: Option<Millis>) -> Self {
+        Self {
+            seed: 0,
+            runs,
+            jobs: 1,
+            time: None,
+            max_stall,
+            shard: None,
+            exhaustive: None,
+            without: None,
+            is_hasty: false,
+        }
+    }
+
     /// The index in the whole search of this shard's `nth` run. Shards take runs in pairs, so that
     /// each gets both kinds.
     fn index(&self, nth: u64) -> u64 {

@@ -24,7 +24,7 @@ impl Shrinker<'_> {
                 max_stall: Some(most),
                 ..self.budget
             };
-            let is_it = |record: &Record| record.paused <= most && record.fault(self.id).is_some();
+            let is_it = |record: &Record| record.paused <= most && (self.is_wanted)(record);
             match trials.sample(&self.best.plan, budget, is_it)? {
                 Some(record) => self.shrink_from(Arc::new(record))?,
                 None if most > 0 => break,

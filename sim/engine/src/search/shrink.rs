@@ -27,7 +27,7 @@ pub(super) fn shrink(
     let mut shrinker = Shrinker {
         trials: Trials::new(workers, proven.clone(), STEP_BUDGET),
         budget,
-        id,
+        is_wanted: &|record| record.fault(id).is_some(),
         best: failing.clone(),
     };
     shrinker.shrink_from(failing)?;
@@ -35,10 +35,29 @@ pub(super) fn shrink(
     Ok(shrinker.best)
 }
 
+/// The run with the fewest and mildest of the choices of `record` that is still wanted.
+pub(crate) fn fewest_choices(
+    trials: Trials<'_>,
+    budget: Budget,
+    record: Record,
+    is_wanted: &dyn Fn(&Record) -> bool,
+) -> Result<Arc<Record>, String> {
+    let best = Arc::new(record);
+    let mut shrinker = Shrinker {
+        trials,
+        budget,
+        is_wanted,
+        best,
+    };
+    shrinker.remove_choices()?;
+    shrinker.soften_choices()?;
+    Ok(shrinker.best)
+}
+
 pub(super) struct Shrinker<'a> {
     trials: Trials<'a>,
     pub(super) budget: Budget,
-    pub(super) id: &'a FaultId,
+    pub(super) is_wanted: &'a dyn Fn(&Record) -> bool,
     pub(super) best: Arc<Record>,
 }
 
@@ -68,11 +87,11 @@ impl Shrinker<'_> {
         Ok(self.trials.replay(plan, Options::default())?.map(Arc::new))
     }
 
-    /// Keeps the run if it has the same fault. Choices that it never came to are dropped with that.
+    /// Keeps the run if it is wanted. Choices that it never came to are dropped with that.
     fn keep(&mut self, record: Option<Arc<Record>>) -> bool {
         let most = self.budget.max_stall.unwrap_or(Millis::MAX);
         let is_allowed = |record: &Record| record.paused <= most.max(self.best.paused);
-        let failing = record.filter(|record| record.fault(self.id).is_some() && is_allowed(record));
+        let failing = record.filter(|record| (self.is_wanted)(record) && is_allowed(record));
         failing.map(|record| self.best = record).is_some()
     }
 

@@ -75,7 +75,7 @@ impl<'a> Trials<'a> {
     }
 
     /// Searches afresh, with the inputs and the mode of `old`, until a run is wanted.
-    pub(super) fn sample(
+    pub(crate) fn sample(
         &mut self,
         old: &Plan,
         budget: Budget,

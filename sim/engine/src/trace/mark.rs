@@ -15,8 +15,8 @@ pub(crate) enum MarkKind {
     /// That wait is over because its time is up.
     TimeUp,
     Wait,
-    /// A task's waker is woken, or else some threads are.
-    Wake(Option<TaskId>),
+    /// This task's waker is woken.
+    Wake(TaskId),
     /// A timer is set, for this long.
     Timer(Millis),
     Spawn,

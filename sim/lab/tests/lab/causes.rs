@@ -159,12 +159,12 @@ fn a_lost_wake_is_named_though_it_woke_nobody_and_bystanders_are_left_out() {
 }
 
 async fn hops(limit: u64) {
-    let hops = tokio::spawn(async {
-        // the hops
+    let ten = async {
         for _ in 0..10 {
             sleep(ms(1)).await;
         }
-    });
+    };
+    let hops = tokio::spawn(ten); // the hops
     timeout(ms(limit), hops).await.unwrap().unwrap(); // the timeout
 }
 
@@ -285,6 +285,19 @@ fn a_partial_read_is_its_own_cause() {
         &outcome,
         &format!("a partial transfer at {}", site("the read")),
     );
+}
+
+#[test]
+fn a_failure_that_needs_no_choice_is_set_against_the_order_that_would_pass() {
+    let outcome = explore_test(lab(), || async {
+        std::thread::spawn(|| {
+            let listener = std::net::TcpListener::bind("127.0.0.1:8080")?; // the bind
+            listener.accept()
+        });
+        std::net::TcpStream::connect("127.0.0.1:8080").unwrap(); // the connect
+    });
+    let cause = format!("{} before {}", site("the connect"), site("the bind"));
+    assert_eq!(assert_cause(&outcome, &cause).choices(), 0);
 }
 
 #[test]

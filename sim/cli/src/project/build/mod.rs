@@ -145,6 +145,7 @@ impl Build {
         words.splice(end..end, self.options.iter().cloned());
         // Left over in a shell, it would make every search skip.
         command.env_remove("LASTORDERS_REPLAY");
+        command.env_remove("LASTORDERS_VERIFY");
         command.envs(&self.variables).args(words);
         command
     }

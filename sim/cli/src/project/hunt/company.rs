@@ -1,6 +1,6 @@
 //! Adds to a finding the tests that its run had beside it, of which the engine knows nothing.
 
-use lastorders_format::token::{Company, Token};
+use lastorders_format::token::Company;
 
 use super::listing::Test;
 use crate::project::reports::Finding;
@@ -13,20 +13,12 @@ pub(super) fn add(finding: &mut Finding, others: &[&Test], threads: usize, share
     if others.is_empty() {
         return;
     }
-    let parsed = finding
-        .token
-        .as_ref()
-        .and_then(|text| text.parse::<Token>().ok());
-    if let Some((old, mut token)) = finding.token.clone().zip(parsed) {
+    finding.amend_token(|token| {
         token.company = Company {
             tests: others.iter().map(|test| test.code()).collect(),
             threads: threads as u32,
-        };
-        let new = token.to_string();
-        finding.text = finding.text.replace(&old, &new);
-        finding.replay = finding.replay.as_ref().map(|line| line.replace(&old, &new));
-        finding.token = Some(new);
-    }
+        }
+    });
     let mut names = Vec::from_iter(
         others
             .iter()

@@ -1,5 +1,6 @@
 //! One process that runs some tests of one binary, hosted by the engine or natively.
 
+use std::ffi::OsString;
 use std::fs;
 use std::path::Path;
 use std::process::Command;
@@ -22,13 +23,15 @@ const OVERTIME: Duration = Duration::from_secs(180);
 /// They travel in a variable, whose length is limited.
 const MOST_LABELS: usize = 64;
 /// The hunt decides these, whatever the user's shell says.
-const DISPLACED: [&str; 6] = [
+const DISPLACED: [&str; 8] = [
+    "LASTORDERS_BREAK",
     "LASTORDERS_LEAKS",
     "LASTORDERS_PARALLEL",
     "LASTORDERS_REPLAY",
     "LASTORDERS_SHARD",
     "LASTORDERS_STRICT",
     "LASTORDERS_TIME",
+    "LASTORDERS_VERIFY",
 ];
 
 /// What Ctrl-C has asked for.
@@ -104,7 +107,7 @@ pub(super) struct Launcher<'a> {
     reaper: Reaper,
     pub(super) halt: Halt,
     /// For every search.
-    pub(super) variables: Vec<(&'static str, String)>,
+    pub(super) variables: Vec<(&'static str, OsString)>,
     pub(super) any_order: bool,
     pub(super) leaks: bool,
     pub(super) max_stall: Option<Millis>,
@@ -182,7 +185,7 @@ impl<'a> Launcher<'a> {
         })
     }
 
-    fn hosted(&self, request: &Request<'_>, folder: &Path) -> Result<Command, Error> {
+    pub(super) fn hosted(&self, request: &Request<'_>, folder: &Path) -> Result<Command, Error> {
         let named = request.tests[request.subject.unwrap_or(0)];
         let binary = &named.binary;
         let label = |test: &&Test| (test.name.clone(), test.site.0.clone(), test.site.1);

@@ -37,7 +37,7 @@ use self::launch::Launcher;
 use self::listing::{Chosen, Test};
 use self::pack::Pack;
 pub(super) use self::process::reap;
-pub(super) use self::replay::replay;
+pub(super) use self::replay::{debug, replay};
 use super::build::{Build, unhooked_tokios};
 use super::cargo::Project;
 use super::cargo_args::{CargoArgs, cores};
@@ -189,7 +189,7 @@ fn affected(
 fn launcher<'a>(options: &HuntOptions, project: &'a Project) -> Result<Launcher<'a>, Error> {
     let mut launcher = Launcher::new(project)?;
     let profile = options.profile.as_deref().map(str::to_lowercase);
-    (launcher.variables).extend(profile.map(|name| ("LASTORDERS_PROFILE", name)));
+    (launcher.variables).extend(profile.map(|name| ("LASTORDERS_PROFILE", name.into())));
     launcher.any_order = options.any_order;
     launcher.leaks = options.leaks;
     launcher.max_stall = options.max_stall;

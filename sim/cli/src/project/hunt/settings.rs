@@ -1,5 +1,6 @@
 //! `[workspace.metadata.lastorders]`: the options that a project wants in every hunt.
 
+use lastorders_format::Millis;
 use lastorders_format::text::clipped;
 use serde_json::Value;
 
@@ -51,6 +52,17 @@ pub(super) fn resolve(given: &HuntOptions, project: &Project) -> Result<HuntOpti
         take().map_err(|why| refusal(project, &key, value, &why))?;
     }
     Ok(options)
+}
+
+/// What the variable or else the manifest says. A verification keeps to it, as the hunt does.
+pub(super) fn max_stall(project: &Project) -> Result<Option<Millis>, Error> {
+    let entry = table(project)?
+        .into_iter()
+        .find(|(key, _)| key == "max-stall");
+    let read = |(key, value): (String, &Value)| {
+        parsed(value, values::stall).map_err(|why| refusal(project, &key, value, why))
+    };
+    Ok(variable(MAX_STALL, values::stall)?.or(entry.map(read).transpose()?))
 }
 
 /// Those that the variable and the manifest allow. A replay needs them too.

@@ -2,6 +2,7 @@
 
 use lastorders_format::Millis;
 use lastorders_format::hunt::Observed;
+use lastorders_format::token::Odds;
 
 use super::agenda::{Budget, FIRST_RUNS, Progress};
 use super::groups::Touches;
@@ -80,6 +81,10 @@ impl Standing {
                 finding.failing_runs += old.failing_runs;
             }
             finding.text = finding.text.replacen(&own, &origin(finding, all_runs), 1);
+            if finding.first_run.is_some() {
+                let (failing_runs, runs) = (finding.failing_runs, all_runs);
+                finding.amend_token(|token| token.history.odds = Some(Odds { failing_runs, runs }));
+            }
         }
         now.runs = all_runs;
         now.failing_runs += before.failing_runs;

@@ -123,6 +123,7 @@ fn caption(layout: &Layout<'_>, event: &Event) -> String {
         let _ = write!(html, " <code>{}</code>", escaped(&task.site));
     }
     match (event.choice, layout.finding.choices) {
+        (false, _) if event.decides => html + " <mark>the cause</mark>",
         (false, _) => html,
         (true, 1) => html + " <mark>the one choice that matters</mark>",
         (true, _) => html + " <mark>a choice that matters</mark>",
@@ -130,7 +131,7 @@ fn caption(layout: &Layout<'_>, event: &Event) -> String {
 }
 
 /// Who did it, for the events whose text leaves that to the column of a printed report.
-fn subject(finding: &Finding, event: &Event) -> Option<String> {
+pub(super) fn subject(finding: &Finding, event: &Event) -> Option<String> {
     const BARE_VERBS: &str = "spawn send link return reached promise broken partition crash";
     let is_bare = BARE_VERBS.split(' ').any(|kind| kind == event.kind);
     let task = finding.task(
@@ -231,7 +232,7 @@ fn mark(layout: &Layout<'_>, event: &Event, row: f64) -> Option<String> {
         "panic" | "crash" | "broken" => {
             format!(r#"<path class="cross" d="M{here} {at}m-6-6l12 12m0-12l-12 12"/>"#)
         }
-        _ if event.choice => dot("stall"),
+        _ if event.choice || event.decides => dot("stall"),
         _ => dot("dot minor"),
     })
 }

@@ -21,3 +21,16 @@ pub(super) fn time(millis: u64) -> String {
         _ => format!("{} s", millis as f64 / 1000.0),
     }
 }
+
+/// As `escaped`, with each `file:line` set as code.
+pub(super) fn with_sites_marked(text: &str) -> String {
+    let pieces = text.split_inclusive([' ', ',', ';', '(', ')']);
+    let marked = pieces.map(|piece| {
+        let word = piece.trim_end_matches([' ', ',', ';', '(', ')']);
+        match word.contains(".rs:") {
+            true => format!("<code>{}</code>{}", escaped(word), &piece[word.len()..]),
+            false => escaped(piece),
+        }
+    });
+    marked.collect()
+}

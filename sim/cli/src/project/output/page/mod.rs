@@ -1,6 +1,7 @@
 //! One finding as a page that needs no other file, no network and no script.
 
 mod chart;
+mod comparison;
 mod layout;
 mod markup;
 
@@ -8,11 +9,13 @@ use std::fmt::Write;
 
 use lastorders_format::hash::hash;
 
-use self::markup::escaped;
+use self::markup::{escaped, with_sites_marked};
 use crate::project::reports::{Finding, Search};
 use crate::project::summary::Verdict;
 use crate::project::text::{counted, grouped};
 
+/// The last is that of a line that goes on.
+const CAUSE_LABELS: [&str; 4] = ["  because ", "  passes ", "  also ", "    "];
 const STYLE: &str = include_str!("style.css");
 
 /// The same failure gets the same name, and shards that share a folder do not collide.
@@ -31,6 +34,7 @@ pub(super) fn render(search: &Search, finding: &Finding, verdict: Verdict) -> St
     let report = Vec::from_iter(finding.text.lines().map(escaped)).join("\n");
     let origin = escaped(&origin(search, finding, verdict).join(" · "));
     let (facts, chart) = (facts(finding), chart::render(finding));
+    let comparison = comparison::render(finding);
     format!(
         r#"<!doctype html>
 <html lang="en">
@@ -43,6 +47,7 @@ pub(super) fn render(search: &Search, finding: &Finding, verdict: Verdict) -> St
 <h1><span class="kind">{kind}</span> {headline}</h1>
 <p class="origin">{origin}</p>
 <dl>{facts}</dl>
+{comparison}
 {chart}
 <details><summary>The report as text</summary><pre>{report}</pre></details>
 </main>
@@ -75,13 +80,15 @@ fn origin(search: &Search, finding: &Finding, verdict: Verdict) -> Vec<String> {
 /// The labelled lines that follow the report's heading. They say more than the JSON's fields do.
 fn facts(finding: &Finding) -> String {
     let mut html = String::new();
-    // A long heading takes several lines.
-    let lines = finding
-        .text
-        .lines()
-        .skip_while(|line| !line.is_empty())
-        .skip(1);
-    for line in lines.take_while(|line| !line.is_empty()) {
+    let lines = || finding.text.lines();
+    // The heading, which may take several lines, has the cause in it.
+    let heading = lines().take_while(|line| !line.is_empty());
+    let is_of_the_cause = |line: &&str| CAUSE_LABELS.iter().any(|label| line.starts_with(label));
+    let cause = heading
+        .skip_while(|line| !line.starts_with(CAUSE_LABELS[0]))
+        .take_while(is_of_the_cause);
+    let others = lines().skip_while(|line| !line.is_empty()).skip(1);
+    for line in cause.chain(others.take_while(|line| !line.is_empty())) {
         let line = line.strip_prefix("  ").unwrap_or(line);
         let from = match line.find(' ') {
             Some(space) if chart::starts_with_a_name(line) => space + 1,
@@ -102,18 +109,6 @@ fn facts(finding: &Finding) -> String {
         );
     }
     html
-}
-
-fn with_sites_marked(text: &str) -> String {
-    let pieces = text.split_inclusive([' ', ',', ';', '(', ')']);
-    let marked = pieces.map(|piece| {
-        let word = piece.trim_end_matches([' ', ',', ';', '(', ')']);
-        match word.contains(".rs:") {
-            true => format!("<code>{}</code>{}", escaped(word), &piece[word.len()..]),
-            false => escaped(piece),
-        }
-    });
-    marked.collect()
 }
 
 #[cfg(test)]
