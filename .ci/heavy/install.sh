@@ -93,8 +93,8 @@ fails_saying "$leak" env PATH="$scratch/from-git/tools/bin:$PATH" cargo lastorde
 echo "The README's report is the real one"
 rm -r proptest-regressions
 fails_saying "$leak" env LASTORDERS_SEED=1 "${test[@]}"
-# The counts on the first line move whenever the search is tuned.
-diff <(readme_block text | sed 1d) <(sed -n '/^leak:/,/replay:/p' "$log" | sed 1d)
+# The counts on the first line, which the token has too, move whenever the search is tuned.
+diff <(readme_block text | sed '1d;$d') <(sed -n '/^leak:/,/replay:/p' "$log" | sed '1d;$d')
 token=$(grep -om1 'LASTORDERS_REPLAY=[^ ]*' "$log")
 
 echo "A debug build's token replays in a release build"

@@ -56,6 +56,12 @@ try {
   near(message.left, (await box(racy, ".lane:text('task 2')")).x, "the message leaves the client");
   near(message.right, (await box(racy, ".lane:text('task 1')")).x, "and reaches the server");
 
+  const [fails, passes] = [await box(racy, ".sides .fails"), await box(racy, ".sides .passes")];
+  assert.ok(fails.right <= passes.left && fails.top === passes.top, "the two runs are side by side");
+  assert.match(await racy.innerText("dl"), /^because/);
+  const [before, after] = [".fails", ".passes"].map((side) => racy.locator(`${side} .decides`).allInnerTexts());
+  assert.ok((await before).length > 0 && String(await before) !== String(await after), "each marks its own order");
+
   const stalled = await open("stalled");
   const stall = await box(stalled, ".run rect.stall");
   near(stall.x, (await box(stalled, ".lane.fault")).x, "the stall is in its task's lane");

@@ -156,6 +156,8 @@ pub struct Mode {
     pub impatient: bool,
     /// Its instrumented build had the command's profile settings, which move every checkpoint.
     pub optimised: bool,
+    /// Its test usually ends within seconds, so if it only ticks it is given up on long before the horizon.
+    pub brief: bool,
 }
 
 /// All that it takes to make a run again.

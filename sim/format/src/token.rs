@@ -170,7 +170,7 @@ pub fn looks_like_token(text: &str) -> bool {
 }
 
 /// In the order of their bits.
-fn flags(mode: &mut Mode) -> [&mut bool; 9] {
+fn flags(mode: &mut Mode) -> [&mut bool; 10] {
     [
         &mut mode.isolated,
         &mut mode.parallel,
@@ -181,6 +181,7 @@ fn flags(mode: &mut Mode) -> [&mut bool; 9] {
         &mut mode.overloaded,
         &mut mode.impatient,
         &mut mode.optimised,
+        &mut mode.brief,
     ]
 }
 
@@ -334,7 +335,7 @@ mod tests {
 
     #[test]
     fn every_mode_survives_a_token() {
-        for bit in 0..9 {
+        for bit in 0..10 {
             let mut token = Token {
                 version: VERSION,
                 finding: 3,

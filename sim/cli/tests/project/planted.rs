@@ -128,12 +128,37 @@ fn each_report_begins_with_the_lines_to_change_and_only_a_real_repair_verifies()
     }
 }
 
+#[test]
+#[ignore = "builds tokio"]
+fn a_test_that_polls_for_ever_is_given_up_on_early_unless_it_waits_for_a_timer() {
+    let project = Scratch::flakes();
+    let tests = "use std::time::Duration;
+        async fn beside_a_ticker(late: impl Future<Output = ()>) {
+            tokio::spawn(async { loop { tokio::time::sleep(Duration::from_millis(10)).await } });
+            let began = std::time::Instant::now();
+            tokio::time::sleep(Duration::from_millis(1)).await;
+            if began.elapsed() > Duration::from_millis(90) { late.await }
+        }
+        #[tokio::test] async fn hangs() { beside_a_ticker(std::future::pending()).await }
+        #[tokio::test] async fn backs_off() {
+            beside_a_ticker(async { tokio::time::sleep(Duration::from_secs(55)).await }).await
+        }";
+    project.write("tests/ticking.rs", tests);
+    let line = "hunt --workspace --test ticking --alone --seed 1 --runs 30 --json";
+    let ran = project.run(line).exits(1).says("1 flaky, 1 steady");
+    let finding = &ran.test("hangs")["findings"][0];
+    assert!(
+        finding["kind"] == "hang" && finding["ended_ms"].as_u64() < Some(60_000),
+        "{finding}"
+    );
+}
+
 /// Runs gdb on the token's run, and gives it `commands` once it has stopped.
 #[track_caller]
 pub(crate) fn debug(project: &Scratch, token: &str, commands: &str) -> Ran {
     project.write("commands", commands);
     let mut command = project.command(&format!("replay {token} --debugger gdb"));
-    // Each session waits at its breakpoint for longer than this.
+    // A session may wait at its breakpoint for longer than this.
     command.env("LASTORDERS_WATCHDOG", "2s");
     run(command.stdin(File::open(project.path("commands")).unwrap())).exits(1)
 }

@@ -1,6 +1,7 @@
 use std::fs::{self, File};
 
-use crate::scratch::{Scratch, run};
+use crate::planted::debug;
+use crate::scratch::{Scratch, line_of, run};
 
 const SAVED: &str = "proptest-regressions/shop/shop.racy.txt";
 
@@ -59,6 +60,39 @@ fn a_kept_case_runs_first_from_then_on() {
     assert_eq!(shop.read(SAVED).matches(&token).count(), 1);
     let ran = shop.run("test racy --runs 1");
     ran.exits(101).says(&format!("saved case {SAVED}"));
+}
+
+#[test]
+#[ignore = "builds the scratch project"]
+fn a_scenarios_fault_is_verified_and_its_case_is_kept_once_it_is_fixed() {
+    let shop = Scratch::new();
+    let (_, token) = found_in_ci(&shop, "racy");
+    fs::remove_dir_all(shop.path("target")).unwrap();
+    let ran = shop.run(&format!("verify {token}")).exits(1);
+    ran.says("not fixed. It failed").says("of 60 runs before");
+    let fixed = |line: &str| run(shop.command(line).env("FIXED", "1"));
+    let ran = fixed(&format!("verify {token} --keep")).exits(0);
+    ran.says("fixed. It failed")
+        .says(&format!("kept in {SAVED}"));
+    fixed("test racy --strict").exits(0);
+    let ran = shop.run("test racy --runs 1").exits(101);
+    ran.says(&format!("saved case {SAVED}"));
+}
+
+#[test]
+#[ignore = "builds the scratch project, and needs gdb"]
+fn a_breakpoint_in_an_isolated_scenario_is_hit_once() {
+    let shop = Scratch::new();
+    let (_, token) = found_in_ci(&shop, "racy");
+    let line = line_of("let known = followers");
+    let ran = debug(
+        &shop,
+        &token,
+        &format!("break shop.rs:{line}\ncontinue\ncontinue\n"),
+    );
+    let (_, session) = ran.stdout.split_once("Breakpoint 1, ").expect(&ran.stdout);
+    assert_eq!(session.matches("Breakpoint 2, ").count(), 1, "{session}");
+    assert!(session.contains("test result: FAILED"), "{session}");
 }
 
 #[test]

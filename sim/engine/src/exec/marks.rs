@@ -53,7 +53,9 @@ impl Thread {
     }
 
     fn add_mark(&self, kind: MarkKind, whence: Whence) {
-        if !self.is_tracked.get() {
+        // An errand, such as a test harness's own thread, acts for no task.
+        let is_an_errand = !self.is_carrier && !self.may_switch.get();
+        if is_an_errand || !self.is_tracked.get() {
             return;
         }
         let is_the_breakpoint = self.run.locked(|state| {

@@ -1,8 +1,8 @@
-//! Ends a run early when all that is left of it is a fault that an earlier run has proven.
+//! Ends a run early when earlier runs have shown what the rest of it would be.
 
 use super::Machine;
 use super::pacing::OVERTIME;
-use crate::trace::{Ending, Role, Task};
+use crate::trace::{Ending, Millis, Role, Task};
 
 /// A task from the site of a proven leak is taken for another after this many steps of nothing else.
 const PRESUMING_STEPS: usize = 8;
@@ -11,8 +11,34 @@ const HANGING_STEPS: u64 = 256;
 /// A test that has set fewer timers than this may be in a backoff, and not in a loop.
 const POLLING_TIMERS: u32 = 32;
 
+/// A test that is usually brief is hung if it still only ticks after this long, and this many steps.
+const BRIEF_HORIZON: Millis = 20_000;
+const BRIEF_STEPS: u64 = 5_000;
+/// A timer that is set for longer than this is waited for, unless its task has set many.
+const TICK: Millis = 1_000;
+
 impl Machine {
+    /// Ten minutes of a fast ticker take longer to simulate than a hunt has for the whole test.
+    fn has_ticked_too_long(&self) -> bool {
+        let (record, far) = (&self.record, self.now() + TICK..OVERTIME);
+        let sleeps = |task: &Task| {
+            task.ended_at.is_none()
+                && task.timers.0 < POLLING_TIMERS
+                && far.contains(&task.timers.1)
+        };
+        record.plan.mode.brief
+            && self.clock.charged() >= BRIEF_HORIZON
+            && record.step_count >= BRIEF_STEPS
+            && record.tasks[0].ended_at.is_none()
+            && !record.tasks.iter().any(sleeps)
+            && !(self.actors.iter())
+                .any(|(_, actor)| actor.timer.is_some_and(|at| far.contains(&at)))
+    }
+
     pub(super) fn presumed_ending(&self) -> Option<Ending> {
+        if self.has_ticked_too_long() {
+            return Some(Ending::Deadline);
+        }
         let leak = self.only_known_leaks_run().then_some(Ending::KnownLeak);
         leak.or_else(|| self.hangs_as_known().then_some(Ending::KnownHang))
     }

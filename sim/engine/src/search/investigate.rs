@@ -57,7 +57,11 @@ pub(crate) fn investigate(
             proven: proven.clone(),
             ..Options::default()
         };
-        let replay = Arc::new(workers.replay(&witness.plan, options)?);
+        // A run that spins is too costly to repeat but once, which will be in detail.
+        let replay = match witness.ends_search {
+            Some(_) => witness.clone(),
+            None => Arc::new(workers.replay(&witness.plan, options)?),
+        };
         if replay.fault(id).is_some() {
             let inquiry = Inquiry {
                 workers,

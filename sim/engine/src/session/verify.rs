@@ -122,6 +122,7 @@ impl Session<'_> {
         self.workers.mode = Mode {
             instrumented: self.sight.atomics,
             impatient: false,
+            brief: false,
             ..token.plan.mode
         };
         if let (None, Some(odds)) = (self.env.runs, token.history.odds) {

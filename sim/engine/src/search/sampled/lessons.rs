@@ -6,8 +6,9 @@ use rustc_hash::FxHashSet;
 
 use crate::machine::Spot;
 use crate::search::Workers;
-use crate::trace::{Executor, Place, Proven, Record, Rng};
+use crate::trace::{Executor, Millis, Place, Proven, Record, Rng};
 
+const BRIEF_TEST: Millis = 2_000;
 const MAX_PLACES: usize = 4_096;
 /// A run looks through its aims at every checkpoint.
 const MAX_AIMS: f64 = 16.0;
@@ -28,6 +29,8 @@ pub(super) struct Lessons {
     pub(super) longest_lead_up: u64,
     pub(super) pauses_clock: bool,
     pub(super) is_impatient: bool,
+    /// The longest that a hunted test has taken to end, with its pauses left out.
+    longest_test: Option<Millis>,
     pub(super) proven: Proven,
 }
 
@@ -39,6 +42,9 @@ impl Lessons {
         self.longest_lead_up = self.longest_lead_up.max(lead_up.unwrap_or(0));
         self.pauses_clock |= record.pauses_clock;
         self.is_impatient |= record.outspun_limit;
+        if record.plan.mode.hunted && record.tasks[0].ended_at.is_some() {
+            self.longest_test = self.longest_test.max(Some(record.ended_at - record.paused));
+        }
         self.proven.learn(record, &workers.setup.rules);
         let has_own_runtime = record.policy.executor != Executor::Lanes;
         let is_hurried = workers.mode.hunted && runs <= SHORT_SEARCH;
@@ -62,6 +68,10 @@ impl Lessons {
                 self.places.push((place, visits));
             }
         }
+    }
+
+    pub(super) fn is_brief(&self) -> bool {
+        self.longest_test.is_some_and(|time| time <= BRIEF_TEST)
     }
 
     /// The checkpoints at which the `nth` run may switch, each with its chance at every visit.

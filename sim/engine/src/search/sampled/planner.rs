@@ -56,6 +56,7 @@ impl<'a> Planner<'a> {
         self.planned += 1;
         let mut plan = self.budget.seeds(index, mode);
         plan.mode.impatient = self.lessons.is_impatient;
+        plan.mode.brief = self.lessons.is_brief();
         let mut rng = Rng::new(fold(plan.entropy, 3));
         let turn = index.checked_sub(OPENING);
         let landing = turn
