@@ -137,7 +137,7 @@ fn a_test_that_polls_for_ever_is_given_up_on_early_unless_it_waits_for_a_timer()
             tokio::spawn(async { loop { tokio::time::sleep(Duration::from_millis(10)).await } });
             let began = std::time::Instant::now();
             tokio::time::sleep(Duration::from_millis(1)).await;
-            if began.elapsed() > Duration::from_millis(90) { late.await }
+            if began.elapsed() > Duration::from_millis(10) { late.await }
         }
         #[tokio::test] async fn hangs() { beside_a_ticker(std::future::pending()).await }
         #[tokio::test] async fn backs_off() {

@@ -5,7 +5,7 @@ use lastorders_format::report;
 
 use lastorders_format::text::{clipped, counted, grouped, printable};
 
-use super::text::{WIDTH, wrapped};
+use super::text::{WIDTH, wrapped_by_clause};
 use super::{Finding, Identity, notes};
 use crate::search::{Summary, Tally};
 use crate::trace::Kind;
@@ -182,7 +182,7 @@ impl Outcome {
 
 /// A labelled remark under the summary line.
 fn write_remark(f: &mut fmt::Formatter<'_>, label: &str, remark: &str) -> fmt::Result {
-    let lines = wrapped(&format!("{label}: {}", printable(remark)), WIDTH - 4);
+    let lines = wrapped_by_clause(&format!("{label}: {}", printable(remark)), WIDTH - 4);
     write!(f, "\n  {}", lines.join("\n    "))
 }
 
