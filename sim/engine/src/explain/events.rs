@@ -9,8 +9,8 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::search::Workers;
 use crate::trace::{
-    Access, Frame, Key, Line, LineKind, Mark, MarkKind, Meaning, Millis, Mishap, Operation,
-    Position, Record, Site, Stack, StackId, Symbols, TaskId, dependency_path,
+    Access, Frame, Key, Line, LineKind, Mark, MarkKind, Meaning, Millis, Mishap, Operation, Record,
+    Site, Stack, StackId, Symbols, TaskId, dependency_path,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -74,13 +74,13 @@ impl Event {
         self.touches.iter().any(is_shared)
     }
 
-    pub(super) fn conflicts_with(&self, other: &Self) -> bool {
+    pub(crate) fn conflicts_with(&self, other: &Self) -> bool {
         let conflicts = |own: &Access| other.touches.iter().any(|&other| own.conflicts_with(other));
         self.touches.iter().any(conflicts)
     }
 
     /// It is named in a cause only for want of a better.
-    pub(super) fn is_weak(&self) -> bool {
+    pub(crate) fn is_weak(&self) -> bool {
         !self.is_users() || self.is_a_count() || self.is_an_unlock()
     }
 
@@ -102,7 +102,7 @@ impl Event {
     }
 
     /// An atomic operation inside a channel or the like, of which one call makes many.
-    pub(super) fn is_a_detail(&self) -> bool {
+    pub(crate) fn is_a_detail(&self) -> bool {
         let is_a_lock = self.stack.meaning() == Some(Meaning::Lock);
         let is_direct = || {
             self.stack
@@ -117,7 +117,7 @@ impl Event {
 pub(crate) struct Trace {
     pub(crate) record: Arc<Record>,
     pub(crate) events: Vec<Event>,
-    indexes: FxHashMap<EventId, usize>,
+    pub(super) indexes: FxHashMap<EventId, usize>,
 }
 
 impl Trace {
@@ -159,29 +159,6 @@ impl Trace {
             events,
             indexes,
         }
-    }
-
-    /// The index of an event of either run, if this one has it.
-    pub(crate) fn find(&self, event: &Event) -> Option<usize> {
-        self.indexes.get(&event.id).copied()
-    }
-
-    /// The turn in which one of its events came.
-    pub(super) fn turn_of(&self, event: &Event) -> Option<Position> {
-        let step = self
-            .record
-            .steps
-            .get(usize::try_from(event.step).ok()?.checked_sub(1)?)?;
-        Some(step.position())
-    }
-
-    /// The last event before a line of the timeline that is wanted, and has a stack of its own.
-    pub(super) fn before(&self, line: usize, is_wanted: impl Fn(&Event) -> bool) -> Option<&Event> {
-        let marks = self.record.timeline[line].marks;
-        let earlier = self.events.iter().take_while(|event| event.marks < marks);
-        earlier
-            .filter(|event| event.stack.cause().is_some() && is_wanted(event))
-            .last()
     }
 }
 

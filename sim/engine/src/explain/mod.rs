@@ -9,6 +9,7 @@ mod choices;
 mod events;
 mod experiments;
 mod order;
+mod queries;
 mod select;
 mod source;
 

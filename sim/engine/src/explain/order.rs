@@ -6,13 +6,8 @@
 
 use std::ops::Range;
 
-use rustc_hash::FxHashMap;
-
 use super::{Act, Cause, Event, Trace};
-use crate::trace::{Fault, Key, LineKind, MarkKind, Object, Operation, Position, Site, TaskId};
-
-/// An access is compared with this many earlier ones of its object.
-const RECENT_ACCESSES: usize = 16;
+use crate::trace::{Fault, Key, LineKind, MarkKind, Position, Site, TaskId};
 
 /// What the experiment has shown of where to look.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -29,76 +24,6 @@ pub(super) enum Hint {
     /// What differs is a value, and not an order.
     Value,
     None,
-}
-
-impl Trace {
-    /// The index of its first event that shows a task to take another course than in `other`. More
-    /// waits and polls only show that it came sooner.
-    pub(super) fn first_novelty(&self, other: &Self) -> Option<usize> {
-        let is_new = |event: &Event| other.find(event).is_none();
-        let is_telling = |event: &Event| {
-            use MarkKind::{Resume, Select, Switch, Wait, Wake};
-            !matches!(
-                event.act,
-                Act::Mark(Resume | Wait | Wake(_) | Switch | Select { .. })
-            ) && !event.is_a_detail()
-        };
-        let telling = self
-            .events
-            .iter()
-            .position(|event| is_new(event) && is_telling(event));
-        telling.or_else(|| {
-            self.events
-                .iter()
-                .position(|event| is_new(event) && !event.is(MarkKind::Switch))
-        })
-    }
-
-    /// The end of the task of `event`, if it does no more. That may be seen only some turns later.
-    fn end_after(&self, event: &Event) -> Option<&Event> {
-        let mut later = self.events[self.find(event)?..].iter();
-        let is_its_next = |other: &&Event| {
-            let is_done = other.id == event.id && other.act != Act::Line(LineKind::End);
-            other.task == event.task && !is_done && !other.is(MarkKind::Resume)
-        };
-        later
-            .find(is_its_next)
-            .filter(|next| next.act == Act::Line(LineKind::End))
-    }
-
-    /// The index of the first atomic operation of the call that has made the one at `index`.
-    fn start_of_call(&self, index: usize) -> usize {
-        let own = &self.events[index];
-        let is_of_it =
-            |event: &&Event| own.is_a_detail() && (event.task, event.site) == (own.task, own.site);
-        index
-            - self.events[..index]
-                .iter()
-                .rev()
-                .take_while(is_of_it)
-                .count()
-    }
-
-    /// Pairs of indexes, earlier first, of events by two tasks that do not commute.
-    fn conflicts(&self) -> Vec<(usize, usize)> {
-        let mut histories = FxHashMap::<Object, Vec<(TaskId, Operation, usize)>>::default();
-        let mut pairs = Vec::new();
-        for (index, event) in self.events.iter().enumerate() {
-            for touch in &event.touches {
-                let history = histories.entry(touch.object).or_default();
-                let rivals = history.iter().filter(|(task, operation, _)| {
-                    *task != event.task && operation.conflicts_with(touch.operation)
-                });
-                pairs.extend(rivals.map(|&(.., earlier)| (earlier, index)));
-                history.retain(|&(task, operation, _)| {
-                    (task, operation) != (event.task, touch.operation)
-                });
-                history.drain(..history.len().saturating_sub(RECENT_ACCESSES));
-                history.push((event.task, touch.operation, index));
-            }
-        }
-        pairs
-    }
 }
 
 pub(super) fn decisive_order(
@@ -277,7 +202,13 @@ impl Comparison<'_> {
         let is_late = |event: &Event| failing.find(event).is_none_or(|own| own >= focus.start);
         let is_a_moment = matches!(self.hint, Hint::Moment { .. });
         let end = match is_a_moment {
-            true => passing.find(first),
+            // The stop is in the column of whichever server there is by then.
+            true => passing.find(first).or_else(|| {
+                passing
+                    .events
+                    .iter()
+                    .position(|event| event.act == first.act)
+            }),
             false => passing
                 .events
                 .iter()
@@ -295,21 +226,29 @@ impl Comparison<'_> {
             turns.next()
         }?;
         let second = self.most_telling(passing, turn)?;
-        if is_a_moment {
-            let mut later = failing.events[focus.end..].iter();
-            let is_the_stop = first.act == Act::Line(LineKind::Stop);
-            let seen = later.find(|event| event.is(MarkKind::Moment { is_the_stop }));
-            return Some((seen.unwrap_or(first).clone(), second.clone()));
-        }
         // A wake that finds nobody waiting leaves no mark, but it does in the run that passes.
         let wakes = |event: &&Event, task| event.is(MarkKind::Wake(task));
         let rest = passing.events[end.unwrap_or(0)..].iter();
-        let mut same_turn = rest.take_while(|event| event.key() == first.key());
-        let lost =
-            same_turn.find(|event| wakes(event, second.task) && failing.find(event).is_none());
-        if let Some((wake, wait)) = lost.zip(turn.iter().rfind(|event| event.is(MarkKind::Wait))) {
-            let act = Act::Mark(MarkKind::Call);
-            return Some((wake.inferred(act, first), wait.clone()));
+        let mut next = rest.take_while(|event| is_a_moment || event.key() == first.key());
+        let lost = next.find(|event| wakes(event, second.task) && failing.find(event).is_none());
+        let lost = lost.zip(turn.iter().rfind(|event| event.is(MarkKind::Wait)));
+        if is_a_moment {
+            let is_the_stop = first.act == Act::Line(LineKind::Stop);
+            let mut later = failing.events[focus.end..].iter();
+            let seen = later.find(|event| event.is(MarkKind::Moment { is_the_stop }));
+            let wait = lost
+                .map(|(_, wait)| wait)
+                .filter(|_| second.is(MarkKind::Resume));
+            return Some((
+                seen.unwrap_or(first).clone(),
+                wait.unwrap_or(second).clone(),
+            ));
+        }
+        if let Some((wake, wait)) = lost {
+            return Some((
+                wake.inferred(Act::Mark(MarkKind::Call), first),
+                wait.clone(),
+            ));
         }
         let waiter = end.map(|end| passing.events[end].task);
         let awaited = waiter.and_then(|task| turn.iter().rfind(|event| wakes(event, task)));

@@ -12,8 +12,8 @@ const HANGING_STEPS: u64 = 256;
 const POLLING_TIMERS: u32 = 32;
 
 /// A test that is usually brief is hung if it still only ticks after this long, and this many steps.
-const BRIEF_HORIZON: Millis = 20_000;
-const BRIEF_STEPS: u64 = 5_000;
+const BRIEF_HORIZON: Millis = 12_000;
+const BRIEF_STEPS: u64 = 2_000;
 /// A timer that is set for longer than this is waited for, unless its task has set many.
 const TICK: Millis = 1_000;
 

@@ -90,6 +90,12 @@ pub(super) fn told(
         Cause::Random(draw) => story.name(draw),
         Cause::Clock { readings, .. } => readings.iter().for_each(|event| story.name(event)),
     }
+    let switches = trace
+        .events
+        .iter()
+        .enumerate()
+        .filter(|(_, event)| event.is(MarkKind::Switch));
+    switches.for_each(|(index, _)| story.races_across(index));
     let mut all = Vec::from_iter(story.lines.into_iter().map(|line| (1, line)));
     all.extend(story.added);
     all.sort_by_key(|(place, line)| (line.at, line.marks, *place));
@@ -157,6 +163,28 @@ impl Story<'_> {
         uses.extend(later.filter(is_another_use).take(USES_AFTER));
         uses.into_iter()
             .for_each(|other| self.add(other, false, None));
+    }
+
+    /// Shows what a task had read or written as it was preempted, and another changed meanwhile.
+    fn races_across(&mut self, switch: usize) {
+        let (before, after) = self.trace.events.split_at(switch);
+        let (task, step) = (after[0].task, after[0].step);
+        let is_plain = |event: &&Event| !event.is_weak() && !event.is_a_detail();
+        let turn = before
+            .iter()
+            .rev()
+            .take_while(|event| (event.task, event.step) == (task, step));
+        let gap = after[1..]
+            .iter()
+            .take_while(|event| event.task != task)
+            .filter(is_plain);
+        let races = turn
+            .filter(is_plain)
+            .filter_map(|own| Some([own, gap.clone().find(|other| other.conflicts_with(own))?]));
+        races
+            .take(USES_BEFORE)
+            .flatten()
+            .for_each(|event| self.add(event, false, None));
     }
 
     /// Shows the last wakes of its task, which are what made the branches of a `select!` ready.

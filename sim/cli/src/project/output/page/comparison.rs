@@ -41,8 +41,9 @@ pub(super) fn render(failing: &Finding) -> String {
 fn column(run: &Finding, common: usize) -> String {
     let events = &run.events;
     let around = |index: usize| index.saturating_sub(ROWS_AROUND)..index + ROWS_AROUND + 1;
-    let marked =
-        (0..events.len()).filter(|&index| events[index].decides || events[index].kind == "panic");
+    let marked = (0..events.len()).filter(|&index| {
+        events[index].decides || ["panic", "return"].contains(&&*events[index].kind)
+    });
     let mut shown: Vec<Range<usize>> = marked.map(around).collect();
     shown.push(common.saturating_sub(COMMON_ROWS)..common + ROWS_AROUND);
     let mut html = String::new();
