@@ -152,7 +152,7 @@ impl Finding {
         text += if others.is_empty() { "" } else { "\n" };
         tasks::write_others(&mut text, record, &others);
         let mut token = token_for(context.identity, record, Some(fault.id.kind));
-        token.history.symptom = Some(fault.symptom());
+        token.history.symptom = fault.symptom();
         if let Origin::Search {
             failing_runs, runs, ..
         } = *origin

@@ -10,6 +10,8 @@ use crate::trace::{Fault, FaultId, Kind};
 
 /// More distinct faults than this are counted, but not shrunk or reported.
 const MAX_FINDINGS: usize = 16;
+/// A cause takes many runs, and a file may hold hundreds of one test's tokens.
+const MAX_EXPLAINED_REPLAYS: usize = 4;
 
 impl Session<'_> {
     /// `replayed` is where the run came from, if not from the search.
@@ -60,7 +62,10 @@ impl Session<'_> {
                     *tally.allowed.entry(kind).or_default() += failing_runs;
                 } else if !(is_symptom && reported.contains(&kind)) {
                     reported.push(kind);
-                    let explanation = match self.makes_one_run || self.budget.is_hasty {
+                    let has_enough =
+                        replayed.is_some() && outcome.findings.len() >= MAX_EXPLAINED_REPLAYS;
+                    let explanation = match self.makes_one_run || self.budget.is_hasty || has_enough
+                    {
                         true => None,
                         false => explain(&self.workers, &mut case)?,
                     };

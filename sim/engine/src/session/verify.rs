@@ -12,7 +12,7 @@ use crate::trace::{Choice, Decision, Fault, Kind, Millis, Mode, Record};
 /// Whether `fault` is the one that `token` was made for, as far as it tells.
 fn is_its_fault(token: &Token, fault: &Fault) -> bool {
     match (token.history.symptom, token.finding) {
-        (Some(symptom), _) => symptom == fault.symptom(),
+        (Some(symptom), _) => Some(symptom) == fault.symptom(),
         (None, 0) => fault.id.kind != Kind::Uncontrolled,
         (None, kind) => kind == fault.id.kind as u8 + 1,
     }

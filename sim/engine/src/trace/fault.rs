@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Kind, Site, StackId, TaskId, fold, hash};
+use super::{Kind, Site, StackId, TaskId, hash};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Panicked {
@@ -73,17 +73,15 @@ impl Fault {
         self
     }
 
-    /// A digest of its kind and its words, less their numbers, so that it survives an edit.
-    pub(crate) fn symptom(&self) -> u16 {
+    /// A digest of its words, less their numbers, so that it survives an edit. Other kinds are worded
+    /// by how the run happened to end, and have none.
+    pub(crate) fn symptom(&self) -> Option<u16> {
         let message = self.facts.iter().find(|(label, _)| *label == "message");
         let message = message.and_then(|(_, message)| message.lines().next());
-        let words = match self.id.kind {
-            Kind::Panic | Kind::BrokenPromise => message.unwrap_or(&self.headline),
-            // These are worded by how the run happened to end.
-            _ => "",
-        };
-        let letters = String::from_iter(words.chars().filter(|c| c.is_alphabetic()));
-        fold(hash(letters.as_bytes()), self.id.kind as u64) as u16
+        let words = message.unwrap_or(&self.headline).chars();
+        let letters = String::from_iter(words.filter(|c| c.is_alphabetic()));
+        matches!(self.id.kind, Kind::Panic | Kind::BrokenPromise)
+            .then(|| hash(letters.as_bytes()) as u16)
     }
 
     pub(crate) fn about(mut self, tasks: impl IntoIterator<Item = TaskId>) -> Self {
