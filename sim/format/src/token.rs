@@ -174,7 +174,7 @@ pub fn looks_like_token(text: &str) -> bool {
 }
 
 /// In the order of their bits.
-fn flags(mode: &mut Mode) -> [&mut bool; 9] {
+fn flags(mode: &mut Mode) -> [&mut bool; 10] {
     [
         &mut mode.isolated,
         &mut mode.parallel,
@@ -185,6 +185,7 @@ fn flags(mode: &mut Mode) -> [&mut bool; 9] {
         &mut mode.overloaded,
         &mut mode.impatient,
         &mut mode.optimised,
+        &mut mode.brief,
     ]
 }
 
@@ -340,7 +341,7 @@ mod tests {
 
     #[test]
     fn every_mode_survives_a_token() {
-        for bit in 0..9 {
+        for bit in 0..10 {
             let mut token = Token {
                 version: VERSION,
                 finding: 3,

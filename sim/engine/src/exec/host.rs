@@ -13,7 +13,7 @@ use lastorders_os::{
 use super::run::State;
 use super::thread::{Starting, Thread};
 use crate::machine::{Pause, Spin, Spot};
-use crate::trace::{Form, LineKind, Object, Operation, millis};
+use crate::trace::{Form, LineKind, MarkKind, Object, Operation, millis};
 
 const OUTPUT_BYTES: usize = 1 << 20;
 const DRIFT_NANOS: u64 = 100;
@@ -188,6 +188,7 @@ impl Host for Thread {
     }
 
     fn wake(&self, address: usize, count: u32) -> u32 {
+        self.mark(MarkKind::Call);
         let woken = self
             .run
             .locked(|state| {

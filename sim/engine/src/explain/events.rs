@@ -9,8 +9,8 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::search::Workers;
 use crate::trace::{
-    Access, Frame, Key, Line, LineKind, Mark, MarkKind, Meaning, Millis, Mishap, Operation,
-    Position, Record, Site, Stack, StackId, Symbols, TaskId, dependency_path,
+    Access, Frame, Key, Line, LineKind, Mark, MarkKind, Meaning, Millis, Mishap, Operation, Record,
+    Site, Stack, StackId, Symbols, TaskId, dependency_path,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -74,6 +74,16 @@ impl Event {
         self.touches.iter().any(is_shared)
     }
 
+    pub(crate) fn conflicts_with(&self, other: &Self) -> bool {
+        let conflicts = |own: &Access| other.touches.iter().any(|&other| own.conflicts_with(other));
+        self.touches.iter().any(conflicts)
+    }
+
+    /// It is named in a cause only for want of a better.
+    pub(crate) fn is_weak(&self) -> bool {
+        !self.is_users() || self.is_a_count() || self.is_an_unlock()
+    }
+
     pub(crate) fn is_users(&self) -> bool {
         dependency_path(self.site.file).is_none()
     }
@@ -85,8 +95,14 @@ impl Event {
             .any(|touch| touch.operation == Operation::Update)
     }
 
+    /// Who lets go of a lock first seldom matters apart from who takes it first.
+    pub(super) fn is_an_unlock(&self) -> bool {
+        let unlocks = |frame: &Frame| frame.function.ends_with("unlock");
+        self.stack.plumbing().iter().any(unlocks)
+    }
+
     /// An atomic operation inside a channel or the like, of which one call makes many.
-    pub(super) fn is_a_detail(&self) -> bool {
+    pub(crate) fn is_a_detail(&self) -> bool {
         let is_a_lock = self.stack.meaning() == Some(Meaning::Lock);
         let is_direct = || {
             self.stack
@@ -101,7 +117,7 @@ impl Event {
 pub(crate) struct Trace {
     pub(crate) record: Arc<Record>,
     pub(crate) events: Vec<Event>,
-    indexes: FxHashMap<EventId, usize>,
+    pub(super) indexes: FxHashMap<EventId, usize>,
 }
 
 impl Trace {
@@ -143,29 +159,6 @@ impl Trace {
             events,
             indexes,
         }
-    }
-
-    /// The index of an event of either run, if this one has it.
-    pub(crate) fn find(&self, event: &Event) -> Option<usize> {
-        self.indexes.get(&event.id).copied()
-    }
-
-    /// The turn in which one of its events came.
-    pub(super) fn turn_of(&self, event: &Event) -> Option<Position> {
-        let step = self
-            .record
-            .steps
-            .get(usize::try_from(event.step).ok()?.checked_sub(1)?)?;
-        Some(step.position())
-    }
-
-    /// The last event before a line of the timeline that is wanted, and has a stack of its own.
-    pub(super) fn before(&self, line: usize, is_wanted: impl Fn(&Event) -> bool) -> Option<&Event> {
-        let marks = self.record.timeline[line].marks;
-        let earlier = self.events.iter().take_while(|event| event.marks < marks);
-        earlier
-            .filter(|event| event.stack.cause().is_some() && is_wanted(event))
-            .last()
     }
 }
 
@@ -337,7 +330,11 @@ fn is_the_codes(kind: MarkKind, stack: &Stack) -> bool {
     let in_runtime =
         |frame: &Frame, path: &[&str]| frame.is_in("tokio", &[&["runtime"], path].concat());
     let has = |path: &[&str]| plumbing.iter().any(|frame| in_runtime(frame, path));
-    if stack.cause().is_none()
+    let panics = plumbing
+        .iter()
+        .any(|frame| frame.is_in("std", &["panicking"]) && frame.name().contains("panic"));
+    if panics
+        || stack.cause().is_none()
         || ["runtime", "builder", "mod"]
             .iter()
             .any(|file| has(&[file]))
@@ -360,9 +357,7 @@ fn is_the_codes(kind: MarkKind, stack: &Stack) -> bool {
                         .any(|module| frame.is_in("std", &[module]))
                     || frame.is_the_labs()
             };
-            !keeps_books
-                && stack.meaning() != Some(Meaning::Unlock)
-                && !plumbing.iter().any(is_incidental)
+            !keeps_books && !plumbing.iter().any(is_incidental)
         }
         MarkKind::Call => !keeps_books,
         MarkKind::Clock => plumbing

@@ -243,7 +243,7 @@ fn a_buffered_writer_that_is_dropped_at_the_stop() {
     };
     let lab = || lab().grace(secs(1));
     let report = assert_only(&lab().explore(journal(false)), Kind::Panic);
-    assert_says(&report, "creates data/journal at ");
+    assert_says(&report, "writes 3 bytes to data/journal at ");
     assert_clean(&lab().runs(REPAIR_RUNS).explore(journal(true)));
 }
 
