@@ -50,11 +50,18 @@ SUITES = {
     "rayon-core": Suite("1.13.0", 110),
     "flume": Suite("0.12.0", 236, unused=["criterion"]),
     "async-channel": Suite("2.5.0", 41),
+    "quinn": Suite("0.11.12", 15, unused=["bencher", "clap", "directories-next"]),
+    "async-io": Suite("2.7.0", 20, unused=["criterion", "inotify", "timerfd"]),
+    "watchexec-supervisor": Suite("6.0.0", 30),
+    "process-wrap": Suite("11.1.0", 40, ["std", "tokio1"]),
+    "async-process": Suite("2.6.0", 20),
+    "shared_child": Suite("1.1.2", 10),
 }
 # These would look up a public name, or use an interface other than loopback.
-NOT_ON_LOOPBACK = ["locally_resolved", "connect::http::tests"]
-# smol's reactor makes these, and the lab refuses them.
-RAW_CALL = "the raw system call"
+NOT_ON_LOOPBACK = ["locally_resolved", "connect::http::tests", "networking_initialized"] + [
+    f"tests::{name}"
+    for name in ["echo_v", "echo_dualstack", "stress_receive_window", "stress_stream_receive_window", "stress_both_windows"]
+]
 # mini-redis relies on current_thread's order in these.
 NEED_ANY_ORDER = ["key_value_timeout", "pub_sub"]
 
@@ -97,8 +104,7 @@ def faults_of(tests: list[Json], names: list[str]) -> list[str]:
         print(f"| {title} | {counts.total()} | {' | '.join(str(counts[result]) for result in RESULTS)} |")
         if name in SUITES and counts.total() < SUITES[name].tests:
             faults.append(f"{name}: only {counts.total()} tests ran")
-        judgeable = [test for test in tests if test["package"] == name and RAW_CALL not in (test["reason"] or "")]
-        if sum(test["result"] == "skipped" for test in judgeable) > len(judgeable) / 10:
+        if counts["skipped"] > counts.total() / 10:
             faults.append(f"{name}: over a tenth of the tests were skipped")
     for test in tests:
         title = f"{test['package']} {test['binary']} {test['name']}"

@@ -8,17 +8,22 @@ use crate::trace::{Plan, Rng, fold};
 pub(super) const BOOT_TIME: Duration = Duration::from_secs(1 << 28);
 /// 1 January 2026. A plan with no date starts at some whole second of that day.
 const UNDATED: u64 = 1_767_225_600;
+const DAY: u64 = 86_400;
 
-/// The wall clock's first reading. Code that takes two readings for one second goes wrong only
-/// just before the next, so half of all runs start there.
-pub(super) fn start_of(plan: &Plan) -> Duration {
+/// The wall clock's first reading. Most runs start in the plan's minute, and one in four at any time
+/// of the day that follows, unless a real service could tell. Code that takes two readings for one
+/// second goes wrong only just before the next, so half of all runs start there.
+pub(super) fn start_of(plan: &Plan, has_services: bool) -> Duration {
     if plan.minute == 0 {
-        return Duration::from_secs(UNDATED + plan.entropy % 86_400);
+        return Duration::from_secs(UNDATED + plan.entropy % DAY);
     }
     let mut rng = Rng::new(fold(plan.entropy, u64::from(u32::MAX)));
     let (anywhere, late) = (rng.below(1_000), 1_000 - rng.heavy_tailed(1_000));
-    let second = rng.below(60);
-    let second =
-        Duration::from_secs(u64::from(plan.minute) * 60 + rng.pick(&[second, second, second, 59]));
-    second + Duration::from_millis(rng.pick(&[anywhere, late]))
+    let (second, time_of_day) = (rng.below(60), rng.below(DAY / 60) * 60);
+    let mut minute = u64::from(plan.minute) * 60;
+    if rng.below(4) == 0 && !has_services {
+        minute += (time_of_day + DAY - minute % DAY) % DAY;
+    }
+    Duration::from_secs(minute + rng.pick(&[second, second, second, 59]))
+        + Duration::from_millis(rng.pick(&[anywhere, late]))
 }

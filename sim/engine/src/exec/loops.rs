@@ -40,6 +40,8 @@ pub(super) struct Loop {
     /// How many rounds have begun since its state has been watched.
     rounds: Option<u32>,
     fingerprints: Vec<u64>,
+    /// One of those has come twice.
+    is_proven: bool,
     stretch: u32,
 }
 
@@ -72,10 +74,15 @@ impl Loop {
         *rounds += 1;
         if *rounds <= WARMING_ROUNDS + 1 {
             self.fingerprints.clear();
+            self.is_proven = false;
             return None;
         }
-        let is_proven = self.fingerprints.contains(&fingerprint);
-        if !is_proven && self.fingerprints.len() < LONGEST_CYCLE {
+        self.is_proven |= self.fingerprints.contains(&fingerprint);
+        let is_proven = self.is_proven;
+        // In a long wait, the lab's own allocations now and then spoil a round, and not the same one
+        // in a replay. So only the first stretch ends at its proof.
+        let ends_early = is_proven && self.stretch == 0;
+        if !ends_early && self.fingerprints.len() < LONGEST_CYCLE {
             self.fingerprints.push(fingerprint);
             return None;
         }

@@ -305,7 +305,7 @@ impl Machine {
 
     pub(crate) fn node_returned(&mut self, id: NodeId, result: Result<(), String>) {
         let Node { role, root, .. } = self.record.nodes[id];
-        if self.record.tasks[root].panicked && self.has_died(id) {
+        if self.has_died(id) {
             return;
         }
         let (charged, step) = (self.clock.charged(), self.record.step_count);

@@ -268,7 +268,7 @@ fn hash_order_a_random_value_and_the_time_of_day_are_told_apart() {
     );
     let dated = explore_test(lab(), || async {
         let now = SystemTime::now(); // the date
-        assert!(now.duration_since(UNIX_EPOCH).unwrap().as_secs() % 3_600 > 600);
+        assert!(now.duration_since(UNIX_EPOCH).unwrap().as_secs() % 60 > 10);
     });
     assert_cause(&dated, &format!("the clock at {}", site("the date")));
 }

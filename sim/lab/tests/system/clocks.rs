@@ -9,10 +9,19 @@ use lastorders::Kind;
 use crate::support::*;
 
 #[test]
+fn the_time_of_day_varies() {
+    let halves = lab().must_reach("half 0").must_reach("half 1");
+    assert_clean(&halves.explore(|sim: lastorders::Sim| async move {
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap();
+        sim.reached(format!("half {}", now.as_secs() / 43_200 % 2));
+    }));
+}
+
+#[test]
 fn the_date_is_today() {
     let today = SystemTime::now();
     always_works(lab().runs(10), move || {
-        assert!(SystemTime::now().duration_since(today).unwrap() < secs(86_400));
+        assert!(SystemTime::now().duration_since(today).unwrap() < secs(2 * 86_400));
         Ok(())
     });
 }
