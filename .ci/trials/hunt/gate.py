@@ -27,14 +27,15 @@ class Trial:
     tests: str = ""
 
 
+# The tests that are left out take seconds for each run.
 TRIALS = {
     "deadpool": Trial(
-        ["--features=rt_tokio_1"],
+        ["--features=rt_tokio_1", "--", "--skip=test_cancellations"],
         "src/managed/pool.rs",
         "let _ = self.inner.users.fetch_add(1, Ordering::Relaxed);",
         "self.inner.users.store(self.inner.users.load(Ordering::Relaxed) + 1, Ordering::Relaxed);",
     ),
-    # Its flaky tests are all in this binary. Those that are left out take seconds for each run.
+    # Its flaky tests are all in this binary.
     "flume": Trial(
         ["--test=basic", "--", *(f"--skip={name}" for name in ["hydra", "robin", "iter_threaded", "send_bounded"])],
         "src/lib.rs",
