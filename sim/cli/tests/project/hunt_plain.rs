@@ -178,20 +178,30 @@ fn a_run_that_never_ends_is_not_waited_for_and_does_not_outlive_the_command() {
     assert_eq!(ran.test("tests::endless")["result"], "skipped");
     ran.says("the time ran out");
 
-    let _ = fs::remove_file(project.path("began"));
     let mut command = project.command("hunt --runs 1 -- --ignored");
     command
         .env("LASTORDERS_WATCHDOG", "1h")
         .stderr(Stdio::null());
     let mut hunt = command.spawn().unwrap();
-    wait_until(|| project.path("began").exists());
     let folder = fs::canonicalize(project.path(".")).unwrap();
-    let is_alive = || {
-        let mut processes = fs::read_dir("/proc").unwrap().flatten();
-        processes.any(|each| fs::read_link(each.path().join("cwd")).is_ok_and(|own| own == folder))
+    let command_lines = || {
+        let processes = fs::read_dir("/proc")
+            .unwrap()
+            .flatten()
+            .map(|each| each.path());
+        let own =
+            processes.filter(|each| fs::read_link(each.join("cwd")).is_ok_and(|own| own == folder));
+        Vec::from_iter(own.flat_map(|each| fs::read_to_string(each.join("cmdline"))))
     };
-    assert!(is_alive());
+    // The searching process, and the worker that makes its run.
+    wait_until(|| {
+        command_lines()
+            .iter()
+            .filter(|line| line.contains("tests::endless"))
+            .count()
+            > 1
+    });
     hunt.kill().unwrap();
     hunt.wait().unwrap();
-    wait_until(|| !is_alive());
+    wait_until(|| command_lines().is_empty());
 }

@@ -76,7 +76,6 @@ mod tests {
     #[test]
     #[ignore]
     fn endless() {
-        std::fs::write("began", "").unwrap();
         let mut number = 0_u64;
         loop {
             number = std::hint::black_box(number.wrapping_add(1));
