@@ -1,8 +1,10 @@
 //! `lastorders hunt` as a gate: stalls, the baseline, settings, saved cases and shards.
 
+use std::net::TcpListener;
+
 use serde_json::json;
 
-use crate::scratch::{Ran, Scratch, run};
+use crate::scratch::{LASTORDERS, Ran, Scratch, run};
 
 const BASELINE: &str = "ci/known.txt";
 const GATE: &str = "--baseline ci/known.txt";
@@ -207,6 +209,30 @@ fn a_test_is_told_of_the_allowed_services_and_of_the_workspace() {
     let own_root = "INSTA_WORKSPACE_ROOT=own ROOT=own LASTORDERS_ALLOW_SERVICE=127.0.0.1:1";
     hunt(&project, own_root, "--strict").exits(0);
     hunt(&project, "", "--strict").exits(1).says("1 broken");
+}
+
+#[test]
+fn a_test_that_needs_a_service_is_judged_once_that_is_allowed_and_its_replay_line_allows_it() {
+    let service = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = service.local_addr().unwrap();
+    let project = Scratch::bare(".");
+    let test = format!(
+        r#"#[test] fn asks() {{
+            use std::hash::BuildHasher;
+            if std::net::TcpStream::connect("{address}").is_ok() {{
+                assert_eq!(std::hash::RandomState::new().hash_one(0) % 2, 0);
+            }}
+        }}"#
+    );
+    project.write("src/lib.rs", &test);
+    let option = format!("--allow-service {address}");
+    hunt(&project, "", "--runs 20").exits(2).says(&option);
+    let found = hunt(&project, "", &format!("--runs 20 {option}")).exits(1);
+    let test = found.test("asks");
+    let line = test["findings"][0]["replay"].as_str().unwrap();
+    let line = line.replace(" lastorders replay", " \"$0\" replay");
+    let replayed = run(project.program("sh").args(["-c", &line, LASTORDERS]));
+    replayed.exits(1).says("left: 1");
 }
 
 #[test]

@@ -120,7 +120,7 @@ pub(super) fn run(options: &HuntOptions) -> Result<u8, Error> {
         tests,
         learnt,
         &budget,
-        &results::replay_options(options, &args),
+        &results::ReplayWords::new(options, &args),
     );
     if let Some(gate) = &gate {
         let mut baseline = gate.compare(&mut summary.rows, &chosen.inventory, &project);

@@ -9,6 +9,7 @@ use super::agenda::Budget;
 use super::company;
 use super::listing::{Chosen, Test};
 use super::pack::Shared;
+use super::settings::ALLOW_SERVICE;
 use super::standing::Standing;
 use crate::project::cargo_args::CargoArgs;
 use crate::project::error::COULD_NOT_RUN;
@@ -69,13 +70,25 @@ fn unsearched_company(tests: &[Test], learnt: &Shared, why_short: &str) -> Vec<S
     reasons.into_iter().map(notice).collect()
 }
 
-/// What follows the token in a replay line, each word with a space before it.
-pub(super) fn replay_options(options: &HuntOptions, args: &CargoArgs) -> String {
-    let words = args.only(BUILD_OPTIONS).map(|word| word.to_string_lossy());
-    let words = words.chain(options.uninstrumented.then_some("--uninstrumented".into()));
-    words
-        .map(|word| format!(" {}", shell_word(&word)))
-        .collect()
+/// What a replay line needs beside its token: words before the command, and words after it.
+pub(super) struct ReplayWords {
+    before: String,
+    after: String,
+}
+
+impl ReplayWords {
+    pub(super) fn new(options: &HuntOptions, args: &CargoArgs) -> Self {
+        let words = args.only(BUILD_OPTIONS).map(|word| word.to_string_lossy());
+        let words = words.chain(options.uninstrumented.then_some("--uninstrumented".into()));
+        let before = match &options.allow_service[..] {
+            [] => String::new(),
+            services => format!("{ALLOW_SERVICE}={} ", shell_word(&services.join(","))),
+        };
+        let after = words
+            .map(|word| format!(" {}", shell_word(&word)))
+            .collect();
+        Self { before, after }
+    }
 }
 
 pub(super) fn add_rows(
@@ -83,14 +96,14 @@ pub(super) fn add_rows(
     tests: &[Test],
     learnt: Shared,
     budget: &Budget,
-    replay_options: &str,
+    words: &ReplayWords,
 ) {
     for (test, mut standing) in tests.iter().zip(learnt.standings) {
         if !standing.is_other_test {
             let verdict = standing.conclude(budget, why_short(summary.is_interrupted));
             summary
                 .rows
-                .push(row(test, tests, standing, verdict, replay_options));
+                .push(row(test, tests, standing, verdict, words));
         }
     }
 }
@@ -100,7 +113,7 @@ fn row(
     all: &[Test],
     standing: Standing,
     (verdict, explanation): (Verdict, Option<String>),
-    replay_options: &str,
+    words: &ReplayWords,
 ) -> Row {
     let others = Vec::from_iter(standing.with.iter().map(|&other| &all[other]));
     let mut search = standing.search;
@@ -118,8 +131,9 @@ fn row(
     for finding in findings {
         company::add(finding, &others, standing.threads, &standing.shared);
         if let Some(line) = &mut finding.replay {
-            finding.text = (finding.text).replace(&*line, &format!("{line}{replay_options}"));
-            line.push_str(replay_options);
+            let whole = format!("{}{line}{}", words.before, words.after);
+            finding.text = finding.text.replace(&*line, &whole);
+            *line = whole;
         }
     }
     Row {
