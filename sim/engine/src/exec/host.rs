@@ -13,7 +13,7 @@ use lastorders_os::{
 use super::run::State;
 use super::thread::{Starting, Thread};
 use crate::machine::{Pause, Spin, Spot};
-use crate::trace::{Form, LineKind, Object, Operation, millis};
+use crate::trace::{Form, LineKind, MarkKind, Object, Operation, millis};
 
 const OUTPUT_BYTES: usize = 1 << 20;
 const DRIFT_NANOS: u64 = 100;
@@ -188,6 +188,7 @@ impl Host for Thread {
     }
 
     fn wake(&self, address: usize, count: u32) -> u32 {
+        self.mark(MarkKind::Call);
         let woken = self
             .run
             .locked(|state| {
@@ -394,7 +395,7 @@ impl Host for Thread {
         self.touch(Object::Memory(address, 0), Operation::Write);
     }
 
-    fn start_proxy(&self, pid: Pid, main: Box<dyn FnOnce(&dyn Host) + Send>) {
+    fn start_proxy(&self, pid: Pid, main: lastorders_os::ProxyMain) {
         let Some(Some(process)) = self.run.locked(|state| state.kernel.process_of(pid)) else {
             return;
         };
