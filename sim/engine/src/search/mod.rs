@@ -68,6 +68,7 @@ impl Budget {
     pub(crate) fn of_runs(runs: u64, max_stall: Option<Millis>) -> Self {
         Self {
             seed: 0,
+            minute: Default::default(),
             runs,
             jobs: 1,
             time: None,
