@@ -20,7 +20,6 @@ mod call;
 mod debugger;
 mod file_call;
 mod host;
-mod lend;
 mod loops;
 #[cfg_attr(
     all(
@@ -59,7 +58,6 @@ pub use host::{
     Access, Clock, Death, Host, ProxyMain, Signal, ThreadStart, host, hosted, set_host, unhosted,
     watch_atomics, with_host,
 };
-pub use lend::{Lend, Lent};
 pub use loops::{take_fingerprint, watch_loop};
 #[cfg(feature = "tokio")]
 pub use platform::TokioContext;

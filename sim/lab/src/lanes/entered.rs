@@ -3,21 +3,18 @@
 use std::fmt::{self, Debug, Write};
 
 use lastorders_engine::ActorId;
-use lastorders_os::{Lend, Lent};
 use tokio::runtime::{EnterGuard, Handle};
 
-struct Home(Handle);
-
-impl Lend for Home {
-    type Guard<'a> = EnterGuard<'a>;
-
-    fn lend(&self) -> EnterGuard<'_> {
-        self.0.enter()
+self_cell::self_cell!(
+    struct OwnedGuard {
+        owner: Handle,
+        #[covariant]
+        dependent: EnterGuard,
     }
-}
+);
 
 struct Guard {
-    _guard: Lent<Home>,
+    _guard: OwnedGuard,
     lane: ActorId,
     is_redirect: bool,
 }
@@ -29,7 +26,7 @@ pub(crate) struct Entered(Vec<Guard>);
 impl Entered {
     fn push(&mut self, lane: ActorId, handle: Handle, is_redirect: bool) {
         self.0.push(Guard {
-            _guard: Lent::new(Home(handle)),
+            _guard: OwnedGuard::new(handle, |handle| handle.enter()),
             lane,
             is_redirect,
         });
