@@ -141,10 +141,10 @@ fn a_test_that_polls_for_ever_is_given_up_on_early_unless_it_waits_for_a_timer()
         }
         #[tokio::test] async fn hangs() { beside_a_ticker(std::future::pending()).await }
         #[tokio::test] async fn backs_off() {
-            beside_a_ticker(async { tokio::time::sleep(Duration::from_secs(55)).await }).await
+            beside_a_ticker(async { tokio::time::sleep(Duration::from_secs(22)).await }).await
         }";
     project.write("tests/ticking.rs", tests);
-    let line = "hunt --workspace --test ticking --alone --seed 1 --runs 30 --json";
+    let line = "hunt --workspace --test ticking --alone --seed 1 --runs 20 --json";
     let ran = project.run(line).exits(1).says("1 flaky, 1 steady");
     let finding = &ran.test("hangs")["findings"][0];
     assert!(

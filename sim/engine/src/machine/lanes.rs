@@ -207,6 +207,7 @@ impl Machine {
     pub(crate) fn timer_set(&mut self, lane: Option<ActorId>, duration: Millis) {
         // Only its order of size, as a stall changes what is left of an interval.
         self.did(Activity::Timer, duration.leading_zeros().into());
+        self.expect_a_wait(duration);
         let (deadline, task) = (self.now().saturating_add(duration), self.current());
         let timers = &mut self.record.tasks[task].timers;
         *timers = (timers.0.saturating_add(1), deadline);

@@ -48,6 +48,8 @@ struct Busy {
 #[derive(Default)]
 pub(super) struct Pacing {
     pub(super) proven: Proven,
+    /// When the last wait that is more than a tick is due to end.
+    pub(super) long_waits_end: Millis,
     /// Wait in real time, once, for a thread outside the run.
     may_linger: bool,
     stopped_at: Option<Millis>,

@@ -14,25 +14,24 @@ const POLLING_TIMERS: u32 = 32;
 /// A test that is usually brief is hung if it still only ticks after this long, and this many steps.
 const BRIEF_HORIZON: Millis = 12_000;
 const BRIEF_STEPS: u64 = 2_000;
-/// A timer that is set for longer than this is waited for, unless its task has set many.
+/// A wait that is this long is no tick, and that time counts from its end.
 const TICK: Millis = 1_000;
 
 impl Machine {
     /// Ten minutes of a fast ticker take longer to simulate than a hunt has for the whole test.
     fn has_ticked_too_long(&self) -> bool {
-        let (record, far) = (&self.record, self.now() + TICK..OVERTIME);
-        let sleeps = |task: &Task| {
-            task.ended_at.is_none()
-                && task.timers.0 < POLLING_TIMERS
-                && far.contains(&task.timers.1)
-        };
-        record.plan.mode.brief
+        self.record.plan.mode.brief
             && self.clock.charged() >= BRIEF_HORIZON
-            && record.step_count >= BRIEF_STEPS
-            && record.tasks[0].ended_at.is_none()
-            && !record.tasks.iter().any(sleeps)
-            && !(self.actors.iter())
-                .any(|(_, actor)| actor.timer.is_some_and(|at| far.contains(&at)))
+            && self.now() >= self.pacing.long_waits_end + BRIEF_HORIZON
+            && self.record.step_count >= BRIEF_STEPS
+            && self.record.tasks[0].ended_at.is_none()
+    }
+
+    /// A timer has been set, or a wait with a timeout has begun.
+    pub(super) fn expect_a_wait(&mut self, length: Millis) {
+        if (TICK..OVERTIME).contains(&length) {
+            self.pacing.long_waits_end = self.pacing.long_waits_end.max(self.now() + length);
+        }
     }
 
     pub(super) fn presumed_ending(&self) -> Option<Ending> {

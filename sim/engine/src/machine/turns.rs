@@ -298,6 +298,7 @@ impl Machine {
                 if let Some(wait) = timeout {
                     self.set_timer(id, now + wait);
                     self.actors.expect_timer(id, now + wait);
+                    self.expect_a_wait(wait);
                 }
                 self.actors.put_to_sleep(id, now);
             }
