@@ -10,6 +10,7 @@ use lastorders_os::{Address, Call, Errno, Fd, FileCall, Host, ProcessCall, Reply
 use rustc_hash::FxBuildHasher;
 
 use super::loops::CALL_WEIGHT;
+use super::run::State;
 use super::thread::Thread;
 use crate::kernel::Outcome;
 use crate::machine::{Activity, Spot};
@@ -106,13 +107,22 @@ impl Thread {
         }
         let needs_clocks = self.run.has_files.load(Relaxed) || needs_clocks(&call);
         let reply = self.call_until_done(&mut call, needs_clocks.then_some(None))?;
-        if matches!(
-            (&call, &reply),
-            (Call::Process(ProcessCall::Wait(..)), Reply::Number(_))
-        ) {
-            self.may_be_looping(0, CALL_WEIGHT);
+        match (&call, &reply) {
+            (Call::Process(ProcessCall::Wait(..)), Reply::Number(_)) => {
+                self.may_be_looping(0, CALL_WEIGHT);
+            }
+            // It never fills, so `yes > /dev/null` would keep its turn for ever.
+            (&Call::Send { fd, bytes, .. }, _) if self.is_a_device(fd) => {
+                self.may_be_looping(FxBuildHasher.hash_one(bytes), CALL_WEIGHT);
+            }
+            _ => {}
         }
         Ok(reply)
+    }
+
+    fn is_a_device(&self, fd: Fd) -> bool {
+        let ask = |state: &mut State| state.kernel.is_a_device(&state.machine, fd);
+        self.run.has_files.load(Relaxed) && self.run.locked(ask) == Some(true)
     }
 
     /// Blocks as often as the call does. With `site`, the kernel is first told the time, and the stack.

@@ -41,7 +41,15 @@ impl Thread {
             self.run.has_read_the_date.store(true, Relaxed);
         }
         let site = self.run.is_detailed.then(|| self.call_site()).flatten();
+        let lines = |state: &mut State| state.machine.record().timeline.len();
+        let is_unseen = self.run.is_detailed && self.is_on_an_errand() && !changes;
+        let lines = is_unseen.then(|| self.run.locked(lines)).flatten();
         let result = self.call_until_done(&mut call, Some(site));
+        // What a harness reads, such as its terminal's description, is no part of the test.
+        if let Some(lines) = lines {
+            self.run
+                .locked(|state| state.machine.record_mut().timeline.truncate(lines));
+        }
         let size = result.as_ref().map_or(0, Reply::number);
         let signature = match call {
             Call::File(

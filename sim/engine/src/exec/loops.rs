@@ -3,6 +3,8 @@
 //! Such a loop must give way, or what it waits for could never happen. When it does so depends only
 //! on counts, so that a replay is exact.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use lastorders_os as os;
 use rustc_hash::FxHashSet;
 
@@ -126,6 +128,10 @@ impl Thread {
     pub(super) fn may_be_looping(&self, signature: u64, weight: u32) {
         if !self.may_switch.get() {
             return;
+        }
+        // On a busy machine, a child's calls up to its next stretch could outlast the watchdog.
+        if self.is_proxy.get() {
+            self.run.progress.fetch_add(1, Relaxed);
         }
         let spin = self.repetition.borrow_mut().step(signature, weight);
         if let Some(spin) = spin {

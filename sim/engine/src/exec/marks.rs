@@ -52,10 +52,13 @@ impl Thread {
         }
     }
 
+    /// An errand, such as a test harness's own thread, acts for no task.
+    pub(super) fn is_on_an_errand(&self) -> bool {
+        !self.is_carrier && !self.may_switch.get()
+    }
+
     fn add_mark(&self, kind: MarkKind, whence: Whence) {
-        // An errand, such as a test harness's own thread, acts for no task.
-        let is_an_errand = !self.is_carrier && !self.may_switch.get();
-        if is_an_errand || !self.is_tracked.get() {
+        if self.is_on_an_errand() || !self.is_tracked.get() {
             return;
         }
         let is_the_breakpoint = self.run.locked(|state| {

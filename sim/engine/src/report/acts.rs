@@ -9,7 +9,7 @@ use crate::trace::{Frame, LineKind, MarkKind, Record, Site};
 
 /// What fits after a label and a conjunction.
 pub(super) const CLAUSE_WIDTH: usize = 82;
-const SHORTEST_PREDICATE: usize = 16;
+const SHORTEST_PREDICATE: usize = 22;
 
 /// What its task is called in `record`. Tasks are numbered as they come, so runs may differ.
 pub(super) fn actor(event: &Event, record: &Record) -> String {

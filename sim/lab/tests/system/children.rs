@@ -296,3 +296,14 @@ fn no_real_process_outlives_a_search_that_is_killed() {
     search.wait().unwrap();
     await_count(0);
 }
+
+#[test]
+fn a_child_that_writes_to_nowhere_for_ever_lets_time_pass() {
+    always_works(lab().runs(5), || {
+        let mut child = Command::new("yes").stdout(Stdio::null()).spawn()?;
+        std::thread::sleep(ms(100));
+        child.kill()?;
+        assert_eq!(child.wait()?.signal(), Some(libc::SIGKILL));
+        Ok(())
+    });
+}

@@ -114,6 +114,14 @@ impl Kernel {
         self.disk.touched = machine.is_tracing().then(Vec::new);
     }
 
+    pub(crate) fn is_a_device(&mut self, machine: &Machine, fd: Fd) -> bool {
+        self.files.descriptors.select(machine.current_process());
+        let is_a_device =
+            self.files.find(fd).is_ok() && !self.is_off_disk(fd) && !self.is_on_disk(fd);
+        self.files.descriptors.select(0);
+        is_a_device
+    }
+
     /// From now on, the writes of every node that has this one's name fail.
     pub(crate) fn fill_disk(&mut self, machine: &Machine, node: NodeId) {
         self.disk.full.insert(machine.record().nodes[node].host);
