@@ -5,10 +5,16 @@ use std::time::Duration;
 use crate::trace::{Plan, Rng, fold};
 
 /// Far from zero, so that code can subtract from an `Instant`.
-pub(super) const BOOT_TIME: Duration = Duration::from_secs(1 << 28);
+const LEAST_UPTIME: u64 = 1 << 28;
 /// 1 January 2026. A plan with no date starts at some whole second of that day.
 const UNDATED: u64 = 1_767_225_600;
 const DAY: u64 = 86_400;
+
+/// The monotonic clock's first reading. It varies because some generators, such as fastrand's, are
+/// seeded from it.
+pub(super) fn uptime_of(plan: &Plan) -> Duration {
+    Duration::from_secs(LEAST_UPTIME + plan.entropy % DAY)
+}
 
 /// The wall clock's first reading. Most runs start in the plan's minute, and one in four at any time
 /// of the day that follows, unless a real service could tell. Code that takes two readings for one

@@ -118,6 +118,8 @@ pub struct Run {
     pub(super) drift: AtomicU64,
     /// The wall clock's first reading.
     pub(super) date: Duration,
+    /// That of the monotonic clock.
+    pub(super) uptime: Duration,
     pub(super) has_read_the_date: AtomicBool,
     /// Some call has named a file, so that any descriptor may be one.
     pub(super) has_files: AtomicBool,
@@ -201,7 +203,7 @@ impl Run {
 
     /// The monotonic clock, and the wall clock.
     pub(super) fn clocks(&self) -> [Duration; 2] {
-        [super::date::BOOT_TIME, self.date].map(|start| start + self.elapsed())
+        [self.uptime, self.date].map(|start| start + self.elapsed())
     }
 
     pub(super) fn elapsed(&self) -> Duration {

@@ -118,6 +118,7 @@ impl Setup {
             program: self.program.clone(),
             clock: Default::default(),
             drift: Default::default(),
+            uptime: super::date::uptime_of(plan),
             date: super::date::start_of(plan, !self.rules.services.is_empty()),
             has_read_the_date: Default::default(),
             has_files: Default::default(),

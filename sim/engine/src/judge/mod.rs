@@ -19,6 +19,7 @@ pub(crate) fn judge(record: &mut Record, rules: &Rules, symbols: &Symbols) {
         let task = &record.tasks[id];
         // Debug info is slow to load, so a search that finds nothing should not need it.
         let is_wanted = record.is_detailed
+            || record.ending == Ending::Spin
             || task.panicked && record.policy.panics == Panics::Anyones
             || survivors::offence(record, rules, id).is_some();
         if let (Form::Thread(stack) | Form::Process(stack), true) = (task.form, is_wanted)

@@ -86,7 +86,7 @@ fn seeds_from_process_wide_counters_do_not_hide_a_leak() {
         (streams.next().await == Some((0, ()))).then(|| tokio::spawn(pending::<()>()));
     });
     assert_only(&lab().explore(by_stream_map), Kind::Leak);
-    // fastrand mixes in the time, which the lab varies by stalling the task.
+    // fastrand mixes in the time, which differs from run to run.
     assert_only(&lab().runs(100).explore(by_fastrand), Kind::Leak);
 }
 
