@@ -144,6 +144,8 @@ pub trait Host: Any {
     /// The thread is about to take or release one of libc's locks, or has. It may lose its turn
     /// only if `may_switch`.
     fn uses_lock(&self, _address: usize, _may_switch: bool) {}
+    /// The thread enters `posix_spawn`, or leaves it. Its stack cannot be unwound from the `clone` within.
+    fn is_spawning(&self, _is: bool) {}
     /// Starts a thread that stands for one of the child `process`, and runs `main` unhosted.
     fn start_proxy(&self, _process: Pid, _main: ProxyMain) {}
     /// The processor's count of cycles. The thread is in a signal's handler, and must keep its turn.

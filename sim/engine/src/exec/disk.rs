@@ -97,7 +97,11 @@ impl Thread {
 
     /// The caller's stack. That of a blocking closure goes on with the one that spawned it.
     fn call_site(&self) -> Option<StackId> {
-        let own = (!self.is_proxy.get()).then(|| self.stack())?;
+        // A child's stack is unknown, and no record has this one.
+        if self.is_proxy.get() {
+            return Some(0);
+        }
+        let own = self.stack();
         self.run.locked(|State { machine, .. }| {
             let Some(spawner) = machine.record().tasks[machine.current()].spawned_by else {
                 return own;

@@ -218,7 +218,8 @@ impl Host for Thread {
     fn starting_thread(&self) -> ThreadStart {
         let (run, gate) = (self.run.clone(), Arc::<Gate>::default());
         let is_for_a_pool = matches!(self.starting.get(), Starting::PoolThread);
-        let stack = (!is_for_a_pool).then(|| self.stack());
+        let stack = || self.spawns_from.get().unwrap_or_else(|| self.stack());
+        let stack = (!is_for_a_pool).then(stack);
         let actor = run.locked(|state| {
             let machine = &mut state.machine;
             let actor = match stack {
@@ -393,6 +394,10 @@ impl Host for Thread {
             self.may_be_looping(address as u64, 1);
         }
         self.touch(Object::Memory(address, 0), Operation::Write);
+    }
+
+    fn is_spawning(&self, is: bool) {
+        self.spawns_from.set(is.then(|| self.stack()));
     }
 
     fn start_proxy(&self, pid: Pid, main: lastorders_os::ProxyMain) {

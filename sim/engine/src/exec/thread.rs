@@ -12,7 +12,7 @@ use super::loops::Loop;
 use super::run::{Run, State, Work};
 use super::unseen::Watched;
 use crate::machine::{Next, Pause, Spot};
-use crate::trace::{ActorId, MarkKind, Object, Operation, Panicked, ProcessId, TaskId};
+use crate::trace::{ActorId, MarkKind, Object, Operation, Panicked, ProcessId, StackId, TaskId};
 
 /// The thread that a call to `pthread_create` is about to start, or has.
 #[derive(Clone, Copy, Default)]
@@ -42,6 +42,8 @@ pub struct Thread {
     pub(super) is_carrier: bool,
     /// It makes the calls of a thread of a child process.
     pub(super) is_proxy: Cell<bool>,
+    /// Its stack, while it starts a process.
+    pub(super) spawns_from: Cell<Option<StackId>>,
     /// How many of its calls on files have got somewhere, and how many have failed since its node died.
     pub(super) disk_calls: Cell<u64>,
     pub(super) errors: Cell<u32>,
@@ -89,6 +91,7 @@ impl Thread {
             actor: Cell::new(actor),
             is_carrier,
             is_proxy: Cell::new(false),
+            spawns_from: Cell::new(None),
             disk_calls: Cell::new(0),
             errors: Cell::new(0),
             may_switch: Cell::new(false),

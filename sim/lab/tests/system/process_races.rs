@@ -125,7 +125,9 @@ fn an_orphan_after_a_kill() {
         child.wait().map(drop)
     });
     assert_says(&report, "the process `sleep 1000` outlives");
-    assert_says(&report, "process_races.rs:");
+    let mut lines = include_str!("process_races.rs").lines();
+    let spawn = lines.position(|line| line.contains(".spawn()")).unwrap() + 1;
+    assert_says(&report, &format!("process_races.rs:{spawn}"));
 }
 
 #[test]

@@ -211,6 +211,16 @@ mod overridden {
 
     type Pointer = *const c_void;
 
+    fn spawn(real: impl FnOnce() -> c_int) -> Option<c_int> {
+        if refuse_without_a_trap().is_some() {
+            return Some(libc::EPERM);
+        }
+        with_host(|host| host.is_spawning(true))?;
+        let error = real();
+        with_host(|host| host.is_spawning(false));
+        Some(error)
+    }
+
     overrides! {
         real;
 
@@ -218,12 +228,12 @@ mod overridden {
             refuse_without_a_trap().or_else(|| crate::platform::children::fork(|| real()))
         }
 
-        fn posix_spawn(_id: Pointer, _path: Pointer, _actions: Pointer, _attributes: Pointer, _words: Pointer, _variables: Pointer) -> c_int {
-            refuse_without_a_trap().map(|_| libc::EPERM)
+        fn posix_spawn(id: Pointer, path: Pointer, actions: Pointer, attributes: Pointer, words: Pointer, variables: Pointer) -> c_int {
+            spawn(|| real(id, path, actions, attributes, words, variables))
         }
 
-        fn posix_spawnp(_id: Pointer, _path: Pointer, _actions: Pointer, _attributes: Pointer, _words: Pointer, _variables: Pointer) -> c_int {
-            refuse_without_a_trap().map(|_| libc::EPERM)
+        fn posix_spawnp(id: Pointer, path: Pointer, actions: Pointer, attributes: Pointer, words: Pointer, variables: Pointer) -> c_int {
+            spawn(|| real(id, path, actions, attributes, words, variables))
         }
 
         fn system(_command: *const c_char) -> c_int {
