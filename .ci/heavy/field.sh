@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The field trials that are slow to build: whole programs, and races with no await in them.
+# The field trials that are slow to build: whole programs, widely used crates, and races with no await in them.
 # Arguments go to each `cargo test`, and LASTORDERS_RUNS shortens the searches.
 set -euo pipefail
 cd "$(dirname "$0")/../../sim/field/heavy"
@@ -12,6 +12,7 @@ try() {
     (cd "$1" && cargo fmt --check && cargo test --no-fail-fast "${@:2}") || status=1
 }
 try programs "$@"
+try ecosystem "$@"
 try tonic-before "$@"
 
 # Naming the target keeps the pass off build scripts and macros, which have no hooks to call.

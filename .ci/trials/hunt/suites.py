@@ -50,17 +50,26 @@ SUITES = {
     "rayon-core": Suite("1.13.0", 110),
     "flume": Suite("0.12.0", 236, unused=["criterion"]),
     "async-channel": Suite("2.5.0", 41),
-    "quinn": Suite("0.11.12", 15, unused=["bencher", "clap", "directories-next"]),
-    "async-io": Suite("2.7.0", 20, unused=["criterion", "inotify", "timerfd"]),
-    "watchexec-supervisor": Suite("6.0.0", 30),
-    "process-wrap": Suite("11.1.0", 40, ["std", "tokio1"]),
-    "async-process": Suite("2.6.0", 20),
-    "shared_child": Suite("1.1.2", 10),
+    "quinn": Suite("0.11.12", 19, unused=["bencher", "clap", "directories-next"]),
+    "async-io": Suite("2.7.0", 24, unused=["criterion", "inotify", "timerfd"]),
+    "watchexec-supervisor": Suite("6.0.0", 35),
+    "process-wrap": Suite("11.1.0", 122, ["std", "tokio1"]),
+    "async-process": Suite("2.6.0", 23),
+    "shared_child": Suite("1.1.2", 13),
 }
-# These would look up a public name, or use an interface other than loopback.
-NOT_ON_LOOPBACK = ["locally_resolved", "connect::http::tests", "networking_initialized"] + [
-    f"tests::{name}"
-    for name in ["echo_v", "echo_dualstack", "stress_receive_window", "stress_stream_receive_window", "stress_both_windows"]
+NOT_ON_LOOPBACK = [
+    # These look up a public name, or use an interface other than loopback.
+    "locally_resolved",
+    "connect::http::tests",
+    "networking_initialized",
+    # quinn's bind to every interface.
+    "tests::echo_v",
+    "tests::echo_dualstack",
+    "tests::stress_receive_window",
+    "tests::stress_stream_receive_window",
+    "tests::stress_both_windows",
+    # process-wrap's have rustup download a toolchain.
+    "multiproc_linux",
 ]
 # mini-redis relies on current_thread's order in these.
 NEED_ANY_ORDER = ["key_value_timeout", "pub_sub"]

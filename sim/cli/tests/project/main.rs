@@ -17,3 +17,4 @@ mod released;
 mod replay;
 mod scratch;
 mod sweep;
+mod tutorial;

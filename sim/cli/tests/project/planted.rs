@@ -12,15 +12,17 @@ use serde_json::Value;
 use crate::scratch::{Ran, Scratch, run};
 
 /// Each file, and whether its bug needs a pause.
-const BUGS: [(&str, bool); 8] = [
+const BUGS: [(&str, bool); 10] = [
     ("check_then_act", false),
     ("connect_early", false),
+    ("half_written_file", false),
     ("hash_order", false),
     ("lost_update", false),
     ("lost_wake", false),
     ("select", false),
     ("shared_static", false),
     ("sleep_for_a_wait", true),
+    ("unwaited_child", false),
 ];
 
 fn source(bug: &str) -> String {

@@ -83,6 +83,14 @@ impl Scratch {
         project
     }
 
+    /// A folder with nothing in it, which shares the build of tokio.
+    pub(crate) fn empty() -> Self {
+        Self {
+            folder: TempDir::with_prefix("an empty folder ").unwrap(),
+            target: target(),
+        }
+    }
+
     /// A copy of `flakes/`, which has tokio tests.
     pub(crate) fn flakes() -> Self {
         let scratch = Self {
