@@ -180,6 +180,9 @@ pub struct Task {
     pub blocking: bool,
     /// It is a thread.
     pub thread: bool,
+    /// It is the first thread of a child process.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub process: bool,
     /// When it was spawned.
     pub started_ms: Millis,
     /// When it ended, if it did.

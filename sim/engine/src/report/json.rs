@@ -24,6 +24,7 @@ pub(super) fn run(record: &Record, events: &[Line], culprits: &[TaskId]) -> repo
         json.site = task.site.to_string();
         json.blocking = task.form == Form::Closure;
         json.thread = matches!(task.form, Form::Thread(_));
+        json.process = matches!(task.form, Form::Process(_));
         json.started_ms = task.started_at;
         json.ended_ms = task.ended_at;
         json.at_fault = shown.contains(&id);

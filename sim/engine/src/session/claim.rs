@@ -60,7 +60,7 @@ impl Session<'_> {
             ),
             (
                 true,
-                "environment variables, and what other processes do to files",
+                "environment variables, the memory of a child process, and the state of a real service",
             ),
         ];
         let unseen = Vec::from_iter(

@@ -98,10 +98,10 @@ impl Disk {
             }
             Some(inode) => Ok(inode),
             None => {
-                // A child searches its PATH, and much else.
-                let is_telling = || match machine.current_process() {
-                    0 => !SYSTEM_FOLDERS.contains(&self.top_folder(walk.folder)),
-                    _ => self.inodes[walk.folder].is_changed,
+                // A search of the PATH tells a reader nothing either.
+                let is_telling = || {
+                    !SYSTEM_FOLDERS.contains(&self.top_folder(walk.folder))
+                        && !self.shown(walk.folder).ends_with("bin")
                 };
                 if machine.record().is_detailed && is_telling() {
                     self.log(machine, || {

@@ -84,15 +84,17 @@ fn headings(layout: &Layout<'_>) -> String {
 }
 
 fn name_of(task: &Task) -> String {
-    format!(
-        "{} {}",
-        if task.thread { "thread" } else { "task" },
-        task.id
-    )
+    let noun = match (task.process, task.thread) {
+        (true, _) => "process",
+        (_, true) => "thread",
+        _ => "task",
+    };
+    format!("{noun} {}", task.id)
 }
 
 pub(super) fn starts_with_a_name(text: &str) -> bool {
-    text.starts_with("task ") || text.starts_with("thread ")
+    let nouns = ["task ", "thread ", "process "];
+    nouns.iter().any(|noun| text.starts_with(noun))
 }
 
 fn rows(layout: &Layout<'_>) -> String {
