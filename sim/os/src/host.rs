@@ -144,6 +144,10 @@ pub trait Host: Any {
     /// The thread is about to take or release one of libc's locks, or has. It may lose its turn
     /// only if `may_switch`.
     fn uses_lock(&self, _address: usize, _may_switch: bool) {}
+    /// True only if a look at this epoll would find nothing, and need leave no trace.
+    fn is_an_idle_lane(&self, _epoll: crate::call::Fd) -> bool {
+        false
+    }
     /// The thread enters `posix_spawn`, or leaves it. Its stack cannot be unwound from the `clone` within.
     fn is_spawning(&self, _is: bool) {}
     /// Starts a thread that stands for one of the child `process`, and runs `main` unhosted.

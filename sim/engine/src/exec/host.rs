@@ -396,6 +396,11 @@ impl Host for Thread {
         self.touch(Object::Memory(address, 0), Operation::Write);
     }
 
+    fn is_an_idle_lane(&self, epoll: os::Fd) -> bool {
+        let is_traced = self.run.is_tracing || self.run.is_detailed || self.may_switch.get();
+        !is_traced && self.run.locked(|state| state.kernel.is_an_idle_lane(epoll)) == Some(true)
+    }
+
     fn is_spawning(&self, is: bool) {
         self.spawns_from.set(is.then(|| self.stack()));
     }

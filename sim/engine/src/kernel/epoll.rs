@@ -147,6 +147,11 @@ impl Kernel {
         }
     }
 
+    pub(crate) fn is_an_idle_lane(&mut self, fd: Fd) -> bool {
+        let epoll = self.files.find(fd).and_then(|file| self.epoll(file));
+        epoll.is_ok_and(|epoll| epoll.lane.is_some() && epoll.listed.is_empty())
+    }
+
     pub(super) fn take_events(
         &mut self,
         file: FileId,

@@ -7,6 +7,8 @@ use libc::socklen_t;
 
 use super::syscalls::simulate;
 use super::time::to_timespec;
+use crate::call::Fd;
+use crate::host::with_host;
 
 type Pointer = *const c_void;
 
@@ -17,7 +19,8 @@ macro_rules! forward {
             real;
             $(fn $name($($argument: $type),*) -> $output {
                 let given = [$($argument as c_long),*];
-                let arguments = std::array::from_fn(|nth| given.get(nth).copied().unwrap_or(0));
+                let mut arguments = [0; 6];
+                arguments[..given.len()].copy_from_slice(&given);
                 simulate(libc::$number, arguments).map(|result| result as $output)
             })*
         }
@@ -58,7 +61,6 @@ forward! {
     fn eventfd(count: c_uint, flags: c_int) -> c_int = SYS_eventfd2;
     fn epoll_create1(flags: c_int) -> c_int = SYS_epoll_create1;
     fn epoll_ctl(epoll: c_int, operation: c_int, fd: c_int, event: Pointer) -> c_int = SYS_epoll_ctl;
-    fn epoll_wait(epoll: c_int, out: Pointer, room: c_int, millis: c_int) -> c_int = SYS_epoll_pwait;
     fn epoll_pwait(epoll: c_int, out: Pointer, room: c_int, millis: c_int, mask: Pointer) -> c_int = SYS_epoll_pwait;
     fn ppoll(entries: Pointer, count: c_ulong, timeout: Pointer, mask: Pointer) -> c_int = SYS_ppoll;
     fn timerfd_create(clock: c_int, flags: c_int) -> c_int = SYS_timerfd_create;
@@ -72,6 +74,15 @@ overrides! {
 
     fn epoll_create(_size: c_int) -> c_int {
         simulate(libc::SYS_epoll_create1, [0; 6]).map(|fd| fd as c_int)
+    }
+
+    // Most of a run's calls are this one, and find nothing.
+    fn epoll_wait(epoll: c_int, out: Pointer, room: c_int, millis: c_int) -> c_int {
+        if millis == 0 && with_host(|host| host.is_an_idle_lane(Fd(epoll))) == Some(true) {
+            return Some(0);
+        }
+        let arguments = [epoll.into(), out as c_long, room.into(), millis.into(), 0, 0];
+        simulate(libc::SYS_epoll_pwait, arguments).map(|ready| ready as c_int)
     }
 
     fn poll(entries: Pointer, count: c_ulong, millis: c_int) -> c_int {
