@@ -202,8 +202,10 @@ impl Run {
     }
 
     /// The monotonic clock, and the wall clock.
+    #[inline]
     pub(super) fn clocks(&self) -> [Duration; 2] {
-        [self.uptime, self.date].map(|start| start + self.elapsed())
+        let elapsed = self.elapsed();
+        [self.uptime + elapsed, self.date + elapsed]
     }
 
     pub(super) fn elapsed(&self) -> Duration {
