@@ -5,8 +5,7 @@ set -euo pipefail
 cd "$(dirname "$0")/../.."
 . .ci/sdks.sh
 
-cargo build --locked --quiet --package lastorders-cli --bin lastorders
-cargo build --locked --quiet --package lastorders-mcp --features http --example server
+.ci/build
 built=$(realpath "${CARGO_TARGET_DIR:-target}/debug")
 
 # ES modules find their imports only beside node_modules.

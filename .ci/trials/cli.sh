@@ -14,7 +14,7 @@ install() {
 command -v gdb >/dev/null || install gdb
 command -v chromium >/dev/null || install chromium fonts-dejavu-core
 
-cargo test --locked --quiet --package lastorders-cli --test project -- --ignored
+cargo test --locked --quiet --test project -- --ignored
 
 browser=$target/browser
 if [ ! -d "$browser/node_modules/playwright-core" ]; then

@@ -3,5 +3,5 @@
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
-cargo build --locked --quiet --package lastorders-mcp --features http --examples
+.ci/build
 timeout 600 python3 .ci/trials/mcp/memory.py "${CARGO_TARGET_DIR:-target}/debug/examples/server"

@@ -1,7 +1,7 @@
 # Builds the command as $lastorders, and names a folder for outside projects as $work.
 cd "$(dirname "${BASH_SOURCE[0]}")/../../.."
 target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
-cargo build --locked --quiet --package lastorders-cli --bin lastorders
+.ci/build
 lastorders=$target/debug/lastorders
 # Outside the checkout, whose config and workspace are not a stranger's.
 work=${HUNT_FOLDER:-$(mktemp -d)}

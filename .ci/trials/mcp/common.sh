@@ -2,7 +2,7 @@
 # shellcheck shell=bash
 . .ci/sdks.sh
 
-cargo build --locked --quiet --package lastorders-mcp --features http --examples
+.ci/build
 examples=${CARGO_TARGET_DIR:-$PWD/target}/debug/examples
 scratch=$(mktemp -d)
 server=
