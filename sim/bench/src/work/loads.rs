@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 use std::process::Command;
-use std::{fs, io};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
+use std::{fs, io};
 
 use lastorders::Sim;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, copy, repeat, sink};

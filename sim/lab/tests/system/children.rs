@@ -307,3 +307,21 @@ fn a_child_that_writes_to_nowhere_for_ever_lets_time_pass() {
         Ok(())
     });
 }
+
+#[test]
+#[ignore = "a program that other tests start"]
+fn an_exec_beside_new_threads() {
+    if is_a_program() {
+        let _threads = [(); 2].map(|()| thread::spawn(thread::park));
+        panic!("{}", Command::new("true").exec());
+    }
+}
+
+#[test]
+fn an_exec_ends_the_threads_that_have_yet_to_run() {
+    always_works(lab().runs(20), || {
+        let mut program = own_program("children::an_exec_beside_new_threads");
+        assert!(program.status()?.success());
+        Ok(())
+    });
+}

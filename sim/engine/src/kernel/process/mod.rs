@@ -40,6 +40,8 @@ pub(super) struct Process {
     /// A wait status that its parent has yet to collect.
     news: Option<i32>,
     has_executed: bool,
+    /// How many tasks the run had at its last `exec`, which ended its other threads among them.
+    tasks_at_exec: usize,
     /// `None` is the real one.
     pub(super) folder: Option<InodeId>,
     pub(super) mask: u32,
@@ -152,6 +154,13 @@ impl Kernel {
                 }
                 _ => Ok(Reply::DONE),
             },
+            ProcessCall::BeginThread(_)
+                if machine.current() < self.processes.0[own].tasks_at_exec =>
+            {
+                Ok(Reply::Gone {
+                    only_the_thread: true,
+                })
+            }
             ProcessCall::BeginThread(blocked) => {
                 self.processes.0[own]
                     .threads
@@ -260,6 +269,7 @@ impl Kernel {
         self.close_some(machine, own, |_, descriptor| descriptor.closes_on_exec);
         let process = &mut self.processes.0[own];
         process.has_executed = true;
+        process.tasks_at_exec = machine.record().tasks.len();
         process
             .actions
             .retain(|_, action| action.handler == Action::IGNORE);

@@ -71,7 +71,10 @@ pub(super) fn start(caller: &Caller<'_>, peer: Peer, blocked: u64, joined_at: c_
     let pid = peer.child.pid;
     let main = move |host: &dyn Host| {
         let caller = Caller::of(peer.child, host);
-        let _ = caller.process(ProcessCall::BeginThread(blocked));
+        let begun = caller.ask(Call::Process(ProcessCall::BeginThread(blocked)));
+        if matches!(begun, Ok(Reply::Gone { .. })) {
+            return;
+        }
         let mut proxy = Proxy {
             caller,
             peer,
