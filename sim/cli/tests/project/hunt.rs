@@ -74,7 +74,7 @@ fn each_verdict_and_option_does_what_it_says() {
     let ran = ran.says("0 flaky, 1 broken, 2 skipped, 3 steady; 1 ignored test");
     let reason = |name| ran.test(name)["reason"].as_str().unwrap().to_owned();
     assert_eq!(ran.test("always_fails")["result"], "broken");
-    assert!(reason("child_process").contains("shapes/tests/verdicts.rs:"));
+    assert!(reason("real_device").contains("shapes/tests/verdicts.rs:"));
     assert!(reason("real_service").contains(&address));
     assert!(!ran.stderr.contains('\u{1b}') && ran.stderr.contains("::error title=always_fails"));
     let junit = project.read("junit.xml");
@@ -87,8 +87,8 @@ fn each_verdict_and_option_does_what_it_says() {
         )
     };
     only("generous --strict").exits(0);
-    only("--strict -- generous child_process").exits(1);
-    only("child_process").exits(2).says("could judge none");
+    only("--strict -- generous real_device").exits(1);
+    only("real_device").exits(2).says("could judge none");
     only("no_such_test").exits(2).says("no test ran");
     let leaks = only("_helper --leaks").exits(1).says("1 flaky, 1 steady");
     let leak = leaks.test("leaves_a_helper");

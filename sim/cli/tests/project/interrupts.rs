@@ -61,14 +61,29 @@ fn ctrl_c_prints_what_was_found_so_far() {
     );
 }
 
+/// The user time of each process of the shop's test binary, in hundredths of a second.
+fn ticks_of_tests(shop: &Scratch) -> Vec<u64> {
+    let folder = fs::canonicalize(shop.path(".")).unwrap();
+    let ticks = |process: fs::DirEntry| {
+        let path = process.path();
+        let program = fs::read_link(path.join("exe")).ok()?;
+        let is_a_test = program.file_name()?.to_str()?.starts_with("shop-");
+        (is_a_test && fs::read_link(path.join("cwd")).ok()? == folder).then_some(())?;
+        let status = fs::read_to_string(path.join("stat")).ok()?;
+        status.rsplit_once(") ")?.1.split(' ').nth(11)?.parse().ok()
+    };
+    let processes = fs::read_dir("/proc").unwrap().flatten();
+    processes.filter_map(ticks).collect()
+}
+
 #[test]
 #[ignore = "builds the scratch project"]
 fn a_second_ctrl_c_ends_a_search_that_cannot_stop() {
     let shop = Scratch::new();
     let job = Job::start(&shop, "test deaf -- --ignored");
-    wait_until(|| shop.read("deaf-pid").ends_with('\n'));
-    let status = format!("/proc/{}/status", shop.read("deaf-pid").trim());
-    let is_alive = || fs::read_to_string(&status).is_ok_and(|text| !text.contains("zombie"));
+    // Only its run computes for this long.
+    wait_until(|| ticks_of_tests(&shop).iter().any(|&ticks| ticks > 200));
+    let is_alive = || !ticks_of_tests(&shop).is_empty();
     job.press_ctrl_c();
     wait_until(|| shop.read("stdout").contains("Ctrl-C again"));
     assert!(is_alive());

@@ -10,13 +10,8 @@ async fn always_fails() {
 }
 
 #[tokio::test]
-async fn child_process() {
-    assert!(
-        std::process::Command::new("true")
-            .status()
-            .unwrap()
-            .success()
-    );
+async fn real_device() {
+    let _ = std::fs::File::open("/dev/ptmx");
 }
 
 #[tokio::test]
