@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The field trials that are slow to build: whole programs, widely used crates, and races with no await in them.
+# The field trials that are slow to build: pairs of releases, whole programs, widely used crates, and races with no await in them.
 # Arguments go to each `cargo test`, and LASTORDERS_RUNS shortens the searches.
 set -euo pipefail
 cd "$(dirname "$0")/../../sim/field/heavy"
@@ -8,6 +8,7 @@ RUSTC_WORKSPACE_WRAPPER=$(rustup which clippy-driver 2>/dev/null || command -v c
 export RUSTC_WORKSPACE_WRAPPER
 
 status=0
+FIELD_WORKSPACES="before after" ../../../.ci/trials/field.sh "$@" || status=1
 try() {
     (cd "$1" && cargo fmt --check && cargo test --no-fail-fast "${@:2}") || status=1
 }

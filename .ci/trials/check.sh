@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# `lastorders check` on servers built with the official SDKs, and on the example server with every core busy.
-# Arguments choose parts: speed, sdks, example.
+# `lastorders check` on servers built with the official SDKs.
+# Arguments choose other parts: speed, or example, which is the example server with every core busy.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 . .ci/sdks.sh
@@ -13,4 +13,4 @@ scripts=$SDK_NPM/check
 mkdir -p "$scripts"
 cp .ci/trials/check/server.{mjs,py} "$scripts"
 
-"$SDK_PYTHON" .ci/trials/check/table.py "$built/lastorders" "$built/examples/server" "$scripts" "$@"
+"$SDK_PYTHON" .ci/trials/check/table.py "$built/lastorders" "$built/examples/server" "$scripts" "${@:-sdks}"

@@ -9,7 +9,8 @@ RUSTC_WORKSPACE_WRAPPER=$(rustup which clippy-driver 2>/dev/null || command -v c
 export RUSTC_WORKSPACE_WRAPPER
 
 status=0
-for workspace in . before after; do
+# .ci/heavy/field.sh adds the others, each of which builds the lab again.
+for workspace in ${FIELD_WORKSPACES:-.}; do
     # No --locked: the locks also list the lab's own dependencies, and cargo adds to them without moving a release.
     (cd $workspace && cargo fmt --check && cargo test --no-fail-fast "$@") || status=1
 done
