@@ -29,6 +29,8 @@ fn is_private(call: &Call<'_>) -> bool {
                 | ProcessCall::Block { .. }
                 | ProcessCall::Action(_, None)
                 | ProcessCall::AwaitExec(_)
+                // The real one has been made, and the process's other threads must not run again.
+                | ProcessCall::Exec(_)
         ),
         Call::File(call) => matches!(
             call,
