@@ -23,6 +23,8 @@ const PATIENCE: Duration = Duration::from_secs(30);
 const GREETING: Duration = Duration::from_millis(20);
 /// A reply is whole once the service has been quiet for this long.
 const QUIET: Duration = Duration::from_millis(3);
+/// A second reply may be on its way, so the clock keeps pace with the real one for this long.
+const AFTERWORD: Duration = Duration::from_millis(30);
 /// Before a run is called stuck, every service gets this long to say more.
 const LAST_WORD: Duration = Duration::from_secs(1);
 /// One listening lasts no longer, so that the watchdog sees the run move.
@@ -32,6 +34,7 @@ const POLL: Duration = Duration::from_micros(100);
 struct Live {
     stream: TcpStream,
     opened: Instant,
+    spoke: Option<Instant>,
     /// When it was last sent something that has had no reply.
     asked: Option<Instant>,
     /// How much of the conversation has gone out for real.
@@ -74,7 +77,10 @@ impl Live {
         let result = self.stream.read_to_end(&mut self.heard);
         self.has_ended |= !result.is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
         let has_spoken = before != (self.heard.len(), self.has_ended);
-        self.asked.take_if(|_| has_spoken);
+        if has_spoken {
+            self.asked = None;
+            self.spoke = Some(Instant::now());
+        }
         has_spoken
     }
 
@@ -91,7 +97,8 @@ impl Live {
         match self.asked {
             Some(asked) if began < asked + FROZEN => Some(asked + FROZEN),
             Some(asked) => Some((asked + PATIENCE).min(began + gap)),
-            None => is_new.then(|| self.opened + GREETING),
+            None if is_new => Some(self.opened + GREETING),
+            None => self.spoke.map(|spoke| (spoke + AFTERWORD).min(began + gap)),
         }
     }
 }
@@ -116,6 +123,7 @@ impl Kernel {
             Ok(Live {
                 stream,
                 opened: Instant::now(),
+                spoke: None,
                 asked: None,
                 written: 0,
                 heard: Vec::new(),
@@ -304,6 +312,7 @@ impl Kernel {
 
     fn pass_back(&mut self, machine: &mut Machine, index: usize, reply: Utterance) {
         let end = self.services.lines[index].end;
+        machine.service_spoke();
         if !reply.bytes.is_empty() {
             let client = self.side(end.peer()).users[0].unwrap_or(0);
             machine.log(client, LineKind::Link, |_| {

@@ -48,6 +48,8 @@ struct Busy {
 #[derive(Default)]
 pub(super) struct Pacing {
     pub(super) proven: Proven,
+    /// The step at which real services last had their last word.
+    last_word_at: Option<u64>,
     /// When the last wait that is more than a tick is due to end.
     pub(super) long_waits_end: Millis,
     /// Wait in real time, once, for a thread outside the run.
@@ -182,7 +184,30 @@ impl Machine {
         if due.min(landing) <= deadline {
             return None;
         }
-        self.meet_deadline()
+        self.last_word().or_else(|| self.meet_deadline())
+    }
+
+    /// A reply that the lab has not waited long enough for must not make a hang.
+    fn last_word(&mut self) -> Option<Next> {
+        self.listened_at?;
+        let would_hang = match self.record.policy.has_stop() {
+            true => {
+                self.pacing.stopped_at.is_some() && self.tasks.running_servers().next().is_some()
+            }
+            false => self.record.tasks[0].ended_at.is_none(),
+        };
+        let step = self.record.step_count;
+        (would_hang && self.pacing.last_word_at.replace(step) != Some(step))
+            .then_some(Next::Listen(None, true))
+    }
+
+    /// A real service has replied. If that was at the deadline, the delay is the lab's own.
+    pub(crate) fn service_spoke(&mut self) {
+        let is_late = self.clock.charged() >= self.charged_deadline();
+        if is_late && self.pacing.extensions < MAX_REPRIEVES {
+            self.pacing.extensions += 1;
+            self.pacing.extended_at = self.clock.charged();
+        }
     }
 
     fn meet_deadline(&mut self) -> Option<Next> {

@@ -72,6 +72,24 @@ fn the_clock_waits_for_a_reply() {
 }
 
 #[test]
+fn a_second_reply_that_the_clock_outruns_is_no_hang() {
+    let (service, _) = echo_service(ms(100));
+    let lab = lab().runs(2).profile(Profile::Calm).allow_service(service);
+    let outcome = lab.explore(move |sim: Sim| async move {
+        sim.server("app", |_| async move {
+            let mut stream = TcpStream::connect(service).await?;
+            stream.write_all(b"x\ny\n").await?;
+            let mut replies = [0; 2];
+            // Its timer lets the clock run on.
+            timeout(secs(100_000), stream.read_exact(&mut replies))
+                .await?
+                .map(drop)
+        });
+    });
+    assert!(outcome.findings().is_empty(), "{outcome}");
+}
+
+#[test]
 fn a_late_reply_is_searched_and_shrunk_from_its_recording() {
     let (service, connections) = echo_service(ms(0));
     let outcome = ask_within(
