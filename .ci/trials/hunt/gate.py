@@ -78,6 +78,8 @@ def faults_of(program: str, project: Path, trial: Trial, baseline_runs: int, run
     def hunt(*options: str) -> Json:
         return lastorders(program, project, ["hunt", "--quiet", *options, *trial.arguments])
 
+    # An archive's files are dated long ago, so cargo would keep the race that an earlier trial planted.
+    (project / trial.file).touch()
     append(project / "Cargo.toml", next(block for block in blocks("toml") if "metadata.lastorders" in block))
     if trial.tests:
         append(project / "tests/basic.rs", trial.tests)
