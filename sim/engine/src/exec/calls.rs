@@ -12,9 +12,9 @@ use rustc_hash::FxBuildHasher;
 use super::loops::CALL_WEIGHT;
 use super::run::State;
 use super::thread::Thread;
-use crate::kernel::Outcome;
+use crate::kernel::{Caller, Outcome};
 use crate::machine::{Activity, Spot};
-use crate::trace::{StackId, millis};
+use crate::trace::millis;
 
 /// The read end of tokio's process-wide signal pipe, which every I/O driver copies.
 static SIGNAL_PIPE: OnceLock<Fd> = OnceLock::new();
@@ -70,10 +70,10 @@ impl Thread {
             self.run.has_files.store(true, Relaxed);
         }
         if self.run.has_files.load(Relaxed)
+            && !is_private(&call)
             && let Some(Some(changes)) = self
                 .run
                 .locked(|state| state.kernel.uses_the_disk(&state.machine, &call))
-            && !is_private(&call)
         {
             return self.call_on_disk(call, changes);
         }
@@ -108,7 +108,7 @@ impl Thread {
             }
         }
         let needs_clocks = self.run.has_files.load(Relaxed) || needs_clocks(&call);
-        let reply = self.call_until_done(&mut call, needs_clocks.then_some(None))?;
+        let reply = self.call_until_done(&mut call, needs_clocks.then_some(Caller::Unplaced))?;
         match (&call, &reply) {
             (Call::Process(ProcessCall::Wait(..)), Reply::Number(_)) => {
                 self.may_be_looping(0, CALL_WEIGHT);
@@ -127,20 +127,20 @@ impl Thread {
         self.run.has_files.load(Relaxed) && self.run.locked(ask) == Some(true)
     }
 
-    /// Blocks as often as the call does. With `site`, the kernel is first told the time, and the stack.
+    /// Blocks as often as the call does. With `caller`, the kernel is first told that and the time.
     pub(super) fn call_until_done(
         &self,
         call: &mut Call<'_>,
-        site: Option<Option<StackId>>,
+        caller: Option<Caller>,
     ) -> Result<Reply, Errno> {
         let (mut progress, mut deadline) = (0, None);
         loop {
             let attempt = self.run.locked(|state| {
                 state.machine.record_mut().counts.kernel_calls += 1;
-                if let Some(site) = site {
+                if let Some(caller) = caller {
                     state
                         .kernel
-                        .prepare(&state.machine, self.run.clocks(), site);
+                        .prepare(&state.machine, self.run.clocks(), caller);
                 }
                 let sleeper = Some(state.machine.sleeper(self.actor.get()));
                 let outcome = state.in_kernel(|kernel, machine| {

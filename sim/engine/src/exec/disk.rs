@@ -10,6 +10,7 @@ use rustc_hash::FxBuildHasher;
 use super::loops::CALL_WEIGHT;
 use super::run::{Run, State};
 use super::thread::Thread;
+use crate::kernel::Caller;
 use crate::machine::{Pause, Spot};
 use crate::trace::{LineKind, MarkKind, NodeId, Object, Operation, StackId, fold};
 
@@ -17,6 +18,8 @@ use crate::trace::{LineKind, MarkKind, NodeId, Object, Operation, StackId, fold}
 const CALL_NANOS: u64 = 1_000;
 /// A thread of a dead node that has had this many errors is retrying, and is stopped for good.
 const MOST_ERRORS: u32 = 100;
+/// It has no frames. Its calls count as the code's own all the same, so they can be causes.
+const A_CHILDS_STACK: StackId = 0;
 
 impl Thread {
     pub(super) fn call_on_disk(&self, mut call: Call<'_>, changes: bool) -> Result<Reply, Errno> {
@@ -40,16 +43,12 @@ impl Thread {
         if matches!(call, Call::File(FileCall::Status(_))) {
             self.run.has_read_the_date.store(true, Relaxed);
         }
-        let site = self.run.is_detailed.then(|| self.call_site()).flatten();
-        let lines = |state: &mut State| state.machine.record().timeline.len();
-        let is_unseen = self.run.is_detailed && self.is_on_an_errand() && !changes;
-        let lines = is_unseen.then(|| self.run.locked(lines)).flatten();
-        let result = self.call_until_done(&mut call, Some(site));
-        // What a harness reads, such as its terminal's description, is no part of the test.
-        if let Some(lines) = lines {
-            self.run
-                .locked(|state| state.machine.record_mut().timeline.truncate(lines));
-        }
+        let caller = match self.run.is_detailed {
+            true if self.is_on_an_errand() && !changes => Caller::Harness,
+            true => self.call_site().map_or(Caller::Unplaced, Caller::At),
+            false => Caller::Unplaced,
+        };
+        let result = self.call_until_done(&mut call, Some(caller));
         let size = result.as_ref().map_or(0, Reply::number);
         let signature = match call {
             Call::File(
@@ -88,7 +87,8 @@ impl Thread {
                 Some(Ok(Reply::Number(bytes.len() as i64)))
             }
             Call::File(FileCall::Open(..)) if changes => {
-                Some(self.call_until_done(&mut Call::File(FileCall::Anonymous), Some(None)))
+                let mut call = Call::File(FileCall::Anonymous);
+                Some(self.call_until_done(&mut call, Some(Caller::Unplaced)))
             }
             Call::File(FileCall::Lock { .. }) => Some(Ok(Reply::DONE)),
             _ => changes.then_some(Ok(Reply::DONE)),
@@ -97,9 +97,8 @@ impl Thread {
 
     /// The caller's stack. That of a blocking closure goes on with the one that spawned it.
     fn call_site(&self) -> Option<StackId> {
-        // A child's stack is unknown, and no record has this one.
         if self.is_proxy.get() {
-            return Some(0);
+            return Some(A_CHILDS_STACK);
         }
         let own = self.stack();
         self.run.locked(|State { machine, .. }| {
@@ -139,7 +138,7 @@ impl Run {
         self.with_state(|state| {
             state.in_kernel(|kernel, machine| {
                 machine.crash(node, if loses_power { "POWER FAILS" } else { "CRASH" });
-                kernel.prepare(machine, self.clocks(), None);
+                kernel.prepare(machine, self.clocks(), Caller::Unplaced);
                 kernel.cut_off_from_disk(machine, node, loses_power);
             })
         });

@@ -69,6 +69,7 @@ impl Kernel {
                     record.task_name(user)
                 }
                 (Some(node), _) => format!("{:?}", record.nodes[node].name),
+                (None, _) if self.services.has(end.peer()) => "the service".into(),
                 (None, _) => "its peer".into(),
             };
             let which = match self.transport(end) {
@@ -92,7 +93,9 @@ impl Kernel {
                     ))
                 }
                 [true, _] if side.saw_fin || side.arrived > 0 => None,
-                [true, _] if peer.file.is_none() && !peer.is_closed => {
+                [true, _]
+                    if peer.file.is_none() && !peer.is_closed && !self.services.has(end.peer()) =>
+                {
                     Some(format!("reading a {which} that {who} has not accepted"))
                 }
                 [true, _] => Some(format!("reading a {which}: the peer, {who}, is silent")),

@@ -36,6 +36,7 @@ use lastorders_os::{Errno, Signal};
 use self::connection::Connection;
 use self::datagram::Datagram;
 use self::files::{FileId, Files};
+pub(crate) use self::fs::Caller;
 use self::fs::Disk;
 use self::names::Names;
 pub(crate) use self::names::address_of;

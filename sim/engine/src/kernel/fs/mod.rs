@@ -67,8 +67,26 @@ pub(super) struct Disk {
     random_words: u64,
     /// The present call's events, if the run keeps a trace.
     touched: Option<Vec<(u64, Operation)>>,
-    /// The present call's stack, in a detailed run.
-    call_site: Option<StackId>,
+    caller: Caller,
+}
+
+/// Who makes the present call, as a timeline shows it.
+#[derive(Clone, Copy, Default)]
+pub(crate) enum Caller {
+    #[default]
+    Unplaced,
+    At(StackId),
+    /// What a harness reads, such as its terminal's description, is no part of the test.
+    Harness,
+}
+
+impl Caller {
+    fn stack(self) -> Option<StackId> {
+        match self {
+            Self::At(stack) => Some(stack),
+            Self::Unplaced | Self::Harness => None,
+        }
+    }
 }
 
 impl Disk {
@@ -84,8 +102,10 @@ impl Disk {
 
     /// Adds what the current task does to the timeline, at the caller's line.
     fn log(&self, machine: &mut Machine, text: impl FnOnce() -> String) {
-        if let Some(line) = machine.tell(LineKind::File, text) {
-            line.stack = self.call_site;
+        if !matches!(self.caller, Caller::Harness)
+            && let Some(line) = machine.tell(LineKind::File, text)
+        {
+            line.stack = self.caller.stack();
         }
     }
 
@@ -102,15 +122,10 @@ impl Disk {
 
 impl Kernel {
     /// Call before a call that may use the disk or a timer. `clocks` are the monotonic and the wall.
-    pub(crate) fn prepare(
-        &mut self,
-        machine: &Machine,
-        clocks: [Duration; 2],
-        call_site: Option<StackId>,
-    ) {
+    pub(crate) fn prepare(&mut self, machine: &Machine, clocks: [Duration; 2], caller: Caller) {
         self.clocks = clocks;
         self.disk.now = clocks[1];
-        self.disk.call_site = call_site;
+        self.disk.caller = caller;
         self.disk.touched = machine.is_tracing().then(Vec::new);
     }
 

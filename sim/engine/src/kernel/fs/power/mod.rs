@@ -92,7 +92,7 @@ impl Disk {
                 node,
                 nth: *count,
                 task: machine.current(),
-                stack: self.call_site,
+                stack: self.caller.stack(),
             }
         })
     }
