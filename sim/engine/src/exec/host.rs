@@ -362,6 +362,7 @@ impl Host for Thread {
     }
 
     fn dying(&self, death: Death) {
+        let ends_its_node = |state: &mut State| state.machine.ends_its_node_by_exit();
         match death {
             Death::Exit(status) if !self.run.has_own_process => {
                 // std lets only one thread ever call `exit`, so the tests could never end after this.
@@ -370,6 +371,9 @@ impl Host for Thread {
                     "lastorders: a run calls exit({status}). Set `isolate(true)` to search on past that."
                 );
                 os::exit_at_once(101);
+            }
+            Death::Exit(0) if self.run.locked(ends_its_node) == Some(true) => {
+                self.block(None, None, false);
             }
             Death::Abort if std::thread::panicking() => {
                 self.run.died(death, Some(self.panics.take()))

@@ -72,11 +72,34 @@ impl Machine {
     /// A signal that came before the node's first handler would have killed it. Any program can be
     /// killed as it starts, so that counts only if the node had made a promise by then.
     fn kill_if_too_late(&mut self, node: NodeId, signal: Signal) {
-        let is_signalled =
-            self.pacing.stopped_at().is_some() && !self.signals.watchers.contains(&node);
-        if !is_signalled || self.record.nodes[node].role != Role::Server {
-            return;
+        if self.is_stopped_by_a_signal(node) && self.drop_promises_of(node) {
+            self.crash(
+                node,
+                &format!("KILLED by {signal}, for which it had no handler yet"),
+            );
         }
+    }
+
+    /// The current task calls `exit(0)`. A server that a signal has told to stop stands for a whole
+    /// process, so that is how it ends. Returns whether this is one.
+    pub(crate) fn ends_its_node_by_exit(&mut self) -> bool {
+        let node = self.current_node();
+        let is_a_process = self.is_stopped_by_a_signal(node) && self.signals.told.contains(&node);
+        if is_a_process {
+            self.drop_promises_of(node);
+            self.crash(node, "exits");
+        }
+        is_a_process
+    }
+
+    fn is_stopped_by_a_signal(&self, node: NodeId) -> bool {
+        self.pacing.stopped_at().is_some()
+            && !self.signals.watchers.contains(&node)
+            && self.record.nodes[node].role == Role::Server
+    }
+
+    /// Returns whether it had any.
+    fn drop_promises_of(&mut self, node: NodeId) -> bool {
         let (tasks, now) = (&self.record.tasks, self.now());
         let own = self
             .promises
@@ -90,12 +113,7 @@ impl Machine {
                 ..*owed
             });
         }
-        if self.record.owed.len() > before {
-            self.crash(
-                node,
-                &format!("KILLED by {signal}, for which it had no handler yet"),
-            );
-        }
+        self.record.owed.len() > before
     }
 
     /// Which signal a node that can take either gets for its stop.

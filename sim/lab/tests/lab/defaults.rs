@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
 use lastorders::{Kind, Lab, Sim};
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::sleep;
 
 use crate::support::{assert_clean, assert_only, assert_says, lab, ms, secs, server};
@@ -57,6 +58,28 @@ fn an_exit_at_one_moment_of_the_stop_is_a_finding() {
     }));
     assert_says(assert_only(&outcome, Kind::Panic), "exit(0)");
     assert!(outcome.findings()[0].token().is_some());
+}
+
+#[test]
+fn a_main_may_end_with_exit_once_a_signal_has_stopped_it() {
+    let main = |status: i32, keeps_its_word: bool| {
+        server(move |sim, _| async move {
+            tokio::spawn(std::future::pending::<()>());
+            let mut signal = signal(SignalKind::terminate()).unwrap();
+            let flush = sim.promise("flush");
+            signal.recv().await;
+            if keeps_its_word {
+                flush.keep();
+            }
+            std::process::exit(status)
+        })
+    };
+    assert_clean(&lab().explore(main(0, true)));
+    assert_only(&lab().explore(main(0, false)), Kind::BrokenPromise);
+    assert_says(
+        assert_only(&lab().explore(main(1, true)), Kind::Panic),
+        "exit(1)",
+    );
 }
 
 #[test]
