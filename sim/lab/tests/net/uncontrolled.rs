@@ -37,6 +37,21 @@ fn a_watch_on_files() {
 }
 
 #[test]
+fn out_of_band_data_and_a_pipe_of_packets() {
+    use std::os::fd::AsRawFd;
+    let send = |socket: &dyn AsRawFd| {
+        // SAFETY: the byte is readable.
+        unsafe { libc::send(socket.as_raw_fd(), b"x".as_ptr().cast(), 1, libc::MSG_OOB) }
+    };
+    let pair = std::os::unix::net::UnixStream::pair;
+    let urgent = (line!() - 3, move || send(&pair().unwrap().0));
+    assert_uncontrolled("out-of-band data", urgent);
+    // SAFETY: there is room for two descriptors.
+    let pipe = |mut ends: [i32; 2]| unsafe { libc::pipe2(ends.as_mut_ptr(), libc::O_DIRECT) };
+    assert_uncontrolled("a pipe of packets", (line!() - 1, move || pipe([0; 2])));
+}
+
+#[test]
 fn a_real_descriptor_in_a_simulated_epoll() {
     use tokio::net::unix::pipe::Receiver;
     let (reader, _writer) = io::pipe().unwrap();

@@ -15,6 +15,7 @@ use crate::host::{ThreadStart, set_host, set_hosted, unhosted, with_host};
 
 /// Twice what std gives a thread, since the lab's own frames are on it too.
 const STACK_BYTES: usize = 4 << 20;
+const ADDRESS_SPACE: usize = 1 << 47;
 /// glibc calls the destructors of keys in up to four rounds.
 pub(super) const DESTRUCTOR_ROUNDS: usize = 4;
 
@@ -69,6 +70,10 @@ overrides! {
     real;
 
     fn pthread_create(id: *mut pthread_t, attributes: *const pthread_attr_t, main: Main, argument: *mut c_void) -> c_int {
+        // No machine has room for such a stack, so the failure is not this machine's.
+        if attributes.as_ref().and_then(vanished::wanted_stack) >= Some(ADDRESS_SPACE) {
+            return Some(unhosted(|| real(id, attributes, main, argument)));
+        }
         if let Some(interceptor) = interceptor()
             && interceptor.takes_threads()
         {

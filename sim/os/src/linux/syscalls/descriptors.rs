@@ -139,6 +139,7 @@ pub(super) fn call(caller: &Caller<'_>, number: c_long, [a, b, c, ..]: Arguments
         ),
         libc::SYS_dup => caller.duplicate(a, 0, 0),
         libc::SYS_dup3 => caller.replace(a, b, c),
+        libc::SYS_pipe2 if b as c_int & libc::O_DIRECT != 0 => caller.refuse("a pipe of packets"),
         libc::SYS_pipe2 if b as c_int & !(libc::O_CLOEXEC | libc::O_NONBLOCK) != 0 => {
             Err(Errno::Invalid.into())
         }

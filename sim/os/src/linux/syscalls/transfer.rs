@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::ffi::c_long;
 
-use libc::{MSG_DONTWAIT, MSG_NOSIGNAL, MSG_PEEK, MSG_TRUNC, MSG_WAITALL, iovec};
+use libc::{MSG_DONTWAIT, MSG_NOSIGNAL, MSG_OOB, MSG_PEEK, MSG_TRUNC, MSG_WAITALL, iovec};
 
 use super::{Answer, Arguments, Caller, Stop, addresses};
 use crate::call::{Address, Call, Control, Errno, Fd, Reply, Sink};
@@ -131,6 +131,9 @@ impl<'a> Caller<'a> {
 
     /// Sends `bytes` with one call.
     pub(super) fn send_bytes(&self, fd: Fd, bytes: &[u8], envelope: &Envelope) -> Answer<usize> {
+        if envelope.flags & MSG_OOB != 0 {
+            return self.refuse("out-of-band data");
+        }
         let reply = self.host.call(Call::Send {
             fd,
             bytes,
