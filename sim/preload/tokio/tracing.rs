@@ -8,6 +8,7 @@ use std::future::Future;
 use std::mem::ManuallyDrop;
 use std::os::raw::{c_char, c_void};
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, RawWaker, RawWakerVTable, Waker};
 
 type Listener = extern "C" fn(&Event<'_>) -> u64;
@@ -175,7 +176,7 @@ pub mod instrument {
     pub trait Instrument: Sized {
         fn instrument(self, span: Span) -> Instrumented<Self> {
             let inner = ManuallyDrop::new(self);
-            Instrumented { inner, span }
+            Instrumented { inner, span, root_waker: None }
         }
     }
 
@@ -185,6 +186,7 @@ pub mod instrument {
     pub struct Instrumented<T> {
         inner: ManuallyDrop<T>,
         span: Span,
+        root_waker: Option<Arc<Waker>>,
     }
 
     impl<T> Instrumented<T> {
@@ -208,10 +210,15 @@ pub mod instrument {
         fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<T::Output> {
             let task = self.span.0;
             // SAFETY: `inner` is never moved, and is dropped in its place.
-            let inner = unsafe { self.map_unchecked_mut(|own| &mut *own.inner) };
+            let (inner, kept) = unsafe {
+                let own = self.get_unchecked_mut();
+                (Pin::new_unchecked(&mut *own.inner), &mut own.root_waker)
+            };
             if task == BLOCK_ON {
-                // SAFETY: it is only lent, and for less long than the waker that it stands for.
-                let waker = unsafe { watched(cx.waker()) };
+                let same = kept.take().filter(|kept| kept.will_wake(cx.waker()));
+                let real = same.unwrap_or_else(|| Arc::new(cx.waker().clone()));
+                *kept = Some(real.clone());
+                let waker = watched(real);
                 return inner.poll(&mut Context::from_waker(&waker));
             }
             tell(&Event::Enter(task));
@@ -232,19 +239,26 @@ pub mod instrument {
     }
 }
 
-/// Stands for `waker`, which must outlive it, and tells of each clone. Those are `waker`'s own.
-unsafe fn watched(waker: &Waker) -> Waker {
-    unsafe fn clone(waker: *const ()) -> RawWaker {
+/// Stands for `real`, and tells of each clone. `will_wake` holds between all that share the `Arc`.
+fn watched(real: Arc<Waker>) -> Waker {
+    // SAFETY, for all four: each pointer holds one count of an `Arc<Waker>`.
+    unsafe fn clone(real: *const ()) -> RawWaker {
         tell(&Event::RootWakerCloned);
-        // SAFETY: the pointer is to a live waker, and `Waker` is a transparent `RawWaker`.
-        std::mem::transmute::<Waker, RawWaker>((*waker.cast::<Waker>()).clone())
+        Arc::increment_strong_count(real.cast::<Waker>());
+        RawWaker::new(real, &TABLE)
     }
-    unsafe fn wake(waker: *const ()) {
-        // SAFETY: the pointer is to a live waker.
-        (*waker.cast::<Waker>()).wake_by_ref();
+    unsafe fn wake(real: *const ()) {
+        Arc::from_raw(real.cast::<Waker>()).wake_by_ref();
     }
-    static TABLE: RawWakerVTable = RawWakerVTable::new(clone, wake, wake, drop);
-    Waker::from_raw(RawWaker::new((waker as *const Waker).cast(), &TABLE))
+    unsafe fn wake_by_ref(real: *const ()) {
+        (*real.cast::<Waker>()).wake_by_ref();
+    }
+    unsafe fn release(real: *const ()) {
+        Arc::decrement_strong_count(real.cast::<Waker>());
+    }
+    static TABLE: RawWakerVTable = RawWakerVTable::new(clone, wake, wake_by_ref, release);
+    // SAFETY: the table keeps the count of the `Arc`, which is `Send` and `Sync`.
+    unsafe { Waker::from_raw(RawWaker::new(Arc::into_raw(real).cast(), &TABLE)) }
 }
 
 /// `pop_front`, for the queue of `current_thread`.

@@ -59,7 +59,7 @@ fn every_shape_of_sound_test_is_steady() {
     let line = "--lib --test sound --runs 100 --strict --alone";
     let ran = hunt(&Scratch::flakes(), line).exits(0);
     assert_eq!(ran.test("tests::unit")["package"], "shapes");
-    ran.says("0 flaky, 19 steady;");
+    ran.says("0 flaky, 20 steady;");
 }
 
 #[test]

@@ -129,6 +129,12 @@ async fn another_tasks_turn_takes_time() {
     assert!(began.elapsed().as_micros() > 0);
 }
 
+#[tokio::test]
+async fn the_roots_waker_matches_its_clone() {
+    let waker = std::future::poll_fn(|cx| cx.waker().clone().into()).await;
+    assert!(std::future::poll_fn(|cx| waker.will_wake(cx.waker()).into()).await);
+}
+
 #[test]
 fn runtime_built_by_hand() {
     let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
