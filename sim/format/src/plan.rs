@@ -162,7 +162,7 @@ pub struct Mode {
     pub impatient: bool,
     /// Its instrumented build had the command's profile settings, which move every checkpoint.
     pub optimised: bool,
-    /// Its test usually ends within seconds, so if it only ticks it is given up on long before the horizon.
+    /// Its test usually ends within seconds, and with little work. So if it only ticks or spins, it is given up on early.
     pub brief: bool,
 }
 

@@ -137,6 +137,26 @@ fn tests_that_collide_are_named_with_what_they_share() {
 }
 
 #[test]
+fn much_work_is_not_taken_for_a_spin_and_a_spin_still_is() {
+    let project = project(include_str!("plain/busy.rs"));
+    assert_verdicts_are_as_named(&hunt(&project, "--runs 2 --alone steady_").exits(0), 2);
+    assert_verdicts_are_as_named(&hunt(&project, "--runs 60 flaky_").exits(1), 1);
+}
+
+#[test]
+fn the_examples_are_built_for_a_test_that_runs_one() {
+    let project = project(
+        r#"#[test]
+        fn steady_finds_the_example() {
+            let own = std::env::current_exe().unwrap();
+            assert!(own.ancestors().nth(2).unwrap().join("examples/greet").exists());
+        }"#,
+    );
+    project.write("examples/greet.rs", "fn main() {}");
+    assert_verdicts_are_as_named(&hunt(&project, "--runs 5").exits(0), 1);
+}
+
+#[test]
 fn a_harness_of_its_own_is_judged_as_far_as_it_lists_its_tests() {
     let project = project("");
     let targets =

@@ -15,6 +15,9 @@ use crate::trace::fold;
 /// A loop first gives way after this many repeated operations, and then after each stretch.
 const FIRST_STRETCH: u32 = 4;
 const STRETCH: u32 = 256;
+/// To watch a loop is slow. A thread that has been watched this often in loops that then ended by
+/// themselves, as a backoff does, begins with a whole stretch.
+const MOST_WATCHES: u32 = 64;
 /// One that may be doing work has longer stretches.
 const WORKING_STRETCH: u32 = 4_096;
 /// After this many operations a turn gives way to everyone, whatever it is doing.
@@ -45,6 +48,8 @@ pub(super) struct Loop {
     /// One of those has come twice.
     is_proven: bool,
     stretch: u32,
+    /// How often the thread has been watched, in any loop, since one proved to be a busy wait.
+    watches: u32,
 }
 
 impl Loop {
@@ -65,7 +70,11 @@ impl Loop {
         if self.operations >= LONG {
             return Some(self.give_way(false));
         }
-        if self.repeats < self.stretch.max(FIRST_STRETCH)
+        let shortest = match self.watches {
+            ..MOST_WATCHES => FIRST_STRETCH,
+            _ => STRETCH,
+        };
+        if self.repeats < self.stretch.max(shortest)
             || *self.anchor.get_or_insert(signature) != signature
         {
             return None;
@@ -105,11 +114,15 @@ impl Loop {
     fn stop_watching(&mut self) {
         if self.rounds.take().is_some() {
             os::watch_loop(false);
+            self.watches += 1;
         }
     }
 
     fn give_way(&mut self, is_proven: bool) -> Spin {
         self.stop_watching();
+        if is_proven {
+            self.watches = 0;
+        }
         self.repeats = 0;
         // Were it always to give way at one point, that might be one at which it holds a lock.
         self.anchor = None;
@@ -157,6 +170,7 @@ impl Thread {
             seen.clear();
             *repetition = Loop {
                 seen,
+                watches: repetition.watches,
                 ..Loop::default()
             };
         }

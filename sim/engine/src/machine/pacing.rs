@@ -12,6 +12,13 @@ const RELIEF_STEPS: u64 = 1_024;
 const OPERATIONS_PER_STEP: u64 = 16;
 /// Such a loop is given up on at this many times the spin limit.
 const UNPROVEN_SPINS: u64 = 64;
+/// A hunted test has no setting for the spin limit. So while it shows signs of work, its steps
+/// count this many times less, unless its other runs have been brief.
+const WORKERS_DISCOUNT: u64 = 64;
+/// And a loop of its own may go on this many times longer.
+const WORKERS_LOOPS: u64 = 16;
+/// A run that needs more reliefs than this in a row is not brief, however little time it takes.
+const BRIEF_RELIEFS: u32 = 16;
 /// So that many tasks, each doing a little, are not taken for a spin.
 const SPIN_STEPS_PER_TASK: u64 = 64;
 /// Past its limit, a spin gets this many jumps of the clock to show that it only waits for one.
@@ -32,17 +39,29 @@ const TEST_OVERTIME_STEPS: u64 = 100_000;
 #[derive(Default)]
 struct Busy {
     steps: u64,
+    /// How many of those had been counted at the last relief.
+    steps_at_relief: u64,
     /// Operations of loops that are not known to be waits.
     operations: u64,
     since_relief: u64,
+    reliefs: u32,
     /// Since the last relief: some step came to a real wait, and some loop may be doing work.
     has_waited: bool,
     may_be_working: bool,
+    /// Since the last relief, some task has asked for a lock or for room in a channel.
+    has_acquired: bool,
     /// The step that is being counted did not yield.
     is_waiting: bool,
     /// How much virtual time it has been given, and in how many jumps.
     time: Millis,
     jumps: u32,
+}
+
+impl Busy {
+    fn discount_since_relief(&mut self) {
+        let recent = self.steps - self.steps_at_relief;
+        self.steps = self.steps_at_relief + recent.div_ceil(WORKERS_DISCOUNT);
+    }
 }
 
 #[derive(Default)]
@@ -80,6 +99,12 @@ impl Pacing {
         self.stopped_at = Some(charged);
     }
 
+    /// Deadlines count from this charged time on.
+    fn extend(&mut self, charged: Millis) {
+        self.extensions += 1;
+        self.extended_at = charged;
+    }
+
     pub(super) fn count_step(&mut self, has_yielded: bool) {
         let busy = &mut self.busy;
         busy.steps += 1;
@@ -99,6 +124,10 @@ impl Pacing {
             busy.since_relief += operations / OPERATIONS_PER_STEP;
             busy.may_be_working = true;
         }
+    }
+
+    pub(super) fn count_acquire(&mut self) {
+        self.busy.has_acquired = true;
     }
 
     pub(super) fn timer_fired(&self, record: &mut Record) {
@@ -205,8 +234,7 @@ impl Machine {
     pub(crate) fn service_spoke(&mut self) {
         let is_late = self.clock.charged() >= self.charged_deadline();
         if is_late && self.pacing.extensions < MAX_REPRIEVES {
-            self.pacing.extensions += 1;
-            self.pacing.extended_at = self.clock.charged();
+            self.pacing.extend(self.clock.charged());
         }
     }
 
@@ -215,8 +243,7 @@ impl Machine {
             self.record.met_horizon_at = Some(self.now());
         } else {
             // The code may be waiting for a moment, and the delay of that is the lab's own.
-            self.pacing.extensions += 1;
-            self.pacing.extended_at = self.clock.charged();
+            self.pacing.extend(self.clock.charged());
         }
         let forced = (self.pacing.extensions <= MAX_REPRIEVES).then(|| self.force_moment(true));
         forced.flatten().or_else(|| self.finish(Ending::Deadline))
@@ -306,11 +333,20 @@ impl Machine {
         let (now, busy) = (self.now(), &mut self.pacing.busy);
         let only_yields = !std::mem::take(&mut busy.has_waited) && !busy.is_waiting;
         let may_be_working = std::mem::take(&mut busy.may_be_working);
-        busy.since_relief = 0;
+        let shows_work = std::mem::take(&mut busy.has_acquired) || may_be_working || !only_yields;
+        let mode = self.record.plan.mode;
+        let may_be_long = mode.hunted && !mode.brief;
+        if may_be_long && shows_work {
+            busy.discount_since_relief();
+        }
+        busy.reliefs += 1;
+        self.record.was_long_busy |= busy.reliefs > BRIEF_RELIEFS;
+        (busy.since_relief, busy.steps_at_relief) = (0, busy.steps);
         let allowance = SPIN_STEPS_PER_TASK * self.tasks.peak() as u64;
         let limit = self.rules.spin_limit.saturating_add(allowance);
         let is_exhausted = busy.steps > limit;
-        if busy.operations / UNPROVEN_SPINS > limit {
+        let loops = UNPROVEN_SPINS * if may_be_long { WORKERS_LOOPS } else { 1 };
+        if busy.operations / loops > limit {
             let advice =
                 "Look for a loop with no await or yield. If its work is finite, raise spin_limit.";
             let headline = format!(
@@ -336,7 +372,7 @@ impl Machine {
         }
         if !may_be_working && let Some(next) = self.force_moment(is_exhausted) {
             if is_exhausted {
-                self.pacing.busy.steps = 0;
+                (self.pacing.busy.steps, self.pacing.busy.steps_at_relief) = (0, 0);
             }
             return Some(next);
         }

@@ -105,6 +105,9 @@ impl Machine {
 
     /// Whether `actor` loses its turn here (E4). `place` is that of an atomic operation.
     pub(crate) fn switches_at(&mut self, actor: ActorId, spot: Spot, place: Option<Place>) -> bool {
+        if spot == Spot::Acquire {
+            self.pacing.count_acquire();
+        }
         let policy = &self.record.policy;
         let is_polled = self.actors[actor].body == Body::Lane;
         let can_matter = match policy.switching {

@@ -59,6 +59,8 @@ pub(crate) struct Record {
     pub(crate) pauses_clock: bool,
     /// Tasks spun for as long as they may, and only waited for the clock.
     pub(crate) outspun_limit: bool,
+    /// It has taken many steps with never a moment in which all was idle.
+    pub(crate) was_long_busy: bool,
     /// How often the front end has chosen to depart from its runtime's order.
     pub(crate) reorderings: u32,
     pub(crate) was_rewound: bool,

@@ -82,12 +82,33 @@ impl Binary {
     }
 }
 
+/// `cargo test` builds the examples too, and a test may run one.
+fn build_examples(
+    project: &Project,
+    build: &Build,
+    args: &CargoArgs,
+    supervisor: &mut Supervisor,
+) -> Result<(), Error> {
+    let mut targets = project.packages.iter().flat_map(|package| &package.targets);
+    if args.chooses_targets() || !targets.any(|target| target.is_example()) {
+        return Ok(());
+    }
+    let cargo = build.cargo_test(&args.clone().without("--no-run").with("--no-run"));
+    let ended = supervisor.prepare(cargo, ReportFolder::create(&project.own_folder)?)?;
+    match ended.status {
+        0 => Ok(()),
+        status => Err(Error::Cargo { status }),
+    }
+}
+
 pub(super) fn build(
     project: &Project,
     build: &Build,
     args: &CargoArgs,
     supervisor: &mut Supervisor,
 ) -> Result<Vec<Binary>, Error> {
+    build_examples(project, build, args, supervisor)?;
+    let args = &super::with_test_targets(args.clone());
     let runner = CargoConfig::read(project, args)?.runner;
     // Only its owner can read it, which matters since variables may hold secrets.
     let record = NamedTempFile::new_in(&project.own_folder);

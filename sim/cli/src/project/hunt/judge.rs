@@ -112,7 +112,13 @@ pub(super) fn judge(
         return skipped(format!("it needs a real service: {host}"));
     }
 
-    let (hangs, failure) = (failure.kind == "hang", described(failure));
+    let hangs = failure.kind == "hang";
+    // What the lab takes for a spin may be a long piece of work.
+    let limit = match hangs && !failure.headline.contains("spin") {
+        true => NATIVE_HANG,
+        false => NATIVE_LIMIT,
+    };
+    let failure = described(failure);
     if standing.natively.is_empty() {
         let began = Instant::now();
         let mut touches = standing.touches.iter();
@@ -124,9 +130,7 @@ pub(super) fn judge(
         while standing.natively.is_empty()
             || standing.natively.len() < runs && began.elapsed() < NATIVE_TIME
         {
-            standing
-                .natively
-                .push(natively(if hangs { NATIVE_HANG } else { NATIVE_LIMIT })?);
+            standing.natively.push(natively(limit)?);
         }
     }
     let has = |result| standing.natively.contains(&result);

@@ -80,7 +80,7 @@ pub(super) fn run(options: &HuntOptions) -> Result<u8, Error> {
     let mut supervisor = Supervisor::new(options.outputs.json)?;
     let mut launcher = launcher(options, &project)?;
     // To build fewer packages would change the features of their dependencies.
-    let binaries = binaries::build(&project, &build, &args, &mut supervisor)?;
+    let binaries = binaries::build(&project, &build, &asked, &mut supervisor)?;
     check_tokio(&project, options, &mut build)?;
     if args.has("--no-run") {
         return Ok(0);

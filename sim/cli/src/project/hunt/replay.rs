@@ -42,10 +42,7 @@ fn tests(
     launcher: &Launcher<'_>,
     suffice: impl Fn(&[Test]) -> bool,
 ) -> Result<Vec<Test>, Error> {
-    let (project, args) = (
-        replayer.project,
-        super::with_test_targets(replayer.args.clone()),
-    );
+    let (project, args) = (replayer.project, replayer.args.clone());
     let mut list = |args: &CargoArgs| {
         let binaries = binaries::build(project, build, args, &mut replayer.supervisor)?;
         Ok(listing::list(binaries, launcher, true)?.tests)

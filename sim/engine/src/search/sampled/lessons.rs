@@ -31,6 +31,8 @@ pub(super) struct Lessons {
     pub(super) is_impatient: bool,
     /// The longest that a hunted test has taken to end, with its pauses left out.
     longest_test: Option<Millis>,
+    /// It has ended after much work at one instant, as a stress test does.
+    works_long: bool,
     pub(super) proven: Proven,
 }
 
@@ -44,6 +46,7 @@ impl Lessons {
         self.is_impatient |= record.outspun_limit;
         if record.plan.mode.hunted && record.tasks[0].ended_at.is_some() {
             self.longest_test = self.longest_test.max(Some(record.ended_at - record.paused));
+            self.works_long |= record.was_long_busy;
         }
         self.proven.learn(record, &workers.setup.rules);
         let has_own_runtime = record.policy.executor != Executor::Lanes;
@@ -71,7 +74,7 @@ impl Lessons {
     }
 
     pub(super) fn is_brief(&self) -> bool {
-        self.longest_test.is_some_and(|time| time <= BRIEF_TEST)
+        !self.works_long && self.longest_test.is_some_and(|time| time <= BRIEF_TEST)
     }
 
     /// The checkpoints at which the `nth` run may switch, each with its chance at every visit.
