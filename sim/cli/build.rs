@@ -14,6 +14,8 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 /// Their files do not travel.
 const UNWANTED: [&str; 5] = ["dev-dependencies", "test", "bench", "example", "profile"];
+/// With this, a debug build of the command can have the engine that users get.
+const OPT_LEVEL: &str = "CARGO_PROFILE_PRELOAD_OPT_LEVEL";
 const FLAGS: &str =
     "--cfg\u{1f}tokio_unstable\u{1f}-Cforce-frame-pointers=yes\u{1f}--cap-lints=allow";
 
@@ -39,10 +41,9 @@ fn build(workshop: &Path, target: &str) -> Result<Vec<u8>> {
     let carried = Path::new(&env::var("CARGO_MANIFEST_DIR")?).join("carried");
     let sources = workshop.join("sources");
     unpack(&carried, &sources)?;
-    let opt_level = match &*env::var("PROFILE")? {
-        "release" => "3",
-        _ => "1",
-    };
+    println!("cargo::rerun-if-env-changed={OPT_LEVEL}");
+    let is_release = env::var("PROFILE")? == "release";
+    let opt_level = env::var(OPT_LEVEL).unwrap_or(if is_release { "3" } else { "1" }.into());
     let cargo = |subcommand: &str| {
         let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
         cargo.arg(subcommand).args(["--target", target]);
@@ -59,7 +60,7 @@ fn build(workshop: &Path, target: &str) -> Result<Vec<u8>> {
         "--package=lastorders-preload",
         "--features=preload",
     ]);
-    cargo.env("CARGO_PROFILE_PRELOAD_OPT_LEVEL", opt_level);
+    cargo.env(OPT_LEVEL, opt_level);
     cargo.env("CARGO_ENCODED_RUSTFLAGS", FLAGS);
     // With the outer build's folder, it would wait for that build's lock.
     cargo.env("CARGO_TARGET_DIR", workshop.join("target"));

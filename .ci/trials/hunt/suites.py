@@ -4,8 +4,10 @@ usage: suites.py LASTORDERS FOLDER BUDGET [SUITE]...
 
 BUDGET is options of hunt in one word, such as --runs=20 or "--runs=20 --time=5m".
 
-The suites become one workspace in FOLDER, so that their dependencies are built once. Their sources
-are not edited. Their manifests lose only the dependencies of examples and benchmarks.
+The suites become one workspace in FOLDER, so that their dependencies are built once. tokio has its
+own, since the others must have it as a dependency and not as code of their project. Their sources
+are not edited. Their manifests lose only the examples that no test runs, and the dependencies of
+those and of benchmarks.
 """
 
 import json
@@ -29,6 +31,7 @@ class Suite:
     tests: int
     features: list[str] = field(default_factory=list)
     unused: list[str] = field(default_factory=list)
+    runs_examples: bool = False
 
 
 SUITES = {
@@ -56,12 +59,24 @@ SUITES = {
     "process-wrap": Suite("11.1.0", 122, ["std", "tokio1"]),
     "async-process": Suite("2.6.0", 23),
     "shared_child": Suite("1.1.2", 13),
+    "parking_lot": Suite("0.13.0", 80),
+    "tempfile": Suite("3.27.0", 55),
+    "once_cell": Suite("1.21.4", 70, runs_examples=True),
+    "crossbeam-utils": Suite("0.8.23", 50),
+    "crossbeam-deque": Suite("0.8.8", 35),
+    "walkdir": Suite("3.1.1", 100),
+    "thread_local": Suite("1.1.10", 8),
+    "event-listener": Suite("5.4.2", 15, unused=["criterion"]),
+    "polling": Suite("3.12.0", 15),
+    "tokio": Suite("1.55.1", 1300, ["full", "test-util"]),
 }
 NOT_ON_LOOPBACK = [
     # These look up a public name, or use an interface other than loopback.
     "locally_resolved",
     "connect::http::tests",
     "networking_initialized",
+    "io_driver_fd_count",
+    "io_driver_ready_count",
     # quinn's bind to every interface.
     "tests::echo_v",
     "tests::echo_dualstack",
@@ -71,6 +86,8 @@ NOT_ON_LOOPBACK = [
     # process-wrap's have rustup download a toolchain.
     "multiproc_linux",
 ]
+# Other packages of their workspaces depend on these, and there can be only one of each.
+PATCHED = ["rayon-core", "tokio"]
 # mini-redis relies on current_thread's order in these.
 NEED_ANY_ORDER = ["key_value_timeout", "pub_sub"]
 
@@ -91,6 +108,8 @@ def unpack(name: str, folder: Path) -> str:
         manifest = folder / release / "Cargo.toml"
         tables = re.split(r"(?m)^(?=\[)", manifest.read_text())
         unused = tuple(f"[dev-dependencies.{each}]" for each in suite.unused)
+        if not suite.runs_examples:
+            unused += ("[[example]]",)
         manifest.write_text("".join(table for table in tables if not table.startswith(unused)))
     return release
 
@@ -138,22 +157,29 @@ def faults_in_any_order(program: str, folder: Path, build: list[str]) -> list[st
     return faults
 
 
-def main(program: str, folder: Path, budget: str, names: list[str]) -> None:
+def workspace(folder: Path, names: list[str]) -> list[str]:
+    """Returns cargo's arguments for it."""
     folder.mkdir(parents=True, exist_ok=True)
     members = [unpack(name, folder) for name in names]
-    manifest = f'[workspace]\nresolver = "2"\nmembers = {json.dumps(members)}\n'
-    if "rayon-core" in names:
-        # A workspace may have only one, and tokio-rayon depends on it too.
-        manifest += f'[patch.crates-io]\nrayon-core.path = "{unpack("rayon-core", folder)}"\n'
+    manifest = f'[workspace]\nresolver = "2"\nmembers = {json.dumps(members)}\n[patch.crates-io]\n'
+    manifest += "".join(f'{name}.path = "{unpack(name, folder)}"\n' for name in PATCHED if name in names)
     (folder / "Cargo.toml").write_text(manifest)
-    features = [f"--features={name}/{feature}" for name in names for feature in SUITES[name].features]
-    build = ["--workspace", *features]
+    return ["--workspace", *(f"--features={name}/{feature}" for name in names for feature in SUITES[name].features)]
+
+
+def main(program: str, folder: Path, budget: str, names: list[str]) -> None:
     skips = [f"--skip={name}" for name in NOT_ON_LOOPBACK]
-    hunt = lastorders(program, folder, ["hunt", "--seed=1", *budget.split(), *build, "--", *skips])
-    (folder / "hunt.json").write_text(json.dumps(hunt))
-    faults = faults_of(hunt["tests"], names)
-    if "mini-redis" in names:
-        faults += faults_in_any_order(program, folder, build)
+    tests, faults = [], []
+    for place, members in (("others", [name for name in names if name != "tokio"]), ("tokio", ["tokio"])):
+        if not set(members) & set(names):
+            continue
+        build = workspace(folder / place, members)
+        hunt = lastorders(program, folder / place, ["hunt", "--seed=1", *budget.split(), *build, "--", *skips])
+        (folder / place / "hunt.json").write_text(json.dumps(hunt))
+        tests += hunt["tests"]
+        if "mini-redis" in members:
+            faults += faults_in_any_order(program, folder / place, build)
+    faults += faults_of(tests, names)
     if faults:
         sys.exit("\n".join(faults))
 
