@@ -93,7 +93,8 @@ impl Thread {
                     state
                         .machine
                         .log(state.machine.current(), LineKind::Print, |_| {
-                            line.to_owned()
+                            // Loggers colour their lines even with no terminal.
+                            strip_ansi_escapes::strip_str(line.replace('\t', " "))
                         });
                 }
             });

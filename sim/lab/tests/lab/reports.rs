@@ -133,3 +133,12 @@ fn nondeterministic_report() {
         });
     }));
 }
+
+#[test]
+fn a_print_loses_its_colours() {
+    let outcome = lab().explore(|sim: Sim| async move {
+        let _reply = sim.promise("a reply");
+        std::io::Write::write_all(&mut std::io::stderr(), b"\x1b[35mTRACE\x1b[0m sent\n").unwrap();
+    });
+    assert!(outcome.to_string().contains(" TRACE sent"), "{outcome}");
+}
