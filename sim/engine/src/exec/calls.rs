@@ -113,6 +113,12 @@ impl Thread {
             (Call::Process(ProcessCall::Wait(..)), Reply::Number(_)) => {
                 self.may_be_looping(0, CALL_WEIGHT);
             }
+            // These leave all as it was, so they answer the same until another has had a turn.
+            (Call::Poll { .. } | Call::Receive { peek: true, .. }, _)
+            | (Call::Receive { .. }, Reply::Number(0) | Reply::From(0, _)) => {
+                let signature = FxBuildHasher.hash_one((discriminant(&call), reply.number()));
+                self.may_be_looping(signature, CALL_WEIGHT);
+            }
             // It never fills, so `yes > /dev/null` would keep its turn for ever.
             (&Call::Send { fd, bytes, .. }, _) if self.is_a_device(fd) => {
                 self.may_be_looping(FxBuildHasher.hash_one(bytes), CALL_WEIGHT);

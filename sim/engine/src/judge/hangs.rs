@@ -126,7 +126,9 @@ fn spinning(record: &Record, rules: &Rules) -> Fault {
     let mut fault = Fault::new(Kind::Hang, record.tasks[tasks[0]].site, headline);
     fault.id.tag = "spin".into();
     let polls = grouped(rules.spin_limit);
-    let advice =
-        format!("Over {polls} polls with never a wait. If the work is finite, raise spin_limit.");
+    let mut advice = format!("Over {polls} polls with never a wait.");
+    if !record.plan.mode.hunted {
+        advice += " If the work is finite, raise spin_limit.";
+    }
     fault.about(tasks).fact("advice", advice)
 }

@@ -162,12 +162,7 @@ impl Machine {
     }
 
     fn pick(&mut self) -> Option<Next> {
-        let sole_task = self.tasks.mid_poll();
-        let is_enabled = |id: ActorId, actor: &Actor| {
-            let is_excluded =
-                sole_task.is_some_and(|sole| sole != id) || self.tasks.is_kept_out(id, actor.node);
-            !(is_excluded && actor.body == Body::Lane) && actor.stranded_by.is_none()
-        };
+        let is_enabled = |id, actor: &Actor| self.tasks.lets_run(id, actor);
         self.queue
             .list(&self.actors, self.chooser.reorders(), is_enabled);
         if self.queue.listed().is_empty() {

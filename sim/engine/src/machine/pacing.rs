@@ -347,13 +347,15 @@ impl Machine {
         let is_exhausted = busy.steps > limit;
         let loops = UNPROVEN_SPINS * if may_be_long { WORKERS_LOOPS } else { 1 };
         if busy.operations / loops > limit {
-            let advice =
-                "Look for a loop with no await or yield. If its work is finite, raise spin_limit.";
+            let mut advice = String::from("Look for a loop with no await or yield.");
+            if !mode.hunted {
+                advice += " If its work is finite, raise spin_limit.";
+            }
             let headline = format!(
                 "{} loops for too long to follow",
                 self.record.task_name(self.current())
             );
-            self.escaped(self.current(), &headline, advice, None);
+            self.escaped(self.current(), &headline, &advice, None);
             self.record.ends_search = Some("a run loops for too long".into());
             return None;
         }

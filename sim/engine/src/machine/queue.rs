@@ -100,6 +100,27 @@ impl Queue {
         }
     }
 
+    /// Whether an actor could run now that is neither in a busy wait nor back from a yield.
+    pub(super) fn has_work(
+        &self,
+        actors: &Actors,
+        now: Millis,
+        is_enabled: impl Fn(ActorId, &Actor) -> bool,
+    ) -> bool {
+        self.entries.iter().any(|entry| {
+            let actor = &actors[entry.actor];
+            entry.arrival != Arrival::Spinning
+                && actor.yields == 0
+                && self.not_before(entry, actor) <= now
+                && is_enabled(entry.actor, actor)
+        })
+    }
+
+    fn not_before(&self, entry: &Entry, actor: &Actor) -> Millis {
+        let thaw = self.frozen_until.get(actor.node).copied().unwrap_or(0);
+        thaw.max(entry.since + u64::from(entry.delay.stall))
+    }
+
     /// Lists those that `is_enabled` accepts: all that fit the window, or else only the first.
     pub(super) fn list(
         &mut self,
@@ -114,12 +135,11 @@ impl Queue {
             if must_wait || !is_enabled(entry.actor, actor) {
                 continue;
             }
-            let thaw = self.frozen_until.get(actor.node).copied().unwrap_or(0);
             self.listed.push(Ready {
                 key: actor.key,
                 nth: actor.turns,
                 yields: actor.yields,
-                not_before: thaw.max(entry.since + u64::from(entry.delay.stall)),
+                not_before: self.not_before(entry, actor),
                 rank: entry.delay.rank,
                 index,
             });

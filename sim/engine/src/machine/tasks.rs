@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::actors::{Actor, Body};
 use super::{Activity, Machine, Next};
 use crate::trace::{
     ActorId, Form, Key, Lifespan, LineKind, Millis, Mishap, Node, NodeId, NodeState, Object,
@@ -71,10 +72,12 @@ impl Tasks {
         self.at_a_file.push((actor, node));
     }
 
-    pub(super) fn is_kept_out(&self, actor: ActorId, node: NodeId) -> bool {
-        self.at_a_file
-            .iter()
-            .any(|&(other, its_node)| other != actor && its_node == node)
+    /// Whether a ready actor may have a turn, given those that are in the middle of a poll.
+    pub(super) fn lets_run(&self, id: ActorId, actor: &Actor) -> bool {
+        let is_in_the_way = |&(other, node): &(ActorId, NodeId)| other != id && node == actor.node;
+        let is_excluded = self.mid_poll.is_some_and(|sole| sole != id)
+            || self.at_a_file.iter().any(is_in_the_way);
+        !(is_excluded && actor.body == Body::Lane) && actor.stranded_by.is_none()
     }
 
     pub(super) fn end_poll(&mut self) {

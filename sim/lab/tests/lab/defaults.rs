@@ -180,6 +180,34 @@ fn a_busy_wait_on_a_file() {
 }
 
 #[test]
+fn a_busy_wait_that_reads_a_closed_socket() {
+    use std::io::Read;
+    use std::os::unix::net::UnixStream;
+    ends_only_if_set(wait_busily(
+        || (UnixStream::pair().unwrap().0, AtomicBool::default()),
+        |(_, flag)| flag.store(true, SeqCst),
+        |(socket, flag)| (&*socket).read(&mut [0]).unwrap() > 0 || flag.load(SeqCst),
+    ));
+}
+
+#[test]
+fn a_busy_wait_does_not_hurry_the_clock_past_those_who_work() {
+    assert_clean(&lab().runs(4).explore(|_| async {
+        let flag = Arc::new(Mutex::new(false));
+        let own = flag.clone();
+        let waiter = std::thread::spawn(move || while !*own.lock().unwrap() {});
+        sleep(secs(5)).await;
+        let began = Instant::now();
+        for _ in 0..10 {
+            tokio::spawn(async {}).await.unwrap();
+        }
+        *flag.lock().unwrap() = true;
+        waiter.join().unwrap();
+        assert!(began.elapsed() < secs(2), "{:?}", began.elapsed());
+    }));
+}
+
+#[test]
 fn a_busy_wait_on_the_clock_ends() {
     for wait in [Duration::from_micros(1), ms(20)] {
         assert_clean(&lab().runs(4).explore(move |_| async move {
