@@ -66,7 +66,7 @@ SUITES = {
     "crossbeam-deque": Suite("0.8.8", 35),
     "walkdir": Suite("3.1.1", 100),
     "thread_local": Suite("1.1.10", 8),
-    "event-listener": Suite("5.4.2", 15, unused=["criterion"]),
+    "event-listener": Suite("5.4.2", 11, unused=["criterion"]),
     "polling": Suite("3.12.0", 15),
     "tokio": Suite("1.55.1", 1300, ["full", "test-util"]),
 }

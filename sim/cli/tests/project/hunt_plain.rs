@@ -137,6 +137,22 @@ fn tests_that_collide_are_named_with_what_they_share() {
 }
 
 #[test]
+fn a_rare_failure_of_a_tests_own_is_not_blamed_on_its_company() {
+    let mut source = String::from(
+        "use std::hash::{BuildHasher, RandomState};
+        use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+        static CALLS: AtomicU32 = AtomicU32::new(0);
+        pub fn toss() -> u64 { CALLS.fetch_add(1, SeqCst); RandomState::new().hash_one(0) % 200 }",
+    );
+    source
+        .extend((0..12).map(|n| format!("#[test] fn rare_{n}() {{ assert_ne!(toss(), {n}) }}\n")));
+    let ran = hunt(&project(&source), "--runs 20").exits(1);
+    for test in tests(&ran) {
+        assert!(test["with"][0].is_null(), "{}", ran.stderr);
+    }
+}
+
+#[test]
 fn much_work_is_not_taken_for_a_spin_and_a_spin_still_is() {
     let project = project(include_str!("plain/busy.rs"));
     assert_verdicts_are_as_named(&hunt(&project, "--runs 2 --alone steady_").exits(0), 2);

@@ -21,6 +21,10 @@ use crate::project::summary::Verdict;
 const TRIAL_RUNS: u64 = 60;
 /// Each try at the report has four times the runs of the last.
 const REPORT_TRIES: u32 = 3;
+/// Before others are blamed, a test must pass alone for this many times the runs that a failure
+/// takes beside them, up to the second figure.
+const ALIBI_FACTOR: u64 = 20;
+const MOST_ALIBI_RUNS: u64 = 5_000;
 /// What an inquiry's search may take when the hunt's own time is all but up.
 const LAST_MOMENT: Duration = Duration::from_millis(250);
 const SHARED_SHOWN: usize = 3;
@@ -218,15 +222,22 @@ impl Inquiry<'_> {
         {
             others = overlapping;
         }
-        let others = fewest(others, |others| self.fails_beside(others))?;
+        let mut others = fewest(others, |others| self.fails_beside(others))?;
 
-        let Some((searched, threads)) = self.report(&others)? else {
+        let Some((mut searched, mut threads)) = self.report(&others)? else {
             let why =
                 "it failed beside other tests, and that could not be made to happen again in time";
             let verdict = &mut pack.shared().standings[self.victim].verdict;
             verdict.get_or_insert((Verdict::Skipped, Some(why.into())));
             return Ok(());
         };
+        if !others.is_empty()
+            && let Some(alone) = self.fails_alone_too(&searched)?
+        {
+            searched = alone;
+            threads = 1;
+            others.clear();
+        }
         let shared = self.what_they_share(&others)?;
         let standing = &mut pack.shared().standings[self.victim];
         if !standing.is_flaky() {
@@ -256,6 +267,23 @@ impl Inquiry<'_> {
             }
         }
         Ok(None)
+    }
+
+    /// A rare failure of the victim's own may first show beside others by chance.
+    fn fails_alone_too(&self, beside: &Searched) -> Result<Option<Box<Searched>>, Error> {
+        let failures: u64 = beside.search.findings.iter().map(|f| f.failing_runs).sum();
+        let runs = (ALIBI_FACTOR * beside.search.runs / failures.max(1)).min(MOST_ALIBI_RUNS);
+        if runs <= self.runs {
+            return Ok(None);
+        }
+        let request = Request {
+            subject: Some(0),
+            ..self.pack.together(&[self.victim], runs, self.seed)
+        };
+        Ok(self.search(&request)?.filter(|alone| {
+            let findings = &alone.search.findings;
+            !findings.is_empty() && !findings.iter().any(is_a_limit)
+        }))
     }
 
     /// What the test touches, with its lines.

@@ -2,24 +2,15 @@
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Mutex;
     use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+    use std::sync::mpsc;
     use std::thread;
 
     #[test]
     fn steady_takes_turns_many_times() {
-        let count = Mutex::new(0);
-        let add = || {
-            for _ in 0..150_000 {
-                *count.lock().unwrap() += 1;
-                thread::yield_now();
-            }
-        };
-        thread::scope(|scope| {
-            scope.spawn(add);
-            add();
-        });
-        assert_eq!(count.into_inner().unwrap(), 300_000);
+        let (send, receive) = mpsc::sync_channel(0);
+        thread::spawn(move || (0..300_000).try_for_each(|number| send.send(number)));
+        assert_eq!(receive.iter().count(), 300_000);
     }
 
     #[test]
