@@ -7,15 +7,13 @@ use lastorders_os::Signal;
 use super::actors::{Actor, Body, Standing};
 use super::agenda::Due;
 use super::chooser::Chooser;
+use super::queue::EAGER_YIELDS;
 use super::strategy::{Offer, Pick};
 use super::{Machine, Pause, Script, Visit};
 use crate::trace::{
     ActorId, Delays, Ending, Millis, MomentId, NodeId, Object, Operation, Position, Record, Rival,
     Step, Who, fold,
 };
-
-/// An actor that has yielded this often in a row is waiting for another.
-const EAGER_YIELDS: u32 = 3;
 
 /// Work that must be done with the machine unlocked, or by the kernel.
 pub(crate) enum Next {
@@ -159,6 +157,12 @@ impl Machine {
             return None;
         }
         self.visit(id, Visit::Serve)
+    }
+
+    /// A busy wait must not hurry the clock past those who have work to do.
+    pub(super) fn has_work(&self) -> bool {
+        let is_enabled = |id, actor: &Actor| self.tasks.lets_run(id, actor);
+        self.queue.has_work(&self.actors, self.now(), is_enabled)
     }
 
     fn pick(&mut self) -> Option<Next> {

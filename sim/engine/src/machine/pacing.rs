@@ -378,13 +378,18 @@ impl Machine {
             }
             return Some(next);
         }
+        let is_beside_work = self.queue.has_a_busy_wait() && self.has_work();
         let busy = &mut self.pacing.busy;
         if is_exhausted && (busy.jumps >= MAX_JUMPS || busy.time > self.rules.horizon) {
             self.record.ends_search = Some("tasks spin".into());
             return Some(Next::Finish(Ending::Spin));
         }
         let jumps = is_exhausted || self.record.plan.mode.impatient && !may_be_working;
-        let stride = if jumps { busy.time.max(1) } else { 1 };
+        let stride = if jumps && !is_beside_work {
+            busy.time.max(1)
+        } else {
+            1
+        };
         let until = due.min(now + stride).max(now);
         busy.time += until - now;
         busy.jumps += u32::from(is_exhausted);

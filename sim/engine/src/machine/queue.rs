@@ -13,6 +13,9 @@ use crate::trace::{ActorId, Choice, Decision, Millis, NodeId, Plan};
 /// A strategy sees this many of those that have waited longest, which bounds the cost of a step.
 const WINDOW: usize = 256;
 
+/// An actor that has yielded this often in a row is waiting for another.
+pub(super) const EAGER_YIELDS: u32 = 3;
+
 /// Why an actor is queued.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Arrival {
@@ -100,7 +103,7 @@ impl Queue {
         }
     }
 
-    /// Whether an actor could run now that is neither in a busy wait nor back from a yield.
+    /// Whether an actor could run now that is not waiting for another, by a loop or by yields.
     pub(super) fn has_work(
         &self,
         actors: &Actors,
@@ -110,10 +113,14 @@ impl Queue {
         self.entries.iter().any(|entry| {
             let actor = &actors[entry.actor];
             entry.arrival != Arrival::Spinning
-                && actor.yields == 0
+                && actor.yields < EAGER_YIELDS
                 && self.not_before(entry, actor) <= now
                 && is_enabled(entry.actor, actor)
         })
+    }
+
+    pub(super) fn has_a_busy_wait(&self) -> bool {
+        (self.entries.iter()).any(|entry| entry.arrival == Arrival::Spinning)
     }
 
     fn not_before(&self, entry: &Entry, actor: &Actor) -> Millis {

@@ -1,6 +1,6 @@
 //! How turns end, and how blocked actors come back.
 
-use super::actors::{Actor, Body, Standing};
+use super::actors::{Body, Standing};
 use super::agenda::Due;
 use super::queue::{Arrival, Delay};
 use super::{Machine, Spot};
@@ -308,10 +308,7 @@ impl Machine {
         self.end_step(id, pause == Pause::Yielded);
         match pause {
             Pause::Spinning(spin) => {
-                let is_enabled = |id, actor: &Actor| self.tasks.lets_run(id, actor);
-                // A busy wait must not hurry the clock past those who have work to do.
-                let is_beside_work =
-                    spin.is_proven && self.queue.has_work(&self.actors, self.now(), is_enabled);
+                let is_beside_work = spin.is_proven && self.has_work();
                 let operations = if is_beside_work { 0 } else { spin.operations };
                 self.pacing.count_spin(Spin { operations, ..spin });
                 self.enqueue(id, Arrival::Spinning);

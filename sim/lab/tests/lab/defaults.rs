@@ -198,7 +198,7 @@ fn a_busy_wait_does_not_hurry_the_clock_past_those_who_work() {
         let waiter = std::thread::spawn(move || while !*own.lock().unwrap() {});
         sleep(secs(5)).await;
         let began = Instant::now();
-        for _ in 0..10 {
+        for _ in 0..200 {
             tokio::spawn(async {}).await.unwrap();
         }
         *flag.lock().unwrap() = true;

@@ -21,7 +21,8 @@ pub(super) struct Lessons {
     /// is an address, which differs between builds, so they are kept in the order found.
     places: Vec<(Place, u32)>,
     indexes: BTreeMap<Place, usize>,
-    /// The indexes of the code's own atomic operations, if a runtime's far outnumber them.
+    /// The indexes of the code's own atomic operations and calls on files, if a runtime's checkpoints
+    /// far outnumber them.
     direct: Vec<usize>,
     /// Some run has drawn an input, so the plain run may be far shorter than others.
     pub(super) has_inputs: bool,
@@ -60,11 +61,12 @@ impl Lessons {
             if let Some(&index) = self.indexes.get(&place) {
                 self.places[index].1 = visits.max(self.places[index].1);
             } else if matters && self.places.len() < MAX_PLACES {
-                if has_own_runtime
-                    && !is_hurried
-                    && contested.contains(&place)
-                    && workers.symbols.stack(record, place).is_direct()
-                {
+                let is_own_atomic = || {
+                    !is_hurried
+                        && contested.contains(&place)
+                        && workers.symbols.stack(record, place).is_direct()
+                };
+                if has_own_runtime && (Spot::File.is_at(place) || is_own_atomic()) {
                     self.direct.push(self.places.len());
                 }
                 self.indexes.insert(place, self.places.len());
