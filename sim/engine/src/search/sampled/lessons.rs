@@ -21,8 +21,8 @@ pub(super) struct Lessons {
     /// is an address, which differs between builds, so they are kept in the order found.
     places: Vec<(Place, u32)>,
     indexes: BTreeMap<Place, usize>,
-    /// The indexes of the code's own atomic operations and calls on files, if a runtime's checkpoints
-    /// far outnumber them.
+    /// The indexes of the code's own atomic operations, which a runtime's far outnumber. Under a
+    /// runtime of the code's own, that goes for its calls on files too.
     direct: Vec<usize>,
     /// Some run has drawn an input, so the plain run may be far shorter than others.
     pub(super) has_inputs: bool,
@@ -66,7 +66,7 @@ impl Lessons {
                         && contested.contains(&place)
                         && workers.symbols.stack(record, place).is_direct()
                 };
-                if has_own_runtime && (Spot::File.is_at(place) || is_own_atomic()) {
+                if has_own_runtime && Spot::File.is_at(place) || is_own_atomic() {
                     self.direct.push(self.places.len());
                 }
                 self.indexes.insert(place, self.places.len());
@@ -80,7 +80,8 @@ impl Lessons {
     }
 
     /// The checkpoints at which the `nth` run may switch, each with its chance at every visit.
-    /// Places are drawn evenly, so one task's window counts for as much as a hundred tasks' loop.
+    /// The first is the run's own. Places are drawn evenly, so one task's window counts for as much
+    /// as a hundred tasks' loop.
     pub(super) fn aims(&self, nth: u64, rng: &mut Rng) -> Vec<(Place, f64)> {
         if self.places.is_empty() || rng.chance(0.15) {
             return Vec::new();
@@ -94,7 +95,8 @@ impl Lessons {
             rng.pick(&[0.0, 0.1, 0.1, 0.25]),
             MAX_AIMS / self.places.len() as f64,
         );
-        let aim = |(index, &(place, visits)): (usize, &(Place, u32))| {
+        let aim = |index: usize| {
+            let (place, visits) = self.places[index];
             if index != own && !rng.chance(share) {
                 return None;
             }
@@ -106,6 +108,7 @@ impl Lessons {
             };
             Some((place, rng.pick(&[1.0, 2.0]) / f64::from(visits)))
         };
-        self.places.iter().enumerate().filter_map(aim).collect()
+        let others = (0..self.places.len()).filter(|&index| index != own);
+        [own].into_iter().chain(others).filter_map(aim).collect()
     }
 }

@@ -31,7 +31,7 @@ pub(in crate::search) struct Recipe {
     pub(super) scheduler: Algorithm,
     pub(super) outline: Outline,
     pub(super) cues: Vec<(Key, Cue)>,
-    /// The checkpoints to switch at, each with its chance at every visit.
+    /// The checkpoints to switch at, each with its chance at every visit. One switch is kept for the first.
     pub(super) aims: Vec<(Place, f64)>,
     /// The step from which the clock may move on while actors are ready.
     pub(super) stalls_from: u64,
@@ -49,6 +49,7 @@ pub(in crate::search) struct Sampler {
     delays: Delays,
     steps: u64,
     switches_left: u64,
+    has_met_its_aim: bool,
     /// Moments land in the gap that the first switch opens.
     lands_at_a_switch: bool,
     has_switched: bool,
@@ -79,6 +80,7 @@ impl Sampler {
 
             steps: 0,
             switches_left: 1 + rng.below(MAX_SWITCHES),
+            has_met_its_aim: false,
             lands_at_a_switch: !recipe.aims.is_empty() && rng.chance(0.5),
             has_switched: false,
             held: None,
@@ -200,15 +202,16 @@ impl Strategy for Sampler {
     }
 
     fn switches(&mut self, point: Point, at: Checkpoint) -> bool {
-        let aim = self
-            .recipe
-            .aims
-            .iter()
-            .find(|(place, _)| *place == at.place);
-        let switches =
-            self.switches_left > 0 && aim.is_some_and(|&(_, chance)| self.rng.chance(chance));
+        let aims = &self.recipe.aims;
+        let Some(aim) = aims.iter().position(|(place, _)| *place == at.place) else {
+            return false;
+        };
+        // Or else the places that come early would use up the switches of those that come late.
+        let is_owed = aim == 0 && !self.has_met_its_aim;
+        let switches = (is_owed || self.switches_left > 0) && self.rng.chance(aims[aim].1);
         if switches {
-            self.switches_left -= 1;
+            self.has_met_its_aim |= aim == 0;
+            self.switches_left = self.switches_left.saturating_sub(1);
             self.has_switched = true;
             let (key, nth) = (point.key, point.nth + 1);
             self.held = self.rng.chance(0.9).then_some(Candidate { key, nth });
