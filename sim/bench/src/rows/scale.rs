@@ -113,7 +113,7 @@ pub fn pass_through(programs: &mut Programs, report: &mut Report) -> Result<()> 
 
 pub fn threads(programs: &mut Programs, report: &mut Report) -> Result<()> {
     const RUNS: u64 = 10_000;
-    let (mut speedups, mut cores) = (Vec::new(), Vec::new());
+    let mut speedups = Vec::new();
     for _ in 0..ROUNDS {
         let one = programs.repeat(LAB, LONG_ECHO, RUNS)?;
         let two = programs.repeat(
@@ -125,10 +125,8 @@ pub fn threads(programs: &mut Programs, report: &mut Report) -> Result<()> {
             RUNS,
         )?;
         speedups.push(one.wall_seconds / two.wall_seconds);
-        cores.push(two.cpu_seconds / two.wall_seconds);
     }
-    let (speedup, cores) = (median(speedups), median(cores));
-    let result = format!("{speedup:.2}x, with {cores:.1} cores in use");
+    let result = format!("{:.2}x", median(speedups));
     report.result("Two workers against one", result);
     Ok(())
 }
