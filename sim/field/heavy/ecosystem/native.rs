@@ -2,6 +2,7 @@
 
 #[allow(dead_code, reason = "r2d2 has no fault to show")]
 mod parts;
+mod stale;
 
 use std::io::{ErrorKind, Read, Write};
 use std::sync::Arc;
@@ -35,6 +36,18 @@ async fn mobc_counts_a_cancelled_waiter_for_ever() {
     drop(connection);
     drop(pool.get().await.unwrap());
     assert_eq!(pool.state().await.wait_count, 1);
+}
+
+/// The window is a few instructions, so this goes on until it is hit.
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[should_panic(expected = "subtract with overflow")]
+async fn mobc_counts_fewer_than_no_connections_in_use() {
+    let pool = stale::pool();
+    let own = pool.clone();
+    tokio::spawn(async move { while own.get().await.is_ok() {} });
+    loop {
+        pool.state().await;
+    }
 }
 
 #[tokio::test(start_paused = true)]
