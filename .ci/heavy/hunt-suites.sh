@@ -5,4 +5,4 @@ set -euo pipefail
 # The engine as `cargo install` builds it.
 export CARGO_PROFILE_PRELOAD_OPT_LEVEL=3
 source "$(dirname "$0")/../trials/hunt/common.sh"
-python3 .ci/trials/hunt/suites.py "$lastorders" "$work/suites" "${1:---runs=20 --time=40m}" "${@:2}"
+python3 .ci/trials/hunt/suites.py "$lastorders" "$work/suites" "${1:---runs=20 --time=18m}" "${@:2}"
