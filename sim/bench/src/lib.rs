@@ -15,12 +15,13 @@ pub const WINDOW_SEEDS: u64 = 10;
 /// The gates to prove, each with its number of users.
 pub const GATES: [(&str, usize); 2] = [("gate, 2 users", 2), ("gate, 3 users", 3)];
 /// The parts of the lab's search that can be left out.
-pub const PARTS: [&str; 5] = [
+pub const PARTS: [&str; 6] = [
     "POS",
     "URW",
     "URW with cubed weights",
     "PCT",
     "sleepers as candidates",
+    "aims at checkpoints",
 ];
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

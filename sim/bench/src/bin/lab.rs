@@ -112,6 +112,7 @@ fn main() {
                 Part::Scheduler(Algorithm::Abreast),
                 Part::Scheduler(Algorithm::Pct),
                 Part::Sleepers,
+                Part::Aims,
             ][part];
             answer(hunt_harder(|| without(lab(), part), &harder::HELD_OUT));
         }

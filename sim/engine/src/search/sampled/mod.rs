@@ -41,6 +41,8 @@ pub enum Part {
     Scheduler(Algorithm),
     /// An actor that sleeps is a candidate too, if those that are ready can stall until it wakes.
     Sleepers,
+    /// Runs take the turn away at checkpoints that earlier runs have shown to matter.
+    Aims,
 }
 
 const SCHEDULERS: [Algorithm; 3] = [Algorithm::Pos, Algorithm::Urw, Algorithm::Pct];

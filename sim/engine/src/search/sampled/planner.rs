@@ -111,7 +111,10 @@ impl<'a> Planner<'a> {
             seed: rng.word(),
             scheduler: rng.pick(&schedulers),
             outline: self.guide.outline.clone(),
-            aims: self.lessons.aims(nth, rng),
+            aims: match without {
+                Some(Part::Aims) => Vec::new(),
+                _ => self.lessons.aims(nth, rng),
+            },
             stalls_from: self.guide.draw_stretch(2 * self.longest_stall(), rng),
             races_sleepers,
             keeps_time: self.lessons.pauses_clock,
