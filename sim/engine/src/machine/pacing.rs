@@ -341,7 +341,8 @@ impl Machine {
         }
         busy.reliefs += 1;
         self.record.was_long_busy |= busy.reliefs > BRIEF_RELIEFS;
-        (busy.since_relief, busy.steps_at_relief) = (0, busy.steps);
+        busy.since_relief = 0;
+        busy.steps_at_relief = busy.steps;
         let allowance = SPIN_STEPS_PER_TASK * self.tasks.peak() as u64;
         let limit = self.rules.spin_limit.saturating_add(allowance);
         let is_exhausted = busy.steps > limit;
@@ -374,7 +375,8 @@ impl Machine {
         }
         if !may_be_working && let Some(next) = self.force_moment(is_exhausted) {
             if is_exhausted {
-                (self.pacing.busy.steps, self.pacing.busy.steps_at_relief) = (0, 0);
+                self.pacing.busy.steps = 0;
+                self.pacing.busy.steps_at_relief = 0;
             }
             return Some(next);
         }
