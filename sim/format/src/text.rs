@@ -66,6 +66,13 @@ pub fn shell_word(word: &str) -> String {
     format!("$'{}'", word.as_bytes().escape_ascii())
 }
 
+/// Text without its colour codes. Line breaks stay, and tabs become spaces.
+pub fn uncoloured(text: &str) -> String {
+    // Line by line, so that a sequence that was cut short cannot swallow the rest.
+    let strip = |line: &str| strip_ansi_escapes::strip_str(line.replace('\t', " "));
+    Vec::from_iter(text.lines().map(strip)).join("\n")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

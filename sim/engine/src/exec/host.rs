@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use lastorders_format::text::uncoloured;
 use lastorders_os::{
     self as os, Access, Call, Clock, Death, Errno, Futex, Gate, Host, Pid, Reply, Signal,
     ThreadStart,
@@ -94,7 +95,7 @@ impl Thread {
                         .machine
                         .log(state.machine.current(), LineKind::Print, |_| {
                             // Loggers colour their lines even with no terminal.
-                            strip_ansi_escapes::strip_str(line.replace('\t', " "))
+                            uncoloured(line)
                         });
                 }
             });
