@@ -20,7 +20,13 @@ pub enum Races {
 }
 
 impl Races {
-    pub const SEEDS: u64 = 20;
+    /// The tuning set takes far more runs for each seed.
+    fn seeds(self) -> u64 {
+        match self {
+            Self::Tuning => 20,
+            _ => 200,
+        }
+    }
 }
 
 /// One search, from one base seed.
@@ -53,7 +59,11 @@ pub struct Hunt {
 
 impl Hunt {
     /// `search` takes whether to repair the race, a base seed and a budget of runs.
-    pub fn new(race: impl ToString, search: impl Fn(bool, u64, u64) -> Attempt) -> Self {
+    pub fn new(
+        races: Races,
+        race: impl ToString,
+        search: impl Fn(bool, u64, u64) -> Attempt,
+    ) -> Self {
         let race = race.to_string();
         assert_eq!(
             search(true, 0, TWIN_RUNS).first_failure,
@@ -61,7 +71,7 @@ impl Hunt {
             "repaired {race} fails"
         );
         let mut attempts = Vec::new();
-        for seed in 0..Races::SEEDS {
+        for seed in 0..races.seeds() {
             attempts.push(search(false, seed, RUN_BUDGET));
             if attempts.iter().map(Attempt::runs).sum::<u64>() >= RUNS_PER_RACE {
                 break;

@@ -14,14 +14,19 @@ pub use self::hunt::{Attempt, Hunt, Proof, RUN_BUDGET, Races, cpu_seconds, first
 pub const WINDOW_SEEDS: u64 = 10;
 /// The gates to prove, each with its number of users.
 pub const GATES: [(&str, usize); 2] = [("gate, 2 users", 2), ("gate, 3 users", 3)];
-/// The parts of the lab's search that can be left out.
-pub const PARTS: [&str; 6] = [
-    "POS",
-    "URW",
-    "URW with cubed weights",
-    "PCT",
-    "sleepers as candidates",
-    "aims at checkpoints",
+/// The parts of the lab's search that can be left out, as the lab names them.
+pub const STRATEGIES: [&str; 4] = ["Delays", "Urw", "Pos", "Aims"];
+pub const HEURISTICS: [&str; 10] = [
+    "Sleepers",
+    "Rendezvous",
+    "ShortWaits",
+    "Repeats",
+    "Rivals",
+    "Quiet",
+    "Crowds",
+    "Companions",
+    "Spread",
+    "Unblocking",
 ];
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -107,8 +112,8 @@ pub enum Job {
     Nothing,
     /// Answered by a [`Hunt`] for each race.
     Hunt(Races),
-    /// The same for the held-out races, with one part of the lab's search left out.
-    HuntWithout { part: usize },
+    /// The same, with one part of the lab's search left out. The strategies count first.
+    HuntWithout { races: Races, part: usize },
     /// Answered by a [`Proof`] for the repaired twin of each race with no await, and for each gate.
     Prove { preemptions: u32 },
     /// Answered by each race's name, and the share of runs that hit it.

@@ -28,11 +28,11 @@ use std::net::Ipv4Addr;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use lastorders::__private::{Algorithm, Part, until_first_failure, without};
+use lastorders::__private::{Part, until_first_failure, without};
 use lastorders::{Finding, Kind, Lab, Outcome, Sim};
 use lastorders_bench::{
-    Attempt, Build, GATES, Hunt, Job, Proof, Races, Simulator, WINDOW_SEEDS, Work, answer,
-    answer_with_peak_memory, order, real_echo,
+    Attempt, Build, GATES, HEURISTICS, Hunt, Job, Proof, Races, STRATEGIES, Simulator,
+    WINDOW_SEEDS, Work, answer, answer_with_peak_memory, order, real_echo,
 };
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::sleep;
@@ -93,28 +93,11 @@ fn main() {
             let searches = Attempt::timed(|| Some((0..SEARCHES).map(|_| search()).sum()));
             answer(searches.cpu_seconds / f64::from(SEARCHES));
         }
-        Job::Hunt(Races::Planted) => answer(RACES.map(|race| {
-            hunt(lab, format!("{race:?}"), move |sim, repaired| {
-                planted(sim, race, repaired)
-            })
-        })),
-        Job::Hunt(Races::NoAwait) => answer(no_await::RACES.map(|(race, side)| {
-            hunt(lab, race, move |sim, repaired| {
-                at_once(sim, no_await::sides(side, repaired))
-            })
-        })),
-        Job::Hunt(Races::Tuning) => answer(hunt_harder(lab, &harder::TUNING)),
-        Job::Hunt(Races::HeldOut) => answer(hunt_harder(lab, &harder::HELD_OUT)),
-        Job::HuntWithout { part } => {
-            let part = [
-                Part::Scheduler(Algorithm::Pos),
-                Part::Scheduler(Algorithm::Urw),
-                Part::Scheduler(Algorithm::Abreast),
-                Part::Scheduler(Algorithm::Pct),
-                Part::Sleepers,
-                Part::Aims,
-            ][part];
-            answer(hunt_harder(|| without(lab(), part), &harder::HELD_OUT));
+        Job::Hunt(races) => answer(hunt_all(lab, races)),
+        Job::HuntWithout { races, part } => {
+            let name = STRATEGIES.iter().chain(&HEURISTICS).nth(part);
+            let part: Part = serde_json::from_value(serde_json::json!(name)).expect("it is a part");
+            answer(hunt_all(|| without(lab(), part), races));
         }
         Job::Prove { preemptions } => {
             let lab = lab().exhaustive(preemptions);
@@ -163,23 +146,37 @@ fn prove(name: &str, search: impl FnOnce() -> Outcome) -> Proof {
     })
 }
 
-fn hunt_harder(lab: impl Fn() -> Lab + Copy, races: &[(&str, harder::Serve)]) -> Vec<Hunt> {
-    let hunt_one = |&(race, serve): &(&str, harder::Serve)| {
-        hunt(lab, race, move |sim, repaired| async move {
+fn hunt_all(lab: impl Fn() -> Lab + Copy, races: Races) -> Vec<Hunt> {
+    let hunt_harder = |&(race, serve): &(&str, harder::Serve)| {
+        hunt(lab, races, race, move |sim, repaired| async move {
             sim.server("server", |stop| async move {
                 assert!(!serve(Box::pin(stop), repaired).await)
             });
         })
     };
-    races.iter().map(hunt_one).collect()
+    match races {
+        Races::Planted => Vec::from(RACES.map(|race| {
+            hunt(lab, races, format!("{race:?}"), move |sim, repaired| {
+                planted(sim, race, repaired)
+            })
+        })),
+        Races::NoAwait => Vec::from(no_await::RACES.map(|(race, side)| {
+            hunt(lab, races, race, move |sim, repaired| {
+                at_once(sim, no_await::sides(side, repaired))
+            })
+        })),
+        Races::Tuning => harder::TUNING.iter().map(hunt_harder).collect(),
+        Races::HeldOut => harder::HELD_OUT.iter().map(hunt_harder).collect(),
+    }
 }
 
 fn hunt<F: Future<Output = ()> + Send + 'static>(
     lab: impl Fn() -> Lab,
+    races: Races,
     race: impl ToString,
     scenario: impl Fn(Sim, bool) -> F + Copy + Send + Sync + 'static,
 ) -> Hunt {
-    Hunt::new(race, |repaired, seed, budget| {
+    Hunt::new(races, race, |repaired, seed, budget| {
         let search = |lab: Lab, runs: u64| {
             lab.seed(seed)
                 .runs(runs.min(budget))

@@ -43,28 +43,31 @@ fn main() {
             answer_with_peak_memory();
         }
         Job::Hunt(Races::Planted) => answer(RACES.map(|race| {
-            hunt(scheduler, format!("{race:?}"), move |repaired| {
-                block_on(races::serve(race, repaired))
-            })
+            hunt(
+                scheduler,
+                Races::Planted,
+                format!("{race:?}"),
+                move |repaired| block_on(races::serve(race, repaired)),
+            )
         })),
         Job::Hunt(Races::NoAwait) => answer(no_await::RACES.map(|(race, side)| {
-            hunt(scheduler, race, move |repaired| {
+            hunt(scheduler, Races::NoAwait, race, move |repaired| {
                 let threads = no_await::sides(side, repaired).map(shuttle::thread::spawn);
                 threads.into_iter().any(|thread| thread.join().is_err())
             })
         })),
         Job::Hunt(races) => {
             let is_held_out = matches!(races, Races::HeldOut);
-            let races: &[_] = if is_held_out {
+            let listed: &[_] = if is_held_out {
                 &harder::HELD_OUT
             } else {
                 &harder::TUNING
             };
-            answer(Vec::from_iter(races.iter().map(|&(race, serve)| {
+            answer(Vec::from_iter(listed.iter().map(|&(race, serve)| {
                 // The stop is a task of its own, so that the scheduler chooses its moment.
                 let stop =
                     || Box::pin(async { tokio::spawn(async {}).await.expect("it cannot panic") });
-                hunt(scheduler, race, move |repaired| {
+                hunt(scheduler, races, race, move |repaired| {
                     block_on(serve(stop(), repaired))
                 })
             })));
@@ -75,10 +78,11 @@ fn main() {
 
 fn hunt(
     scheduler: Scheduler,
+    races: Races,
     race: impl ToString,
     fails: impl Fn(bool) -> bool + Copy + Send + Sync + 'static,
 ) -> Hunt {
-    Hunt::new(race, |repaired, seed, budget| {
+    Hunt::new(races, race, |repaired, seed, budget| {
         Attempt::timed(|| search(scheduler, seed, budget, move || fails(repaired)))
     })
 }

@@ -42,11 +42,15 @@ fn main() {
             answer_with_peak_memory();
         }
         Job::Hunt(Races::Planted) => answer(RACES.map(|race| {
-            Hunt::new(format!("{race:?}"), |repaired, base_seed, budget| {
-                first_failure(base_seed, budget, |seed| {
-                    alone(sim(seed), races::serve(race, repaired))
-                })
-            })
+            Hunt::new(
+                Races::Planted,
+                format!("{race:?}"),
+                |repaired, base_seed, budget| {
+                    first_failure(base_seed, budget, |seed| {
+                        alone(sim(seed), races::serve(race, repaired))
+                    })
+                },
+            )
         })),
         _ => panic!("only the lab does {job:?}"),
     }

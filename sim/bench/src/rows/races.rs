@@ -1,6 +1,8 @@
 //! Runs and CPU time to the first failure, against the peers.
 
-use lastorders_bench::{Attempt, Build, Hunt, Job, PARTS, Proof, Races, Scheduler, Simulator};
+use lastorders_bench::{
+    Attempt, Build, HEURISTICS, Hunt, Job, Proof, Races, STRATEGIES, Scheduler, Simulator,
+};
 
 use super::{LAB, TURMOIL_WITHOUT_NETWORK, built};
 use crate::programs::{Programs, Result};
@@ -41,22 +43,37 @@ pub fn held_out(programs: &mut Programs, report: &mut Report) -> Result<()> {
     )
 }
 
-/// What each part of the search is worth.
+/// What each part of the search is worth. No held-out race is deep, or needs a switch in the
+/// middle of a poll, so the strategies are tried on races that are or do.
 pub fn parts(programs: &mut Programs, report: &mut Report) -> Result<()> {
-    let without = PARTS
-        .iter()
-        .enumerate()
-        .map(|(part, name)| (*name, Job::HuntWithout { part }));
+    let columns = [
+        (LAB, Races::HeldOut),
+        (LAB, Races::Tuning),
+        (built(Build::Instrumented), Races::NoAwait),
+    ];
+    let parts = STRATEGIES.iter().chain(&HEURISTICS).enumerate();
+    let parts = parts.map(|(part, name)| (*name, Some(part)));
     let mut rows = Vec::new();
-    for (name, job) in [("nothing", Job::Hunt(Races::HeldOut))]
-        .into_iter()
-        .chain(without)
-    {
-        let hunts: Vec<Hunt> = programs.run(LAB, job)?.answer;
-        let overall = geometric_mean(hunts.iter().map(|hunt| mean(hunt, runs)));
-        rows.push(vec![name.to_owned(), figure(overall)]);
+    for (name, part) in [("nothing", None)].into_iter().chain(parts) {
+        let mut row = vec![name.to_owned()];
+        for (who, races) in columns {
+            let job = match (part, races) {
+                (None, _) => Job::Hunt(races),
+                (Some(part), Races::HeldOut) => Job::HuntWithout { races, part },
+                (Some(part), _) if part < STRATEGIES.len() => Job::HuntWithout { races, part },
+                _ => {
+                    row.push(String::new());
+                    continue;
+                }
+            };
+            let hunts: Vec<Hunt> = programs.run(who, job)?.answer;
+            let overall = geometric_mean(hunts.iter().map(|hunt| mean(hunt, runs)));
+            row.push(format!("{overall:.2}"));
+        }
+        rows.push(row);
     }
-    report.detail(&["Left out", "Runs to the first failure, held out"], &rows);
+    let header = ["Runs, without", "Held out", "Tuning", "No await"];
+    report.detail(&header, &rows);
     Ok(())
 }
 

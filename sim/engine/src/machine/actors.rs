@@ -55,6 +55,12 @@ pub(super) struct Actor {
 }
 
 impl Actor {
+    /// For how long it has slept, if its own timer has come since its last turn.
+    pub(super) fn slept(&self, now: Millis) -> Millis {
+        let rang = self.alarm.filter(|&at| at <= now);
+        rang.map_or(0, |at| at.saturating_sub(self.paused_at.0))
+    }
+
     pub(super) fn point(&self, decision: Decision) -> Point {
         Point {
             decision,

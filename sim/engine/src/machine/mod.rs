@@ -42,7 +42,7 @@ use self::pacing::Pacing;
 use self::queue::Queue;
 pub(crate) use self::script::Script;
 use self::signals::Signals;
-pub(crate) use self::strategy::{Checkpoint, Offer, Pick, Spot, Strategy};
+pub(crate) use self::strategy::{Checkpoint, Offer, Pick, Ready, Spot, Strategy};
 use self::tasks::Tasks;
 use self::tracer::Tracer;
 pub(crate) use self::tracer::Tracing;

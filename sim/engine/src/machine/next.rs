@@ -284,6 +284,15 @@ impl Machine {
         }
     }
 
+    /// How soon anything else could happen, for an actor that has left the queue.
+    fn lead(&self) -> Option<Millis> {
+        if self.queue.len() > 0 || self.moments.landable().next().is_some() {
+            return Some(0);
+        }
+        let now = self.now();
+        self.actors.sleepers(now).next().map(|(at, _)| at - now)
+    }
+
     /// Gives the turn to the listed actor at `index`.
     fn take_turn(&mut self, index: usize) -> Next {
         let id = self.queue.actor_of(&self.queue.listed()[index]);
@@ -302,6 +311,7 @@ impl Machine {
         if let Phase::Teardown(turns) = &mut self.phase {
             *turns -= 1;
         }
+        let lead = self.lead();
         let (at, record) = (self.clock.now(), &mut self.record);
         self.chooser.lead_up(record);
         record.step_count += 1;
@@ -312,6 +322,8 @@ impl Machine {
                 nth,
                 task,
                 at,
+                slept: self.actors[id].slept(at),
+                lead,
                 activity: 0,
                 tasks: record.tasks.len(),
             });

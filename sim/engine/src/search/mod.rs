@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 pub(crate) use self::investigate::{Case, investigate};
 pub(crate) use self::near::search_near;
 pub(crate) use self::pause::search_longer;
-pub use self::sampled::{Algorithm, Part};
+pub use self::sampled::Part;
 pub(crate) use self::shrink::fewest_choices;
 pub use self::tally::Summary;
 pub(crate) use self::tally::{Suspect, Tally};

@@ -19,7 +19,7 @@ use crate::trace::{CaveatKind, Conversation, Meaning, Mode, Place, Plan, Record,
 pub(super) enum Steering {
     /// Exactly those of its plan.
     Script,
-    Sampled(Recipe),
+    Sampled(Box<Recipe>),
     Explored(Route),
 }
 
@@ -43,10 +43,7 @@ impl Order {
     fn carry_out(&self, setup: &Setup, has_own_process: bool) -> Result<Record, String> {
         let strategy: Box<dyn Strategy> = match &self.steering {
             Steering::Script => Script::varied(&self.plan, self.options.variation),
-            Steering::Sampled(recipe) => {
-                let policy = setup.rules.policy(self.plan.mode);
-                Box::new(Sampler::new(recipe, policy.within(self.options.max_stall)))
-            }
+            Steering::Sampled(recipe) => Box::new(Sampler::new(recipe)),
             Steering::Explored(route) => Box::new(Explorer::new(route, &self.plan)),
         };
         setup.run(&self.plan, strategy, &self.options, has_own_process)

@@ -301,6 +301,10 @@ pub(crate) struct Step {
     pub(crate) nth: u32,
     pub(crate) task: TaskId,
     pub(crate) at: Millis,
+    /// For how long it had slept, if its own timer woke it.
+    pub(crate) slept: Millis,
+    /// For how long it would have had to wait for another actor or a moment to go first, if any could.
+    pub(crate) lead: Option<Millis>,
     /// Two bits for each kind of thing that it did, which tell roughly where the task then waits.
     pub(crate) activity: u64,
     /// How many tasks there were when it began.

@@ -35,6 +35,16 @@ impl Rng {
         (floor + self.below(floor)).min(max.max(1))
     }
 
+    /// The index of one of `weights`, in proportion to it.
+    pub(crate) fn weighted(&mut self, mut weights: impl Iterator<Item = f64> + Clone) -> usize {
+        let mut target = self.fraction() * weights.clone().sum::<f64>();
+        let is_hit = |weight: f64| {
+            target -= weight;
+            target < 0.0
+        };
+        weights.position(is_hit).unwrap_or(0)
+    }
+
     pub(crate) fn pick<T: Copy>(&mut self, options: &[T]) -> T {
         options[self.below(options.len() as u64) as usize]
     }

@@ -5,7 +5,7 @@ use std::process::Termination;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use lastorders_engine::{Algorithm, Part};
+pub use lastorders_engine::Part;
 use lastorders_engine::{Genre, Outcome, enforce, is_under_a_hunt};
 pub use tokio;
 use tokio::runtime::Builder;

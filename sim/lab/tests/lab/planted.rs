@@ -1,5 +1,5 @@
-use lastorders::__private::until_first_failure;
-use lastorders::{Kind, Lab};
+use lastorders::__private::{Part, until_first_failure, without};
+use lastorders::{Kind, Lab, Outcome};
 
 use crate::asserts::assert_same_both_ways;
 use crate::races::{Race, harder, scenario};
@@ -52,16 +52,33 @@ planted! {
     forty_millis: FortyMillis,
 }
 
+fn search_harder(lab: Lab, serve: harder::Serve, repaired: bool) -> Outcome {
+    until_first_failure(lab).explore(move |sim| async move {
+        sim.server("server", |stop| async move {
+            assert!(!serve(Box::pin(stop), repaired).await)
+        });
+    })
+}
+
+/// Each needs one actor to wait between two of its turns, while the stop and others go on.
+#[test]
+fn delays_find_a_single_window_before_the_sweep_begins() {
+    let names = ["late_upgrade", "close_gives_up", "idle_connection_untold"];
+    let races = harder::TUNING.iter().filter(|race| names.contains(&race.0));
+    let finds = |lab: Lab| {
+        let searches = (races.clone()).flat_map(|race| (0..10).map(|seed| (race.1, seed)));
+        let search = |(serve, seed)| search_harder(lab.clone().seed(seed).runs(16), serve, false);
+        (searches.map(search).map(|found| found.findings().len())).sum::<usize>()
+    };
+    assert_eq!(finds(Lab::new()), 30);
+    assert!(finds(without(Lab::new(), Part::Delays)) < 25);
+}
+
 /// The held-out races are only checked to be sound. The benchmark says how soon they are found.
 #[test]
 fn harder_races_are_found_and_their_repairs_are_not_blamed() {
-    let search = |serve: harder::Serve, repaired, runs| {
-        until_first_failure(Lab::new().seed(1).runs(runs)).explore(move |sim| async move {
-            sim.server("server", |stop| async move {
-                assert!(!serve(Box::pin(stop), repaired).await)
-            });
-        })
-    };
+    let search =
+        |serve, repaired, runs| search_harder(Lab::new().seed(1).runs(runs), serve, repaired);
     for (_, serve) in harder::TUNING {
         assert_clean(&search(serve, false, 1));
         assert_only(&search(serve, false, 5_000), Kind::Panic);

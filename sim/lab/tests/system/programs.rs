@@ -114,7 +114,7 @@ fn one_order(lab: Lab, drains: bool) -> Outcome {
                 tokio::time::sleep(ms(5)).await;
                 TcpStream::connect("127.0.0.1:4000")
                     .await?
-                    .read_u8()
+                    .read_exact(&mut [0; b"accepted".len()])
                     .await?;
                 sim.reached("accepted");
                 sim.at_end(move || assert!(journal.exists(), "the order was accepted and lost"));

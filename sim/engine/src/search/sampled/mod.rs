@@ -1,63 +1,91 @@
-//! The usual search: the plain run, a sweep of the stop over its steps, and then random runs.
+//! The usual search: the plain run, a sweep of the stop over its steps, and random runs.
 //!
-//! Each random run is ordered by one published strategy. A new one is a file here that implements
-//! [`Scheduler`], and a line in [`Algorithm`] and [`scheduler`].
+//! A random run may delay a few turns, and one strategy orders the rest. A new strategy is a file
+//! here that implements [`Scheduler`], with its lines in this file and a row in [`STYLES`].
 
+mod aims;
+mod cues;
+mod delays;
+mod fifo;
 mod guide;
 mod lessons;
 mod noise;
-mod pct;
+mod part;
 mod planner;
 mod pos;
 mod sampler;
 mod share;
+mod sweep;
 mod urw;
 
 use serde::{Deserialize, Serialize};
 
-use self::guide::Outline;
+pub use self::part::Part;
 pub(super) use self::planner::Planner;
 pub(super) use self::sampler::{Recipe, Sampler};
 pub(super) use self::share::search;
+use self::urw::Workloads;
 use crate::trace::{Key, Rng};
 
-/// What orders a random run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Algorithm {
-    /// Partial order sampling.
-    Pos,
-    /// The uniform random walk.
+/// One kind of random run.
+#[derive(Clone, Copy)]
+struct Style {
+    algorithm: Algorithm,
+    has_delays: bool,
+    /// More choices can close the window that a delay or a switch opens, so some runs have none.
+    has_noise: bool,
+}
+
+/// The first random runs take these in order, and each later one draws one.
+#[rustfmt::skip]
+const STYLES: [Style; 9] = [
+    Style { algorithm: Algorithm::Fifo, has_delays: true, has_noise: false },
+    Style { algorithm: Algorithm::Fifo, has_delays: true, has_noise: false },
+    Style { algorithm: Algorithm::Fifo, has_delays: true, has_noise: false },
+    Style { algorithm: Algorithm::Urw, has_delays: true, has_noise: false },
+    Style { algorithm: Algorithm::Urw, has_delays: false, has_noise: true },
+    Style { algorithm: Algorithm::Fifo, has_delays: true, has_noise: true },
+    Style { algorithm: Algorithm::Pos, has_delays: false, has_noise: true },
+    Style { algorithm: Algorithm::Urw, has_delays: false, has_noise: false },
+    Style { algorithm: Algorithm::Urw, has_delays: true, has_noise: true },
+];
+
+impl Style {
+    fn uses(self, part: Part) -> bool {
+        match part {
+            Part::Delays => self.has_delays,
+            Part::Urw => self.algorithm == Algorithm::Urw,
+            Part::Pos => self.algorithm == Algorithm::Pos,
+            _ => false,
+        }
+    }
+}
+
+/// What orders the turns of a random run that are not delayed.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+enum Algorithm {
+    Fifo,
     Urw,
-    /// That walk, with a bias that keeps actors abreast.
-    Abreast,
-    /// Probabilistic concurrency testing.
-    Pct,
+    Pos,
 }
 
-/// A part of the search that can be left out, to measure what it is worth.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Part {
-    /// The runs that this orders.
-    Scheduler(Algorithm),
-    /// An actor that sleeps is a candidate too, if those that are ready can stall until it wakes.
-    Sleepers,
-    /// Runs take the turn away at checkpoints that earlier runs have shown to matter.
-    Aims,
-}
+impl Algorithm {
+    fn scheduler(self, workloads: &Workloads, rng: &mut Rng) -> Box<dyn Scheduler> {
+        match self {
+            Self::Fifo => Box::new(fifo::Fifo),
+            Self::Urw => Box::new(urw::Urw::new(workloads)),
+            Self::Pos => Box::new(pos::Pos::new(rng)),
+        }
+    }
 
-const SCHEDULERS: [Algorithm; 3] = [Algorithm::Pos, Algorithm::Urw, Algorithm::Pct];
-
-fn scheduler(algorithm: Algorithm, outline: &Outline, rng: &mut Rng) -> Box<dyn Scheduler> {
-    match algorithm {
-        Algorithm::Pos => Box::new(pos::Pos::new(rng)),
-        Algorithm::Urw => Box::new(urw::Urw::new(outline, 1)),
-        Algorithm::Abreast => Box::new(urw::Urw::new(outline, 3)),
-        Algorithm::Pct => Box::new(pct::Pct::new(outline, rng)),
+    /// Among sleepers, a turn that keeps its priority lets a ticker spend the whole stall budget.
+    fn races_sleepers(self) -> bool {
+        self != Self::Pos
     }
 }
 
 /// An actor's next turn.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 struct Candidate {
     key: Key,
     nth: u32,
@@ -65,7 +93,8 @@ struct Candidate {
 
 /// Orders the turns of one run.
 trait Scheduler: Send {
-    /// Returns the index of the one that goes next. There is always at least one.
+    /// Returns the index of the one that goes next. There is always at least one. Those that are
+    /// ready come first, in the order in which they woke.
     fn choose(&mut self, candidates: &[Candidate], rng: &mut Rng) -> usize;
 }
 

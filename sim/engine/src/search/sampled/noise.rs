@@ -3,9 +3,11 @@
 //! Each run draws its own rates, often 0, since a race that needs one of these is often hidden by
 //! another.
 
+use serde::{Deserialize, Serialize};
+
 use crate::trace::{Decision, Delays, Key, Point, Policy, Rng, Switching};
 
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Noise {
     delays: Delays,
     /// The chance of each decision at each of its points.

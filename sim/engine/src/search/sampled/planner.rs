@@ -1,23 +1,32 @@
 //! Decides what each run of a sampled search does.
 
-use super::guide::Guide;
+use super::aims::{Aims, Places};
+use super::cues::Cue;
+use super::delays::{Delays, Prospects};
+use super::guide::{Guide, Spot};
 use super::lessons::Lessons;
-use super::sampler::{Cue, Recipe};
-use super::{Algorithm, Part, SCHEDULERS};
+use super::noise::Noise;
+use super::sampler::Recipe;
+use super::urw::Workloads;
+use super::{Algorithm, Part, STYLES, Style, sweep};
 use crate::exec::Options;
 use crate::search::worker::{Order, Steering};
 use crate::search::{Budget, Workers};
-use crate::trace::{Choice, Key, Millis, Record, Rng, fold};
+use crate::trace::{Choice, Key, Millis, Policy, Record, Rng, fold};
 
 /// The sweep begins with this run. Those before it are random, as most races need more than a stop.
 const OPENING: u64 = 16;
-/// With a fast heartbeat, a run that waits for the horizon costs as much as hundreds.
-const AFFORDABLE_STEPS: f64 = 10_000.0;
 
 pub(in crate::search) struct Planner<'a> {
     workers: &'a Workers,
     budget: Budget,
+    policy: Policy,
     guide: Guide,
+    sweep: Vec<(Key, Spot)>,
+    styles: Vec<Style>,
+    workloads: Workloads,
+    prospects: Prospects,
+    places: Places,
     lessons: Lessons,
     /// How many runs have been planned, the plain one included.
     planned: u64,
@@ -31,10 +40,20 @@ impl<'a> Planner<'a> {
         plain: &Record,
         planned: u64,
     ) -> Self {
+        let guide = Guide::new(plain, budget.without);
+        let policy = workers.setup.rules.policy(workers.mode);
+        let policy = policy.within(budget.max_stall);
+        let is_kept = |style: &Style| !budget.without.is_some_and(|part| style.uses(part));
         let mut planner = Self {
             workers,
             budget,
-            guide: Guide::new(plain, budget.seed),
+            policy,
+            sweep: sweep::landings(&guide, budget.seed),
+            styles: STYLES.into_iter().filter(is_kept).collect(),
+            workloads: Workloads::new(&guide, plain),
+            prospects: Prospects::new(&guide, plain, policy.delays.stall.into(), &budget),
+            guide,
+            places: Places::default(),
             lessons: Lessons::default(),
             planned,
         };
@@ -47,7 +66,8 @@ impl<'a> Planner<'a> {
     }
 
     pub(in crate::search) fn learn(&mut self, record: &Record) {
-        self.lessons.learn(record, self.workers, self.budget.runs);
+        self.lessons.learn(record, &self.workers.setup.rules);
+        self.places.learn(record, self.workers, self.budget.runs);
     }
 
     /// After the opening, every other run is the sweep's, until it has been everywhere.
@@ -61,9 +81,9 @@ impl<'a> Planner<'a> {
         let turn = index.checked_sub(OPENING);
         let landing = turn
             .filter(|turn| turn.is_multiple_of(2))
-            .map(|turn| self.guide.sweep(turn / 2));
-        let steering = match landing.flatten() {
-            Some((moment, spot)) => {
+            .and_then(|turn| self.sweep.get(usize::try_from(turn / 2).ok()?));
+        let steering = match landing {
+            Some(&(moment, spot)) => {
                 // The positions are those of the plain run's inputs.
                 plan.input_seed = self.budget.seeds(0, mode).input_seed;
                 let at = spot.position(&mut rng);
@@ -73,8 +93,8 @@ impl<'a> Planner<'a> {
             None => {
                 let swept = turn
                     .map_or(0, |turn| turn.div_ceil(2))
-                    .min(self.guide.lap() as u64);
-                Steering::Sampled(self.recipe(index - swept - 1, &mut rng))
+                    .min(self.sweep.len() as u64);
+                Steering::Sampled(Box::new(self.recipe(index - swept - 1, &mut rng)))
             }
         };
         let options = Options {
@@ -91,63 +111,81 @@ impl<'a> Planner<'a> {
 
     /// For the `nth` random run.
     fn recipe(&self, nth: u64, rng: &mut Rng) -> Recipe {
-        let without = self.budget.without;
+        let (guide, without) = (&self.guide, self.budget.without);
+        let longest_stall = Millis::from(self.policy.delays.stall);
+        let style = (self.styles.get(nth as usize).copied()).unwrap_or(rng.pick(&self.styles));
+        let delays = match style.has_delays {
+            true => self.prospects.draw(guide, nth, rng),
+            false => None,
+        };
+        let algorithm = match style.algorithm {
+            // That would only make the plain run again.
+            Algorithm::Fifo if delays.is_none() => Algorithm::Urw,
+            algorithm => algorithm,
+        };
+        // Code that has paused its clock may assert exact times.
+        let keeps_time = self.lessons.pauses_clock;
         let races_sleepers =
-            rng.chance(0.8) && !self.lessons.pauses_clock && without != Some(Part::Sleepers);
-        // Among sleepers, a fixed priority lets one ticker spend all the time that may be stalled.
-        let favourites = [[Algorithm::Urw; 5], [Algorithm::Abreast; 5]]
-            .into_iter()
-            .flatten()
-            .filter(|_| races_sleepers);
-        let schedulers = SCHEDULERS.into_iter().chain(favourites);
-        let schedulers =
-            Vec::from_iter(schedulers.filter(|&one| Some(Part::Scheduler(one)) != without));
-        let cues = self
-            .guide
-            .moments()
-            .filter_map(|moment| Some((moment, self.cue(moment, races_sleepers, rng)?)));
+            algorithm.races_sleepers() && !keeps_time && without != Some(Part::Sleepers);
+        let aims = match without {
+            Some(Part::Aims) => Aims::default(),
+            _ => self.places.draw(nth, rng),
+        };
+        let noise = match style.has_noise || without == Some(Part::Quiet) {
+            true if keeps_time => Noise::draw(self.policy, guide.activity, rng).without_delay(),
+            true => Noise::draw(self.policy, guide.activity, rng),
+            false => Noise::default(),
+        };
+        // With noise, a run keeps to none of the plain run's times.
+        let aimed = delays
+            .as_ref()
+            .filter(|_| !style.has_noise && without != Some(Part::Rendezvous));
         Recipe {
-            cues: cues.collect(),
             seed: rng.word(),
-            scheduler: rng.pick(&schedulers),
-            outline: self.guide.outline.clone(),
-            aims: match without {
-                Some(Part::Aims) => Vec::new(),
-                _ => self.lessons.aims(nth, rng),
-            },
-            stalls_from: self.guide.draw_stretch(2 * self.longest_stall(), rng),
+            algorithm,
+            workloads: self.workloads.clone(),
+            opener: (aimed.map(|delays| (delays.opener, delays.open_at)))
+                .filter(|_| without != Some(Part::Unblocking)),
+            cues: self.cues(aimed, races_sleepers, rng),
+            lands_at_a_switch: aims.may_switch() && rng.chance(0.5),
+            aims,
+            noise,
             races_sleepers,
-            keeps_time: self.lessons.pauses_clock,
+            stalls_from: match &delays {
+                Some(delays) => guide.around(delays.focus, longest_stall).start as u64,
+                None => guide.draw_stretch(2 * longest_stall, rng),
+            },
+            delayed: delays.into_iter().flat_map(|delays| delays.turns).collect(),
+            activity: guide.activity,
+            longest_stall,
         }
     }
 
-    fn longest_stall(&self) -> Millis {
-        let rules = &self.workers.setup.rules;
-        let policy = rules.policy(self.workers.mode);
-        policy.within(self.budget.max_stall).delays.stall.into()
-    }
-
-    /// Another order may add steps, and a delay adds time, so not every cue is one of the plain run's.
-    fn cue(&self, moment: Key, races_sleepers: bool, rng: &mut Rng) -> Option<Cue> {
-        let to_the_end = moment != Key::STOP && rng.chance(0.3);
-        let spot = self.guide.draw(moment, to_the_end, rng)?;
-        let can_wait = rng.chance(AFFORDABLE_STEPS / self.guide.steps as f64);
-        Some(
-            match rng.below(if self.lessons.has_inputs { 20 } else { 10 }) {
-                0 | 10..14 if can_wait => Cue::Last,
-                14.. => Cue::Step(rng.below(self.lessons.longest_lead_up.max(spot.step) + 1)),
-                1 | 2 => {
-                    Cue::Step(spot.step + rng.heavy_tailed(self.guide.outline.activity as u64))
-                }
-                // Such a run is seldom idle, and keeps to none of the plain run's times.
-                3..7 if races_sleepers => {
-                    Cue::Step(self.guide.draw_step(moment, rng).unwrap_or(spot.step))
-                }
-                _ if races_sleepers => Cue::Step(spot.step),
-                3 => Cue::Time(spot.at),
-                4 => Cue::Time(spot.at + rng.heavy_tailed(self.longest_stall().max(1_000)) - 1),
-                _ => spot.cue(rng),
-            },
-        )
+    /// One moment lands once the delayed turns are all waiting. The others land anywhere.
+    fn cues(
+        &self,
+        delays: Option<&Delays>,
+        races_sleepers: bool,
+        rng: &mut Rng,
+    ) -> Vec<(Key, Cue)> {
+        let (guide, longest_stall) = (&self.guide, self.policy.delays.stall.into());
+        let aimed = delays.and_then(|delays| {
+            let waiting = Vec::from_iter(guide.waiting_at(delays.focus));
+            let moment = *waiting.get(rng.below(waiting.len() as u64) as usize)?;
+            Some((moment, Cue::Time(delays.open_at)))
+        });
+        let cue = |&moment: &Key| match aimed {
+            Some((its, _)) if its == moment => aimed,
+            _ => Cue::draw(
+                moment,
+                guide,
+                &self.lessons,
+                longest_stall,
+                races_sleepers,
+                rng,
+            )
+            .map(|cue| (moment, cue)),
+        };
+        guide.windows.keys().filter_map(cue).collect()
     }
 }
