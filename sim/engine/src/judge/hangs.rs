@@ -124,10 +124,10 @@ fn spinning(record: &Record, rules: &Rules) -> Fault {
     tasks.dedup();
     let headline = "tasks spin while time stands still".into();
     let mut fault = Fault::new(Kind::Hang, record.tasks[tasks[0]].site, headline);
-    fault.id.tag = "spin".into();
+    fault.id.tag = Fault::SPIN.into();
     let polls = grouped(rules.spin_limit);
     let mut advice = format!("Over {polls} polls with never a wait.");
-    if !record.plan.mode.hunted {
+    if !record.policy.spin_limit_is_fixed {
         advice += " If the work is finite, raise spin_limit.";
     }
     fault.about(tasks).fact("advice", advice)

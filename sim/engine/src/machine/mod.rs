@@ -5,6 +5,7 @@
 
 mod actors;
 mod agenda;
+mod busy;
 mod chooser;
 mod clock;
 mod contention;
@@ -29,6 +30,7 @@ use std::sync::Arc;
 
 use self::actors::Actors;
 use self::agenda::{Agenda, Due};
+use self::busy::Busy;
 use self::chooser::Chooser;
 use self::clock::Clock;
 use self::futex::Futexes;
@@ -85,6 +87,7 @@ pub(crate) struct Machine {
     signals: Signals,
     chores: Chores,
     pacing: Pacing,
+    busy: Busy,
     phase: Phase,
     chooser: Chooser,
     tracer: Tracer,
@@ -116,6 +119,7 @@ impl Machine {
             signals: Signals::default(),
             chores: Chores::default(),
             pacing: Pacing::new(tracking.proven),
+            busy: Busy::default(),
             phase: Phase::Running,
             chooser: Chooser::new(strategy, policy.delays),
             tracer: Tracer::new(tracking.tracing, plan.mode.instrumented),

@@ -6,6 +6,7 @@ use lastorders_os::Signal;
 
 use super::actors::{Actor, Body, Standing};
 use super::agenda::Due;
+use super::busy::Busy;
 use super::chooser::Chooser;
 use super::queue::EAGER_YIELDS;
 use super::strategy::{Offer, Pick};
@@ -125,7 +126,7 @@ impl Machine {
             Phase::Running if self.has_outlived_its_root() => {
                 return Some(Next::Finish(Ending::CutShort));
             }
-            Phase::Running if self.pacing.suspects_a_spin(self.queue.len()) => {
+            Phase::Running if self.busy.suspects_a_spin(self.queue.len()) => {
                 return self.relieve_spin();
             }
             Phase::Running => {
@@ -151,7 +152,7 @@ impl Machine {
 
     fn ring(&mut self, id: ActorId, at: Millis) -> Option<Next> {
         self.actors[id].timer.take_if(|timer| *timer == at)?;
-        self.pacing.timer_fired(&mut self.record);
+        self.busy.timer_fired(&mut self.record);
         if self.actors[id].standing == Standing::Blocked {
             self.unblock(id, true);
             return None;
@@ -236,7 +237,7 @@ impl Machine {
 
     /// Call when the clock has moved on.
     pub(super) fn time_passed(&mut self) {
-        self.pacing.time_passed();
+        self.busy = Busy::default();
         self.begin_instant();
     }
 

@@ -106,7 +106,7 @@ impl Machine {
     /// Whether `actor` loses its turn here (E4). `place` is that of an atomic operation.
     pub(crate) fn switches_at(&mut self, actor: ActorId, spot: Spot, place: Option<Place>) -> bool {
         if spot == Spot::Acquire {
-            self.pacing.count_acquire();
+            self.busy.count_acquire();
         }
         let policy = &self.record.policy;
         let is_polled = self.actors[actor].body == Body::Lane;
@@ -310,7 +310,7 @@ impl Machine {
             Pause::Spinning(spin) => {
                 let is_beside_work = spin.is_proven && self.has_work();
                 let operations = if is_beside_work { 0 } else { spin.operations };
-                self.pacing.count_spin(Spin { operations, ..spin });
+                self.busy.count_spin(Spin { operations, ..spin });
                 self.enqueue(id, Arrival::Spinning);
             }
             Pause::Yielded if self.actors[id].yields > PATIENT_YIELDS => {
@@ -338,7 +338,7 @@ impl Machine {
         } else {
             0
         };
-        self.pacing.count_step(has_yielded);
+        self.busy.count_step(has_yielded);
         self.chores
             .unblocked
             .append(&mut self.chores.yielded_errands);

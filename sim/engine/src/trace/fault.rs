@@ -57,6 +57,9 @@ impl Fault {
     /// A report describes this many of a fault's tasks.
     pub(crate) const TASKS_SHOWN: usize = 12;
 
+    /// The tag of a hang in which tasks never wait.
+    pub(crate) const SPIN: &'static str = "spin";
+
     pub(crate) fn new(kind: Kind, site: Site, headline: String) -> Self {
         let tag = String::new();
         Self {
@@ -66,6 +69,10 @@ impl Fault {
             tasks: Vec::new(),
             waiting_at: None,
         }
+    }
+
+    pub(crate) fn is_a_spin(&self) -> bool {
+        self.id.kind == Kind::Hang && self.id.tag == Self::SPIN
     }
 
     pub(crate) fn fact(mut self, label: &'static str, text: impl Into<String>) -> Self {

@@ -96,6 +96,8 @@ pub(crate) struct Policy {
     pub(crate) any_order: bool,
     /// A refused connection to a port that nobody ever bound is worth a note.
     pub(crate) notes_refusals: bool,
+    /// The code has no setting for the spin limit, so no advice names one.
+    pub(crate) spin_limit_is_fixed: bool,
 }
 
 impl Delays {
@@ -129,6 +131,7 @@ impl Policy {
         let scenario = Self {
             delays: Delays::of(profile),
             switching,
+            spin_limit_is_fixed: mode.hunted,
             ..Self::default()
         };
         if genre == Genre::Scenario {
