@@ -2,6 +2,7 @@
 //!
 //! The thread must be fresh because std and `rand` seed their thread-local state only once.
 
+use std::io::Write;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -139,6 +140,8 @@ impl Setup {
             run.start_carrier(begin);
             run.done.pass(None);
         } else {
+            // A line that the caller has not ended would be taken for the run's, and lost with it.
+            let _ = std::io::stdout().flush();
             run.among_neighbours(|| {
                 os::on_one_processor(|| {
                     run.start_carrier(begin);

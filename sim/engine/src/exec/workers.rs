@@ -49,6 +49,8 @@ pub(crate) struct Pool {
 impl Pool {
     /// Call it on a thread that outlives the pool, as the workers die with that.
     pub(crate) fn fork(setup: &Setup, job: Job, count: usize) -> io::Result<Self> {
+        // Or else each worker would have the unfinished line too, and take it for a run's output.
+        let _ = io::stdout().flush();
         let began = Instant::now();
         loop {
             let pairs = (0..count).map(|_| Channel::pair());

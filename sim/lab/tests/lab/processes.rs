@@ -51,6 +51,16 @@ fn child_that_lists_its_runs() {
     }
 }
 
+#[test]
+#[ignore = "run by the other tests here"]
+fn child_with_an_unfinished_line() {
+    // Only the first search makes the self-test's runs.
+    for _ in 0..2 {
+        print!("half a line");
+        lab().runs(3).explore(|_: Sim| async {}).runs();
+    }
+}
+
 /// A workspace with one package, for the child to save its cases in.
 pub(crate) struct Workspace(TempDir);
 
@@ -121,6 +131,12 @@ fn one_seed_gives_the_same_runs_in_another_process() {
     assert_eq!(runs(&[("LASTORDERS_JOBS", "3")]), here);
     assert_ne!(runs(&[("LASTORDERS_SEED", "2")]), here);
     assert_eq!(runs(&[("LASTORDERS_RUNS", "7")]).len(), 7);
+}
+
+#[test]
+fn a_line_begun_before_a_search_is_printed_once() {
+    let (passed, text) = Workspace::new().run("child_with_an_unfinished_line", &[]);
+    assert!(passed && text.matches("half a line").count() == 2, "{text}");
 }
 
 #[test]
