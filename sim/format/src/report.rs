@@ -103,6 +103,8 @@ pub struct Finding {
     pub kind: String,
     /// The fault in one line.
     pub headline: String,
+    /// It is a hang in which tasks never wait.
+    pub spins: bool,
     /// The `file:line` that identifies the fault.
     pub site: String,
     /// The whole report, as printed.

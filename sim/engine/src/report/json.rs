@@ -69,6 +69,7 @@ pub(super) fn finding(
     let mut json = report::Finding::default();
     json.kind = fault.id.kind.to_string();
     json.headline = fault.headline.clone();
+    json.spins = fault.is_a_spin();
     json.site = fault.id.site.to_string();
     json.text = text.trim_end().to_owned();
     json.choices = record.plan.choices.len();

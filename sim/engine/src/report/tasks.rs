@@ -93,7 +93,7 @@ fn waiting(
     waits: &Waits,
 ) -> Vec<String> {
     let at_each = |verb: &str| Vec::from_iter(sites.iter().map(|site| format!("{verb}  {site}")));
-    if fault.id.tag == "spin" {
+    if fault.is_a_spin() {
         return at_each("spins at  ");
     }
     let ended_at = record.tasks[id].ended_at;

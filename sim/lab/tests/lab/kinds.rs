@@ -152,6 +152,7 @@ fn a_spin_is_a_hang_but_a_busy_wait_for_the_labs_own_delay_is_not() {
     }));
     assert_says(assert_only(&spin, Kind::Hang), "spins at");
     assert!(!spin.is_complete());
+    assert!(spin.to_json().contains(r#""spins":true"#));
 
     assert_clean(&lab().runs(20).explore(server(|_, stop| async move {
         let worker = tokio::spawn(async {});

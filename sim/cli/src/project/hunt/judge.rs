@@ -114,7 +114,7 @@ pub(super) fn judge(
 
     let hangs = failure.kind == "hang";
     // What the lab takes for a spin may be a long piece of work.
-    let limit = match hangs && !failure.headline.contains("spin") {
+    let limit = match hangs && !failure.spins {
         true => NATIVE_HANG,
         false => NATIVE_LIMIT,
     };
