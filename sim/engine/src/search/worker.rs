@@ -233,20 +233,17 @@ impl Workers {
         }
     }
 
-    /// The atomic operations of `record` whose order the code could tell.
-    pub(super) fn contested<'a>(&'a self, record: &'a Record) -> impl Iterator<Item = Place> + 'a {
+    /// The pairs of atomic operations in `record` whose order the code could tell.
+    pub(super) fn contested<'a>(
+        &'a self,
+        record: &'a Record,
+    ) -> impl Iterator<Item = [Place; 2]> + 'a {
         let meaning = self.meanings(record);
         let matters = move |pair: &&[Place; 2]| {
             let meanings = pair.map(&meaning);
             !meanings.contains(&Meaning::Internal) && meanings != [Meaning::Count; 2]
         };
-        record
-            .contention
-            .pairs
-            .iter()
-            .filter(matters)
-            .flatten()
-            .copied()
+        record.contention.pairs.iter().filter(matters).copied()
     }
 }
 

@@ -2,6 +2,9 @@
 //!
 //! A run comes to far too many checkpoints to switch at each. As in selectively uniform testing
 //! (Zhao, Wolff, Mathur and Roychoudhury, 2025), it takes a few for the interesting ones.
+//!
+//! A window may also need its rival held back until it opens. So some runs aim at both operations
+//! of a pair that has conflicted, as in race-directed random testing (Sen, 2008).
 
 use std::collections::BTreeMap;
 
@@ -15,6 +18,8 @@ use crate::trace::{Executor, Place, Record, Rng};
 const MAX_PLACES: usize = 4_096;
 /// A run looks through its aims at every checkpoint.
 const MAX_AIMS: f64 = 16.0;
+/// So many rivals are kept for each place.
+const MAX_RIVALS: usize = 16;
 /// A race seldom needs more.
 const MAX_SWITCHES: u64 = 3;
 /// To load debug info takes longer than a hunt's first pass over a test, and grows with the binary.
@@ -27,6 +32,8 @@ pub(super) struct Places {
     /// is an address, which differs between builds, so they are kept in the order found.
     places: Vec<(Place, u32)>,
     indexes: BTreeMap<Place, usize>,
+    /// By index, those of the other atomic operations that each has conflicted with.
+    rivals: Vec<Vec<usize>>,
     /// The indexes of the code's own atomic operations, which a runtime's far outnumber. Under a
     /// runtime of the code's own, that goes for its calls on files too.
     direct: Vec<usize>,
@@ -37,10 +44,11 @@ impl Places {
     pub(super) fn learn(&mut self, record: &Record, workers: &Workers, runs: u64) {
         let has_own_runtime = record.policy.executor != Executor::Lanes;
         let is_hurried = workers.mode.hunted && runs <= SHORT_SEARCH;
-        let contested: FxHashSet<_> = match is_hurried {
-            true => record.contention.pairs.iter().flatten().copied().collect(),
+        let pairs = match is_hurried {
+            true => record.contention.pairs.clone(),
             false => workers.contested(record).collect(),
         };
+        let contested: FxHashSet<_> = pairs.iter().flatten().copied().collect();
         for &(place, visits) in &record.contention.visits {
             let matters = !Spot::BeforeAtomic.is_at(place) || contested.contains(&place);
             if let Some(&index) = self.indexes.get(&place) {
@@ -56,6 +64,16 @@ impl Places {
                 }
                 self.indexes.insert(place, self.places.len());
                 self.places.push((place, visits));
+                self.rivals.push(Vec::new());
+            }
+        }
+        for [a, b] in pairs.into_iter().flat_map(|[a, b]| [[a, b], [b, a]]) {
+            if let (Some(&own), Some(&rival)) = (self.indexes.get(&a), self.indexes.get(&b))
+                && own != rival
+                && self.rivals[own].len() < MAX_RIVALS
+                && !self.rivals[own].contains(&rival)
+            {
+                self.rivals[own].push(rival);
             }
         }
     }
@@ -71,6 +89,9 @@ impl Places {
             true => rng.pick(&self.direct),
             false => nth as usize % self.places.len(),
         };
+        if !self.rivals[own].is_empty() && rng.chance(0.5) {
+            return self.aim_at_a_pair(own, rng.pick(&self.rivals[own]), rng);
+        }
         let share = f64::min(
             rng.pick(&[0.0, 0.1, 0.1, 0.25]),
             MAX_AIMS / self.places.len() as f64,
@@ -86,15 +107,30 @@ impl Places {
             } else {
                 place
             };
-            Some((place, rng.pick(&[1.0, 2.0]) / f64::from(visits)))
+            Some((place, chance_at_each(visits, rng)))
         };
         let others = (0..self.places.len()).filter(|&index| index != own);
         Aims {
             places: [own].into_iter().chain(others).filter_map(aim).collect(),
             switches_left: 1 + rng.below(MAX_SWITCHES),
+            ..Aims::default()
+        }
+    }
+
+    fn aim_at_a_pair(&self, own: usize, rival: usize, rng: &mut Rng) -> Aims {
+        let side = rng.pick(&[Spot::BeforeAtomic, Spot::AfterAtomic]);
+        let [(own, own_visits), (rival, visits)] = [own, rival].map(|index| self.places[index]);
+        Aims {
+            places: vec![(side.at(own), chance_at_each(own_visits, rng))],
+            rival: Some((rival, chance_at_each(visits, rng))),
+            switches_left: 1,
             has_met_the_first: false,
         }
     }
+}
+
+fn chance_at_each(visits: u32, rng: &mut Rng) -> f64 {
+    rng.pick(&[1.0, 2.0]) / f64::from(visits)
 }
 
 /// The checkpoints at which one run may switch.
@@ -102,6 +138,8 @@ impl Places {
 pub(super) struct Aims {
     /// Each has its chance at every visit.
     places: Vec<(Place, f64)>,
+    /// An actor that comes here before the first place has been met waits for that.
+    rival: Option<(Place, f64)>,
     switches_left: u64,
     has_met_the_first: bool,
 }
@@ -112,6 +150,10 @@ impl Aims {
     }
 
     pub(super) fn switches_at(&mut self, here: Place, rng: &mut Rng) -> bool {
+        let waits = |&mut (place, chance): &mut _| place == here && rng.chance(chance);
+        if !self.has_met_the_first && self.rival.take_if(waits).is_some() {
+            return true;
+        }
         let Some(aim) = self.places.iter().position(|&(place, _)| place == here) else {
             return false;
         };
