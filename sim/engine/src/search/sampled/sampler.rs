@@ -165,9 +165,13 @@ impl Sampler {
             }
         }
         if self.picks.is_empty() {
-            // The delayed turns are all that is left, and go in an order of this run's own.
+            // The delayed turns are all that is left. They go in an order of this run's own, but
+            // any of them may be the rival that a switch is waiting for.
             self.list_awake(offer, true);
-            let priority = |turn: Candidate| fold(self.recipe.seed, turn.key.0.into());
+            let priority = |turn: Candidate| {
+                let order = fold(self.recipe.seed, turn.key.0.into());
+                (Some(turn) != self.interrupted, order)
+            };
             return self.picks[highest(&self.candidates, priority)];
         }
         let awaited = (self.candidates.iter()).position(|&turn| Some(turn) == self.awaited);
