@@ -15,7 +15,7 @@ pub const WINDOW_SEEDS: u64 = 10;
 /// The gates to prove, each with its number of users.
 pub const GATES: [(&str, usize); 2] = [("gate, 2 users", 2), ("gate, 3 users", 3)];
 /// The parts of the lab's search that can be left out, as the lab names them.
-pub const STRATEGIES: [&str; 4] = ["Delays", "Urw", "Pos", "Aims"];
+pub const STRATEGIES: [&str; 3] = ["Delays", "Urw", "Aims"];
 pub const HEURISTICS: [&str; 10] = [
     "Sleepers",
     "Rendezvous",

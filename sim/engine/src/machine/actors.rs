@@ -57,7 +57,8 @@ pub(super) struct Actor {
 impl Actor {
     /// For how long it has slept, if its own timer has come since its last turn.
     pub(super) fn slept(&self, now: Millis) -> Millis {
-        let rang = self.alarm.filter(|&at| at <= now);
+        // A lane that is used again may still have the alarm of its last task.
+        let rang = self.alarm.filter(|&at| at <= now && self.turns > 0);
         rang.map_or(0, |at| at.saturating_sub(self.paused_at.0))
     }
 

@@ -12,7 +12,6 @@ mod lessons;
 mod noise;
 mod part;
 mod planner;
-mod pos;
 mod sampler;
 mod share;
 mod sweep;
@@ -34,20 +33,22 @@ struct Style {
     has_delays: bool,
     /// More choices can close the window that a delay or a switch opens, so some runs have none.
     has_noise: bool,
+    /// An actor that sleeps is a candidate. Without that, a run keeps to the code's own times.
+    races_sleepers: bool,
 }
 
 /// The first random runs take these in order, and each later one draws one.
 #[rustfmt::skip]
 const STYLES: [Style; 9] = [
-    Style { algorithm: Algorithm::Fifo, has_delays: true, has_noise: false },
-    Style { algorithm: Algorithm::Fifo, has_delays: true, has_noise: false },
-    Style { algorithm: Algorithm::Fifo, has_delays: true, has_noise: false },
-    Style { algorithm: Algorithm::Urw, has_delays: true, has_noise: false },
-    Style { algorithm: Algorithm::Urw, has_delays: false, has_noise: true },
-    Style { algorithm: Algorithm::Fifo, has_delays: true, has_noise: true },
-    Style { algorithm: Algorithm::Pos, has_delays: false, has_noise: true },
-    Style { algorithm: Algorithm::Urw, has_delays: false, has_noise: false },
-    Style { algorithm: Algorithm::Urw, has_delays: true, has_noise: true },
+    Style { algorithm: Algorithm::Fifo, has_delays: true, has_noise: false, races_sleepers: true },
+    Style { algorithm: Algorithm::Fifo, has_delays: true, has_noise: false, races_sleepers: true },
+    Style { algorithm: Algorithm::Fifo, has_delays: true, has_noise: false, races_sleepers: true },
+    Style { algorithm: Algorithm::Urw, has_delays: true, has_noise: false, races_sleepers: true },
+    Style { algorithm: Algorithm::Urw, has_delays: false, has_noise: true, races_sleepers: true },
+    Style { algorithm: Algorithm::Fifo, has_delays: true, has_noise: true, races_sleepers: true },
+    Style { algorithm: Algorithm::Urw, has_delays: false, has_noise: true, races_sleepers: false },
+    Style { algorithm: Algorithm::Urw, has_delays: false, has_noise: false, races_sleepers: true },
+    Style { algorithm: Algorithm::Urw, has_delays: true, has_noise: true, races_sleepers: true },
 ];
 
 impl Style {
@@ -55,7 +56,6 @@ impl Style {
         match part {
             Part::Delays => self.has_delays,
             Part::Urw => self.algorithm == Algorithm::Urw,
-            Part::Pos => self.algorithm == Algorithm::Pos,
             _ => false,
         }
     }
@@ -66,21 +66,14 @@ impl Style {
 enum Algorithm {
     Fifo,
     Urw,
-    Pos,
 }
 
 impl Algorithm {
-    fn scheduler(self, workloads: &Workloads, rng: &mut Rng) -> Box<dyn Scheduler> {
+    fn scheduler(self, workloads: &Workloads) -> Box<dyn Scheduler> {
         match self {
             Self::Fifo => Box::new(fifo::Fifo),
             Self::Urw => Box::new(urw::Urw::new(workloads)),
-            Self::Pos => Box::new(pos::Pos::new(rng)),
         }
-    }
-
-    /// Among sleepers, a turn that keeps its priority lets a ticker spend the whole stall budget.
-    fn races_sleepers(self) -> bool {
-        self != Self::Pos
     }
 }
 
@@ -96,10 +89,4 @@ trait Scheduler: Send {
     /// Returns the index of the one that goes next. There is always at least one. Those that are
     /// ready come first, in the order in which they woke.
     fn choose(&mut self, candidates: &[Candidate], rng: &mut Rng) -> usize;
-}
-
-/// The index of the candidate for which `priority` is highest.
-fn highest<P: Ord>(candidates: &[Candidate], priority: impl Fn(Candidate) -> P) -> usize {
-    let best = (0..candidates.len()).max_by_key(|&index| priority(candidates[index]));
-    best.unwrap_or(0)
 }

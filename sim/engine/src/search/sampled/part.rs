@@ -10,8 +10,6 @@ pub enum Part {
     Delays,
     /// The uniform random walk.
     Urw,
-    /// Partial order sampling.
-    Pos,
     /// Runs take the turn away at checkpoints that earlier runs have shown to matter.
     Aims,
     /// An actor that sleeps is a candidate too, if those that are ready can stall until it wakes.

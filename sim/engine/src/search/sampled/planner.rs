@@ -125,8 +125,7 @@ impl<'a> Planner<'a> {
         };
         // Code that has paused its clock may assert exact times.
         let keeps_time = self.lessons.pauses_clock;
-        let races_sleepers =
-            algorithm.races_sleepers() && !keeps_time && without != Some(Part::Sleepers);
+        let races_sleepers = style.races_sleepers && !keeps_time && without != Some(Part::Sleepers);
         let aims = match without {
             Some(Part::Aims) => Aims::default(),
             _ => self.places.draw(nth, rng),

@@ -7,7 +7,7 @@ use super::aims::Aims;
 use super::cues::Cue;
 use super::noise::Noise;
 use super::urw::Workloads;
-use super::{Algorithm, Candidate, Scheduler, highest};
+use super::{Algorithm, Candidate, Scheduler};
 use crate::machine::{Checkpoint, Offer, Pick, Ready, Strategy};
 use crate::trace::{Decision, Key, Millis, Point, Rng, fold};
 
@@ -60,11 +60,10 @@ fn turn_of(ready: &Ready) -> Candidate {
 
 impl Sampler {
     pub(in crate::search) fn new(recipe: &Recipe) -> Self {
-        let mut rng = Rng::new(recipe.seed);
         Self {
-            scheduler: recipe.algorithm.scheduler(&recipe.workloads, &mut rng),
+            scheduler: recipe.algorithm.scheduler(&recipe.workloads),
             recipe: recipe.clone(),
-            rng,
+            rng: Rng::new(recipe.seed),
             steps: 0,
             has_switched: false,
             interrupted: None,
@@ -155,6 +154,18 @@ impl Sampler {
         self.recipe.delayed.extend(delayed);
     }
 
+    /// The delayed turns are all that is left. They go in an order of this run's own, but an
+    /// interrupted one goes last, as any other may be the rival that its switch is waiting for.
+    fn release(&mut self, offer: &Offer<'_>) -> Pick {
+        self.list_awake(offer, true);
+        let priority = |&(&turn, _): &(&Candidate, _)| {
+            let order = fold(self.recipe.seed, turn.key.0.into());
+            (Some(turn) != self.interrupted, order)
+        };
+        let first = self.candidates.iter().zip(&self.picks).max_by_key(priority);
+        first.map_or_else(|| offer.plain(), |(_, &pick)| pick)
+    }
+
     /// Call with the actors listed that are not delayed, out of so many that are awake.
     fn choose(&mut self, offer: &Offer<'_>, awake: usize) -> Pick {
         let may_stall = self.steps >= self.recipe.stalls_from || self.picks.len() < awake;
@@ -165,14 +176,7 @@ impl Sampler {
             }
         }
         if self.picks.is_empty() {
-            // The delayed turns are all that is left. They go in an order of this run's own, but
-            // any of them may be the rival that a switch is waiting for.
-            self.list_awake(offer, true);
-            let priority = |turn: Candidate| {
-                let order = fold(self.recipe.seed, turn.key.0.into());
-                (Some(turn) != self.interrupted, order)
-            };
-            return self.picks[highest(&self.candidates, priority)];
+            return self.release(offer);
         }
         let awaited = (self.candidates.iter()).position(|&turn| Some(turn) == self.awaited);
         let chosen =
