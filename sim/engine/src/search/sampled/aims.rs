@@ -89,9 +89,10 @@ impl Places {
             true => rng.pick(&self.direct),
             false => nth as usize % self.places.len(),
         };
-        if !self.rivals[own].is_empty() && rng.chance(0.5) {
-            return self.aim_at_a_pair(own, rng.pick(&self.rivals[own]), rng);
-        }
+        let rival = (!self.rivals[own].is_empty() && rng.chance(0.5)).then(|| {
+            let (place, visits) = self.places[rng.pick(&self.rivals[own])];
+            (place, chance_at_each(visits, rng))
+        });
         let share = f64::min(
             rng.pick(&[0.0, 0.1, 0.1, 0.25]),
             MAX_AIMS / self.places.len() as f64,
@@ -101,7 +102,13 @@ impl Places {
             if index != own && !rng.chance(share) {
                 return None;
             }
-            let comes_after = Spot::BeforeAtomic.is_at(place) && rng.chance(0.25);
+            // A rival that waits can go on either side of the operation.
+            let after = if index == own && rival.is_some() {
+                0.5
+            } else {
+                0.25
+            };
+            let comes_after = Spot::BeforeAtomic.is_at(place) && rng.chance(after);
             let place = if comes_after {
                 Spot::AfterAtomic.at(place)
             } else {
@@ -113,17 +120,7 @@ impl Places {
         Aims {
             places: [own].into_iter().chain(others).filter_map(aim).collect(),
             switches_left: 1 + rng.below(MAX_SWITCHES),
-            ..Aims::default()
-        }
-    }
-
-    fn aim_at_a_pair(&self, own: usize, rival: usize, rng: &mut Rng) -> Aims {
-        let side = rng.pick(&[Spot::BeforeAtomic, Spot::AfterAtomic]);
-        let [(own, own_visits), (rival, visits)] = [own, rival].map(|index| self.places[index]);
-        Aims {
-            places: vec![(side.at(own), chance_at_each(own_visits, rng))],
-            rival: Some((rival, chance_at_each(visits, rng))),
-            switches_left: 1,
+            rival,
             has_met_the_first: false,
         }
     }
@@ -149,11 +146,13 @@ impl Aims {
         self.switches_left > 0
     }
 
-    pub(super) fn switches_at(&mut self, here: Place, rng: &mut Rng) -> bool {
+    /// Whether an actor that comes here waits for the window of the first aim. Only one does.
+    pub(super) fn holds_back_at(&mut self, here: Place, rng: &mut Rng) -> bool {
         let waits = |&mut (place, chance): &mut _| place == here && rng.chance(chance);
-        if !self.has_met_the_first && self.rival.take_if(waits).is_some() {
-            return true;
-        }
+        !self.has_met_the_first && self.rival.take_if(waits).is_some()
+    }
+
+    pub(super) fn switches_at(&mut self, here: Place, rng: &mut Rng) -> bool {
         let Some(aim) = self.places.iter().position(|&(place, _)| place == here) else {
             return false;
         };

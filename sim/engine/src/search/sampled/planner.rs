@@ -12,7 +12,7 @@ use super::{Algorithm, Part, STYLES, Style, sweep};
 use crate::exec::Options;
 use crate::search::worker::{Order, Steering};
 use crate::search::{Budget, Workers};
-use crate::trace::{Choice, Key, Millis, Policy, Record, Rng, fold};
+use crate::trace::{Choice, Key, Millis, Policy, Record, Rng, Switching, fold};
 
 /// The sweep begins with this run. Those before it are random, as most races need more than a stop.
 const OPENING: u64 = 16;
@@ -139,7 +139,7 @@ impl<'a> Planner<'a> {
         let aimed = delays
             .as_ref()
             .filter(|_| !style.has_noise && without != Some(Part::Rendezvous));
-        Recipe {
+        let mut recipe = Recipe {
             seed: rng.word(),
             algorithm,
             workloads: self.workloads.clone(),
@@ -157,7 +157,16 @@ impl<'a> Planner<'a> {
             delayed: delays.into_iter().flat_map(|delays| delays.turns).collect(),
             activity: guide.activity,
             longest_stall,
+        };
+        // A moment that came as soon as the delayed turns were waiting would close every window
+        // inside their polls, and those are what `parallel` is for.
+        if recipe.lands_at_a_switch
+            && self.policy.switching == Switching::Anywhere
+            && self.policy.has_stop()
+        {
+            recipe.delayed.clear();
         }
+        recipe
     }
 
     /// One moment lands once the delayed turns are all waiting. The others land anywhere.

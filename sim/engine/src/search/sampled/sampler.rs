@@ -43,7 +43,7 @@ pub(in crate::search) struct Sampler {
     rng: Rng,
     scheduler: Box<dyn Scheduler>,
     steps: u64,
-    has_switched: bool,
+    has_opened_a_gap: bool,
     /// The next turn of the last actor that lost one at a checkpoint. It is delayed too, as a
     /// switch shows nothing unless a rival gets into the gap.
     interrupted: Option<Candidate>,
@@ -65,7 +65,7 @@ impl Sampler {
             recipe: recipe.clone(),
             rng: Rng::new(recipe.seed),
             steps: 0,
-            has_switched: false,
+            has_opened_a_gap: false,
             interrupted: None,
             awaited: None,
             candidates: Vec::new(),
@@ -91,7 +91,7 @@ impl Sampler {
     /// The moment to land now, or else the time at which one is next due.
     fn moment(&mut self, offer: &Offer<'_>, is_idle: bool) -> Result<Key, Millis> {
         let lands_at_a_switch = self.recipe.lands_at_a_switch;
-        let is_in_a_gap = std::mem::take(&mut self.has_switched) && lands_at_a_switch;
+        let is_in_a_gap = std::mem::take(&mut self.has_opened_a_gap) && lands_at_a_switch;
         let awaits_a_gap = lands_at_a_switch && self.recipe.aims.may_switch() && !is_idle;
         let mut next = Millis::MAX;
         let gap = is_in_a_gap.then(|| self.rng.below(offer.moments().count() as u64) as usize);
@@ -208,9 +208,11 @@ impl Strategy for Sampler {
     }
 
     fn switches(&mut self, point: Point, at: Checkpoint) -> bool {
-        let switches = self.recipe.aims.switches_at(at.place, &mut self.rng);
+        let (aims, rng) = (&mut self.recipe.aims, &mut self.rng);
+        let is_held_back = aims.holds_back_at(at.place, rng);
+        self.has_opened_a_gap = !is_held_back && aims.switches_at(at.place, rng);
+        let switches = is_held_back || self.has_opened_a_gap;
         if switches {
-            self.has_switched = true;
             let (key, nth) = (point.key, point.nth + 1);
             self.renumber_from(Candidate { key, nth });
             self.interrupted = self.rng.chance(0.9).then_some(Candidate { key, nth });
