@@ -18,10 +18,9 @@ fn is_found_and_its_repair_proven<F: Future<Output = ()> + Send + 'static>(
 ) {
     let scenario = |is_repaired| server(move |_, stop| race(stop, is_repaired));
     assert_clean(&Lab::new().seed(1).runs(100).explore(scenario(false)));
+    // One run in 50 hits the rarest, and which run that is moves with the build's addresses.
     for seed in 0..20 {
-        let outcome = lab().seed(seed).runs(200).explore(scenario(false));
-        assert_only(&outcome, kind);
-        eprint!("{} ", outcome.findings()[0].failing_runs());
+        assert_only(&lab().seed(seed).runs(500).explore(scenario(false)), kind);
     }
     assert_only(&lab().exhaustive(1).explore(scenario(false)), kind);
     let sampled = lab().runs(10_000).explore(scenario(true));
