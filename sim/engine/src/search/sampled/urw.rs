@@ -3,6 +3,8 @@
 //! An actor goes next in proportion to the turns that it has left, which makes every interleaving
 //! as likely as the next. The plain run gives the counts.
 
+use std::sync::Arc;
+
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -14,7 +16,7 @@ use crate::trace::{Key, Record, Rng};
 const MAX_WORKLOADS: usize = 64;
 
 /// What one actor did in the plain run, with repeats counting for little.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 struct Workload {
     turns: f64,
     /// Each of its turns that spawned, and how many turns came of that.
@@ -23,7 +25,7 @@ struct Workload {
 
 /// What each actor did. It goes with every order, and so is bounded.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Workloads(FxHashMap<Key, Workload>);
+pub(super) struct Workloads(Arc<FxHashMap<Key, Workload>>);
 
 impl Workloads {
     pub(super) fn new(guide: &Guide, plain: &Record) -> Self {
@@ -52,12 +54,12 @@ impl Workloads {
             }
         }
         let keys = plain.tasks.iter().map(|task| task.key);
-        Self(keys.zip(workloads).collect())
+        Self(Arc::new(keys.zip(workloads).collect()))
     }
 }
 
 pub(super) struct Urw {
-    workloads: FxHashMap<Key, Workload>,
+    workloads: Arc<FxHashMap<Key, Workload>>,
 }
 
 impl Urw {
